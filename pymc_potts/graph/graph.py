@@ -1,0 +1,293 @@
+"""The public graph type."""
+
+import hashlib
+import math
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_potts.checks import MAX_CELLS, MAX_EDGES, Array, as_floats, check_limit
+from pymc_potts.graph.colouring import coloured_layout
+from pymc_potts.graph.lattice import Lattice, as_grid_shape, as_mask
+from pymc_potts.graph.layout import Layout, whole_groups
+
+
+class Graph:
+    """The sites of a Potts model, and the weighted edges between them.
+
+    Build one with :meth:`lattice`, :meth:`from_adjacency`, :meth:`from_edges` or
+    :meth:`from_points`. A graph does not change once built.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of a Potts variable on this graph. It is ``(n_sites,)`` unless the graph is a
+        lattice with no mask.
+    full_shape : tuple of int
+        The shape of the whole lattice, masked sites included.
+    n_sites : int
+        The number of sites.
+    mask : ndarray of bool or None
+        True on the sites of a masked lattice.
+    """
+
+    def __init__(
+        self,
+        full_shape: tuple[int, ...],
+        source: Lattice | tuple[Array, Array],
+        mask: Array | None = None,
+    ) -> None:
+        self.full_shape = full_shape
+        self.mask = mask
+        self.shape = full_shape if mask is None else (int(np.count_nonzero(mask)),)
+        self.n_sites = math.prod(self.shape)
+        self._source = source
+
+    @classmethod
+    def lattice(
+        cls,
+        shape: Any,
+        *,
+        connectivity: int = 1,
+        mask: Any = None,
+        periodic: Any = False,
+        spacing: Any = None,
+    ) -> Self:
+        """Build a regular grid in one to three dimensions.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The size of each axis.
+        connectivity : int
+            How many coordinates of two neighbours may differ, as in ``scipy.ndimage``: 1 and 2
+            give 4 and 8 neighbours in 2-D; 1, 2 and 3 give 6, 18 and 26 in 3-D.
+        mask : array_like, optional
+            True on the sites to keep. Sites are then numbered in the order of ``y[mask]``.
+        periodic : bool or tuple of bool
+            Whether each axis wraps round. An axis of 1 or 2 sites gains no edge.
+        spacing : float or tuple of float, optional
+            The distance between sites along each axis. An edge then weighs 1 / its length.
+        """
+        shape = as_grid_shape(shape)
+        mask = None if mask is None else _read_only(as_mask(mask, shape))
+        return cls(shape, Lattice.checked(shape, mask, connectivity, periodic, spacing), mask)
+
+    @classmethod
+    def from_adjacency(cls, a: Any) -> Self:
+        """Build a graph from symmetric weights. The diagonal is ignored.
+
+        Parameters
+        ----------
+        a : matrix, networkx graph or libpysal weights
+            Sites follow the order of the rows. networkx nodes named 0 … n−1 keep their numbers,
+            and any others are numbered in the order of ``a.nodes``.
+        """
+        from pymc_potts.graph.edges import from_matrix
+
+        return cls._listed(*from_matrix(a))
+
+    @classmethod
+    def from_edges(cls, edges: Any, *, n_sites: int | None = None, weights: Any = None) -> Self:
+        """Build a graph from pairs of sites.
+
+        Parameters
+        ----------
+        edges : array_like of shape (E, 2)
+            An edge counts once, however often and in whichever direction it is listed. An edge
+            from a site to itself is ignored.
+        n_sites : int, optional
+            By default, one more than the largest index.
+        weights : array_like of shape (E,), optional
+            By default, 1.
+        """
+        from pymc_potts.graph.edges import from_pairs
+
+        return cls._listed(*from_pairs(edges, n_sites, weights))
+
+    @classmethod
+    def from_points(
+        cls,
+        xy: Any,
+        *,
+        n_neighbors: int | None = None,
+        radius: float | None = None,
+        groups: Any = None,
+    ) -> Self:
+        """Join points in space, by default with a Delaunay triangulation.
+
+        Parameters
+        ----------
+        xy : array_like of shape (n_sites, n_coordinates)
+            The position of each site.
+        n_neighbors : int, optional
+            Join two points if either is among the other's nearest ``n_neighbors``.
+        radius : float, optional
+            Join points at most this far apart. With ``n_neighbors``, both must hold.
+        groups : array_like of shape (n_sites,), optional
+            The slide or scene of each point. No edge joins two groups.
+        """
+        from pymc_potts.graph.edges import from_coordinates
+
+        return cls._listed(*from_coordinates(xy, n_neighbors, radius, groups))
+
+    @classmethod
+    def _listed(cls, n_sites: int, edges: Array, weights: Array) -> Self:
+        return cls((n_sites,), (edges, weights))
+
+    @property
+    def grid(self) -> Lattice | None:
+        """The geometry of a lattice, or None for any other graph."""
+        return self._source if isinstance(self._source, Lattice) else None
+
+    @cached_property
+    def _edge_list(self) -> tuple[Array, ...]:
+        check_limit(self.n_edges, MAX_EDGES, "edges")
+        edges, weights = self.grid.edges() if self.grid else self._source  # type: ignore[misc]
+        ends = np.zeros((2, whole_groups(len(edges))), np.int32)
+        ends[:, : len(edges)] = edges.T
+        return _read_only(ends), _read_only(weights)
+
+    @property
+    def edge_ends(self) -> Array:
+        """The edges as two rows, filled up to whole groups with loops at site 0."""
+        return self._edge_list[0]
+
+    @property
+    def edges(self) -> Array:
+        """The (E, 2) pairs of neighbouring sites, each once, with the smaller index first."""
+        return self.edge_ends[:, : self.n_edges].T
+
+    @property
+    def weights(self) -> Array:
+        """The weight of each edge."""
+        return self._edge_list[1]
+
+    @property
+    def n_edges(self) -> int:
+        """The number of edges."""
+        source = self._source
+        return int(source.edges_per_step.sum()) if isinstance(source, Lattice) else len(source[0])
+
+    @cached_property
+    def total_weight(self) -> float:
+        """The sum of the edge weights, which is the largest value of S(z)."""
+        grid = self.grid
+        return float(grid.edges_per_step @ grid.step_weights if grid else self.weights.sum())
+
+    @cached_property
+    def max_degree(self) -> float:
+        """An upper bound on the total weight of one site's edges."""
+        if self.grid:
+            return float(2 * self.grid.step_weights.sum())
+        return float(np.bincount(self.edges.ravel(), self.weights.repeat(2), 1).max())
+
+    def adjacency(self) -> Any:
+        """Return the symmetric weights as a SciPy CSR array."""
+        from scipy import sparse
+
+        upper = sparse.csr_array((self.weights, self.edges.T), shape=(self.n_sites,) * 2)
+        return (upper + upper.T).tocsr()
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The arrangement of the sites in memory that the kernels use."""
+        return (self.grid and self.grid.layout()) or coloured_layout(self.adjacency())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the sites, edges and weights."""
+        grid = self.grid
+        if grid is None:
+            return digest(self.n_sites, self.edges, self.weights)
+        return digest(grid.occupied, grid.periodic, grid.steps, grid.step_weights)
+
+    def unmask(self, values: Any, fill: Any = None) -> Array:
+        """Put per-site values back on the whole lattice.
+
+        Parameters
+        ----------
+        values : array_like
+            Its first axis, or failing that any one axis, has a value for each site.
+        fill : scalar, optional
+            The value outside the mask: by default −1 for integers, False for booleans, or NaN.
+        """
+        values = np.asarray(values)
+        if self.mask is None and values.shape[: len(self.shape)] == self.shape:
+            return values
+        if self.n_sites not in values.shape:
+            raise ValueError(
+                f"values has shape {values.shape}, with no axis of {self.n_sites} sites."
+            )
+        axis = values.shape.index(self.n_sites)
+        shape = (*values.shape[:axis], *self.full_shape, *values.shape[axis + 1 :])
+        if self.mask is None:
+            return values.reshape(shape)
+        if fill is None:
+            fill = {"b": False, "i": np.int8(-1), "u": np.int8(-1)}.get(values.dtype.kind, np.nan)
+        result = np.full(shape, fill, np.result_type(values, fill))
+        result[(slice(None),) * axis + (self.mask,)] = values
+        return result
+
+    def at_sites(self, values: Array, name: str, n_trailing: int = 0) -> Array:
+        """Select full-size or masked input as one row for each site."""
+        leading = values.shape[: values.ndim - n_trailing]
+        trailing = values.shape[len(leading) :]
+        if self.mask is not None and leading == self.full_shape:
+            return values[self.mask]  # type: ignore[no-any-return]
+        if leading not in (self.full_shape, (self.n_sites,)):
+            expected = " or ".join(map(str, {self.full_shape: 0, self.shape: 0}))
+            raise ValueError(
+                f"{name} has shape {values.shape}, but the graph's sites have shape {expected}."
+            )
+        return values.reshape(self.n_sites, *trailing)
+
+    def as_field(self, field: Any, n_classes: int) -> Array:
+        """Check a fixed field, and copy it with shape (1, K) or (n_sites, K)."""
+        check_limit(self.n_sites * n_classes, MAX_CELLS, "sites × classes")
+        values = np.zeros(n_classes) if field is None else as_floats(field, "field")
+        if values.shape[-1:] != (n_classes,):
+            raise ValueError(
+                f"field has shape {values.shape}, but its last axis must have {n_classes} classes."
+            )
+        values = values[None] if values.ndim == 1 else self.at_sites(values, "field", 1)
+        if not (values < np.inf).all():
+            raise ValueError("field has NaN or +inf; use 0 for no preference and -inf to forbid.")
+        forbidden = np.isneginf(values).all(axis=1)
+        if forbidden.any():
+            raise ValueError(f"field forbids every class at site {forbidden.argmax()}.")
+        return np.array(values[:1] if (values == values[0]).all() else values, order="C")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out what can be rebuilt."""
+        return type(self), (self.full_shape, self._source, self.mask)
+
+    def __repr__(self) -> str:
+        """Give the sizes."""
+        return f"Graph(shape={self.shape}, n_sites={self.n_sites}, n_edges={self.n_edges})"
+
+
+def as_graph(graph: Any) -> Graph:
+    """Check that the user passed a graph."""
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"graph must be a pymc_potts.Graph, got {type(graph).__name__}; build one with "
+            "Graph.lattice, Graph.from_adjacency, Graph.from_edges or Graph.from_points."
+        )
+    return graph
+
+
+def digest(*parts: Any) -> str:
+    """Hash numbers, strings and arrays in the same way in every process."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        array = np.ascontiguousarray(part)
+        hasher.update(f"{array.dtype}{array.shape}".encode())
+        hasher.update(array.ravel().view(np.uint8).data)
+    return hasher.hexdigest()[:32]
+
+
+def _read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,197 @@
+"""Regular grids: their edges, and a layout with every neighbour at a constant offset."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_potts.checks import MAX_SITES, Array, as_count, as_floats, check_limit
+from pymc_potts.graph.layout import Layout, arrange, whole_groups
+from pymc_potts.jit import kernel
+
+# Below this share of occupied cells, listing the links is cheaper than sweeping the grid.
+_SPARSEST_GRID = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """A grid, cropped to its mask and without axes of length 1."""
+
+    occupied: Array
+    periodic: tuple[bool, ...]
+    steps: Array  # one row for each direction, all pointing to later sites
+    step_weights: Array
+
+    @classmethod
+    def checked(
+        cls,
+        shape: tuple[int, ...],
+        mask: Array | None,
+        connectivity: Any,
+        periodic: Any,
+        spacing: Any,
+    ) -> Self:
+        """Build a lattice from a checked shape and mask, and the user's other arguments."""
+        connectivity = as_count(connectivity, "connectivity", 1, len(shape))
+        # A side of 1 or 2 sites has no further neighbour to wrap round to.
+        wraps = (_per_axis(periodic, "periodic", len(shape)) != 0) & (np.array(shape) > 2)
+        occupied = np.ones(shape, bool) if mask is None else _crop(mask, wraps)
+        axes = [axis for axis, size in enumerate(occupied.shape) if size > 1] or [0]
+        moves = itertools.product((-1, 0, 1), repeat=len(axes))
+        forward = [move for move in moves if move > (0,) * len(axes)]
+        steps = np.array([move for move in forward if np.count_nonzero(move) <= connectivity])
+        weights = np.ones(len(steps))
+        if spacing is not None:
+            distances = _per_axis(spacing, "spacing", len(shape))
+            if not (np.isfinite(distances) & (distances > 0)).all():
+                raise ValueError(f"spacing must be positive and finite, got {spacing!r}.")
+            weights = 1 / np.linalg.norm(steps * distances[axes], axis=1)
+        occupied = np.ascontiguousarray(occupied).reshape([occupied.shape[axis] for axis in axes])
+        return cls(occupied, tuple(wraps[axes].tolist()), steps, weights)
+
+    def _padded(self, values: Array, fill: Any) -> Array:
+        """Add one cell to each side: the opposite side if periodic, or else ``fill``."""
+        result = np.pad(values, 1, constant_values=fill)
+        for axis in np.flatnonzero(self.periodic):
+            sides = np.moveaxis(result, axis, 0)
+            sides[0], sides[-1] = sides[-2], sides[1]
+        return result
+
+    def _shifted(self, values: Array, fill: Any) -> Iterator[Array]:
+        """Yield the neighbour's value at every cell, for each step."""
+        padded = self._padded(values, fill)
+        for step in self.steps:
+            yield padded[tuple(map(slice, 1 + step, 1 + step + values.shape))]
+
+    def _site_numbers(self) -> Array:
+        numbers = np.full(self.occupied.shape, -1, np.int32)
+        numbers[self.occupied] = np.arange(np.count_nonzero(self.occupied), dtype=np.int32)
+        return numbers
+
+    @cached_property
+    def edges_per_step(self) -> Array:
+        """The number of edges in each direction."""
+        shifted = self._shifted(self.occupied, False)
+        return np.array([np.count_nonzero(self.occupied & other) for other in shifted])
+
+    def edges(self) -> tuple[Array, Array]:
+        """List the edges, smaller site first, and their weights."""
+        numbers = self._site_numbers()
+        others = np.stack([other[self.occupied] for other in self._shifted(numbers, -1)], axis=1)
+        edges, directions = _list_edges(others, self.edges_per_step.sum())
+        uniform = (self.step_weights == 1).all()
+        return edges, np.broadcast_to(1.0, len(edges)) if uniform else self.step_weights[directions]
+
+    def layout(self) -> Layout | None:
+        """Pad the grid so that a site's colour is its flat index modulo the number of colours.
+
+        Returns None for a sparse mask, and where wrapping round joins two sites of one colour.
+        """
+        shape, ndim = self.occupied.shape, self.occupied.ndim
+        diagonal = np.count_nonzero(self.steps, axis=1).max() > 1
+        n_colours = 2**ndim if diagonal else 2
+        # Strides of 1, 2, 4 modulo 2^ndim separate diagonal neighbours; odd ones do for the rest.
+        strides = [1]
+        for axis in range(ndim - 1, 0, -1):
+            least = strides[0] * (shape[axis] + 1 + self.periodic[axis])
+            residue = 2 ** (ndim - axis) if diagonal else 1
+            strides.insert(0, least + (residue - least) % n_colours)
+        extents = np.multiply(shape, strides)
+        if (
+            extents[list(self.periodic)] % n_colours
+        ).any() or self.occupied.mean() < _SPARSEST_GRID:
+            return None
+
+        margin = whole_groups(sum(strides) // n_colours + 1)
+        per_colour = whole_groups(extents[0] // n_colours + 1) + 2 * margin
+
+        def slot_of(flat: Array) -> Array:
+            return (
+                (flat & (n_colours - 1)) * per_colour
+                + (flat >> n_colours.bit_length() - 1)
+                + margin
+            )
+
+        def flat_indices(pad: int) -> Array:
+            ranges = (np.arange(-pad, size + pad, dtype=np.int32) for size in shape)
+            return sum(map(np.multiply, np.ix_(*ranges), strides))  # type: ignore[return-value]
+
+        slots = slot_of(flat_indices(0)[self.occupied])
+        colours = np.arange(n_colours)[:, None]
+        moves = np.concatenate([self.steps, -self.steps]) @ strides
+        weights = np.tile(self.step_weights, 0 if (self.step_weights == 1).all() else 2)
+        layout = arrange(slots, colours.ravel() * per_colour, n_colours * per_colour)._replace(
+            offsets=slot_of(colours + moves) - slot_of(colours),
+            offset_weights=weights.astype(np.float32),
+        )
+        if not any(self.periodic):
+            return layout
+        copied = self._padded(self._site_numbers(), -1)
+        copied[(slice(1, -1),) * ndim] = -1
+        sources = layout.slots[copied[copied >= 0]]
+        ghosts = slot_of(flat_indices(1)[copied >= 0]).astype(np.int32)
+        order = np.argsort(sources)
+        return layout._replace(ghost_source=sources[order], ghost_slot=ghosts[order])
+
+
+def as_grid_shape(shape: Any) -> tuple[int, ...]:
+    """Check the shape of a lattice."""
+    sizes = tuple(
+        as_count(size, "Each side of a lattice") for size in np.atleast_1d(shape).tolist()
+    )
+    if not 1 <= len(sizes) <= 3:
+        raise ValueError(f"A lattice has 1 to 3 axes, got shape {sizes}.")
+    check_limit(math.prod(sizes), MAX_SITES, "sites")
+    return sizes
+
+
+def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
+    """Copy a mask as booleans that are True on the sites to keep."""
+    values = np.ma.filled(np.asanyarray(mask), 0)
+    if values.shape != shape:
+        raise ValueError(f"mask has shape {values.shape}, but the lattice has shape {shape}.")
+    if values.dtype != bool:
+        values = as_floats(values, "mask")
+        kept = values[values != 0]
+        if (kept != kept[:1]).any():
+            raise ValueError(
+                "mask must hold 0 and one other value, but has NaN or several values; "
+                "pass a comparison such as mask > 0."
+            )
+    if not values.any():
+        raise ValueError("mask keeps no site; it must be True on the sites to keep.")
+    return values.astype(bool, order="C")
+
+
+def _per_axis(value: Any, name: str, ndim: int) -> Array:
+    values = as_floats(value, name)
+    if values.shape not in ((), (ndim,)):
+        raise ValueError(f"{name} must be one value or one for each of {ndim} axes, got {value!r}.")
+    return np.broadcast_to(values, ndim)
+
+
+def _crop(mask: Array, wraps: Array) -> Array:
+    box = []
+    for axis in range(mask.ndim):
+        used = np.flatnonzero(mask.any(axis=tuple(set(range(mask.ndim)) - {axis})))
+        box.append(slice(None) if wraps[axis] else slice(used[0], used[-1] + 1))
+    return mask[tuple(box)]
+
+
+@kernel
+def _list_edges(others: Array, n_edges: int) -> tuple[Array, Array]:
+    edges = np.empty((n_edges, 2), np.int32)
+    directions = np.empty(n_edges, np.uint8)
+    n = 0
+    for site in range(others.shape[0]):
+        for direction in range(others.shape[1]):
+            other = others[site, direction]
+            if other >= 0:
+                edges[n, 0], edges[n, 1] = min(site, other), max(site, other)
+                directions[n] = direction
+                n += 1
+    return edges, directions

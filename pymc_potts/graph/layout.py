@@ -1,0 +1,100 @@
+"""Where each site lives in memory, arranged so that a sweep is a flat vector loop.
+
+Sites of one colour share no edge, so they can be updated together. Each colour occupies one
+stretch of *slots*. ``LANES`` consecutive slots form a *group*, the unit of vector work, and up to
+``BLOCK_GROUPS`` groups of one colour form a *block*, the unit of threading and of random streams.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.jit import kernel
+
+LANES = 32
+BLOCK_GROUPS = 128  # below 256, so that a block's counts fit in a byte per lane
+VOID = 255  # the label of a slot that holds no site; it matches no class
+
+_NO_SLOTS = np.empty(0, np.int32)
+
+
+class Layout(NamedTuple):
+    """The arrays that kernels read. A lattice has ``offsets``; any other graph has links."""
+
+    slots: Array  # the slot of each site
+    active: Array  # 1 where a slot holds a site
+    groups: Array  # the first slot of each group that holds a site
+    block_start: Array  # block b is groups[block_start[b]:block_start[b + 1]]
+    block_colour: Array
+    # Distance to each neighbour's slot, by colour. The second half mirrors the first.
+    offsets: Array = np.empty((0, 0), np.int64)
+    offset_weights: Array = np.empty(0, np.float32)  # empty when every weight is 1
+    # Row r of a group lists the r-th neighbour of its first lanes: those that have one.
+    group_rows: Array = np.empty(0, np.int64)  # the first row of the group at slot // LANES
+    row_start: Array = np.empty(0, np.int64)  # the first link of each row
+    link_slot: Array = _NO_SLOTS
+    link_weight: Array = np.empty(0, np.float32)
+    # Periodic sides read copies of the opposite side, sorted by the slot that they copy.
+    ghost_source: Array = _NO_SLOTS
+    ghost_slot: Array = _NO_SLOTS
+
+    @property
+    def n_blocks(self) -> int:
+        """The number of blocks."""
+        return self.block_colour.size
+
+    def zeros(self, *rows: int, dtype: Any = np.float32) -> Array:
+        """Allocate rows of slots that start on a cache line."""
+        shape = (*rows, self.active.size)
+        raw = np.zeros(np.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+        start = -raw.ctypes.data % 64
+        return raw[start : start + raw.size - 64].view(dtype).reshape(shape)
+
+    def scatter(self, values: Array, dtype: Any, fill: float = 0) -> Array:
+        """Move the last axis from site order to slot order."""
+        result = self.zeros(*values.shape[:-1], dtype=dtype)
+        if fill:
+            result.fill(fill)
+        rows = values.reshape(-1, self.slots.size)
+        for source, target in zip(rows, result.reshape(len(rows), -1), strict=True):
+            _scatter(np.ascontiguousarray(source, dtype), self.slots, target)
+            target[self.ghost_slot] = target[self.ghost_source]
+        return result
+
+    def gather(self, values: Array) -> Array:
+        """Move the last axis from slot order to site order."""
+        result = np.empty((*values.shape[:-1], self.slots.size), values.dtype)
+        rows = values.reshape(-1, self.active.size)
+        for source, target in zip(rows, result.reshape(len(rows), -1), strict=True):
+            _gather(source, self.slots, target)
+        return result
+
+
+@kernel
+def _scatter(source: Array, slots: Array, target: Array) -> None:
+    for site in range(slots.size):
+        target[np.uint32(slots[site])] = source[site]
+
+
+@kernel
+def _gather(source: Array, slots: Array, target: Array) -> None:
+    for site in range(slots.size):
+        target[site] = source[np.uint32(slots[site])]
+
+
+def whole_groups(size: Any) -> Any:
+    """Round up to a multiple of ``LANES``."""
+    return -(-size // LANES) * LANES
+
+
+def arrange(slots: Array, colour_start: Array, n_slots: int) -> Layout:
+    """Cut the occupied slots of each colour into groups and blocks."""
+    active = np.zeros(max(n_slots, 2 * LANES), np.uint8)
+    active[slots] = 1
+    groups = np.flatnonzero(active.view(np.uint64).reshape(-1, LANES // 8).any(axis=1)) * LANES
+    colours = np.searchsorted(colour_start, groups, side="right") - 1
+    rank = np.arange(groups.size) - np.searchsorted(colours, colours)
+    first = np.flatnonzero(rank % BLOCK_GROUPS == 0)
+    slots = slots.astype(np.int32, copy=False)
+    return Layout(slots, active, groups, np.append(first, groups.size), colours[first])

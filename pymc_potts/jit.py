@@ -1,0 +1,39 @@
+"""The decorators that compile every kernel."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+
+class _OptionalCache(FunctionCache):
+    """numba's disk cache, for which a full folder or a damaged file costs only a recompile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # a truncated file can fail in any way
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that releases the GIL and is cached on disk."""
+    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # raised when no folder is writable
+        compiled._cache = _OptionalCache(function)
+    return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a helper that allocates nothing into each kernel that calls it."""
+    # Without the runtime there is no reference counting, whose atomic operations stall threads.
+    options: Any = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    return numba.njit(error_model="numpy", **options)(function)

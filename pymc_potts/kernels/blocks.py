@@ -1,0 +1,47 @@
+"""Run a kernel over a layout's blocks, on threads when the graph is large."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.graph.layout import Layout
+from pymc_potts.parallel import n_threads, thread_map
+
+# Handing work to a thread costs about as much as sweeping this many blocks.
+_LEAST_BLOCKS_PER_THREAD = 32
+
+
+def _share(kernel: Any, layout: Layout, first: int, last: int, args: tuple[Any, ...]) -> None:
+    parts = max(1, min(n_threads(), (last - first) // _LEAST_BLOCKS_PER_THREAD))
+    bounds = [first + (last - first) * part // parts for part in range(parts + 1)]
+    thread_map(lambda span: kernel(layout, *span, *args), list(pairwise(bounds)))
+
+
+def is_threaded(layout: Layout) -> bool:
+    """Say whether the graph is large enough to split."""
+    return layout.n_blocks >= 4 * _LEAST_BLOCKS_PER_THREAD and n_threads() > 1
+
+
+def over_blocks(kernel: Any, layout: Layout, *args: Any) -> None:
+    """Call ``kernel(layout, first, last, *args)`` on blocks that are independent of each other."""
+    if is_threaded(layout):
+        _share(kernel, layout, 0, layout.n_blocks, args)
+    else:
+        kernel(layout, 0, layout.n_blocks, *args)
+
+
+def over_colours(kernel: Any, layout: Layout, *args: Any) -> None:
+    """Call a kernel that writes what its neighbours read, one colour at a time."""
+    # A ghost shares its group with sites that another thread may be writing back.
+    if layout.ghost_slot.size or not is_threaded(layout):
+        kernel(layout, 0, layout.n_blocks, *args)
+        return
+    for first, last in colour_spans(layout):
+        _share(kernel, layout, first, last, args)
+
+
+def colour_spans(layout: Layout) -> list[tuple[int, int]]:
+    """List the first block of each colour, and the one after its last."""
+    starts = np.flatnonzero(np.diff(layout.block_colour, prepend=-1)).tolist()
+    return list(pairwise([*starts, layout.n_blocks]))

@@ -1,0 +1,108 @@
+"""One Markov chain of labels: the Python face of the sweeps."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.graph.layout import LANES, VOID, whole_groups
+from pymc_potts.kernels.blocks import is_threaded, over_colours
+from pymc_potts.kernels.clusters import swendsen_wang
+from pymc_potts.kernels.random import seed_streams
+from pymc_potts.kernels.simd import LOOKUP_SIZE
+from pymc_potts.kernels.statistics import agreement
+from pymc_potts.kernels.sweeps import DRAW, draw_by_lookup, update_labels
+from pymc_potts.kernels.tables import LARGEST_UNSHIFTED
+
+_NO_MEAN = np.empty((0, 0), np.float32)
+_SITES_PER_CALL = 10**7  # a compiled call cannot be interrupted, so each is kept short
+_LARGEST_EXPONENT = 1e30  # β × degree stays within float32; the labels froze long before
+
+
+class Target:
+    """The distribution of labels proportional to exp(β S(z) + Σ table[z_i, i])."""
+
+    def __init__(self, graph: Graph, table: Array, beta: float) -> None:
+        self.graph = graph
+        self.table = table
+        self.beta = min(float(beta), _LARGEST_EXPONENT / (graph.max_degree or 1))
+
+    @cached_property
+    def lookup_weights(self) -> Array | None:
+        """The table as plain weights, where the faster sweep applies."""
+        layout = self.graph.layout
+        counted = 0 < layout.offsets.shape[1] < LOOKUP_SIZE and not layout.offset_weights.size
+        if not counted or self.beta * self.graph.max_degree > LARGEST_UNSHIFTED:
+            return None
+        full = self.table.shape[1] == layout.active.size
+        return np.exp(self.table, out=layout.zeros(len(self.table)) if full else None)
+
+    @cached_property
+    def bond_chance(self) -> Array:
+        """The probability of bonding two equal neighbours: for each edge, or once for all."""
+        weights = self.graph.weights
+        if not weights.strides[0] or (weights == weights[:1]).all():
+            weights = np.full(LANES, weights[:1].sum())
+        chance = np.zeros(whole_groups(weights.size), np.float32)
+        chance[: weights.size] = -np.expm1(-self.beta * weights)
+        return chance
+
+
+class Chain:
+    """Labels in slot order, and the random streams that update them."""
+
+    def __init__(self, graph: Graph, labels: Array, rng: np.random.Generator) -> None:
+        self.graph = graph
+        self.layout = graph.layout
+        self.state = self.layout.scatter(labels.ravel(), np.uint8, VOID)
+        self.streams = seed_streams(rng, self.layout.n_blocks)
+
+    @classmethod
+    def independent(cls, graph: Graph, table: Array, rng: np.random.Generator) -> "Chain":
+        """Start from a draw at β = 0."""
+        chain = cls(graph, np.zeros(graph.n_sites, np.uint8), rng)
+        chain.sweep(Target(graph, table, 0.0))
+        return chain
+
+    def labels(self) -> Array:
+        """Copy the labels in site order."""
+        return self.layout.gather(self.state)
+
+    def agreement(self) -> float:
+        """Compute S(z)."""
+        return agreement(self.graph, self.state)
+
+    def sweep(
+        self,
+        target: Target,
+        action: int = DRAW,
+        mean: Array = _NO_MEAN,
+        share: float = 0.0,
+        blocks: tuple[int, int] | None = None,
+    ) -> None:
+        """Update each site once, or only those of some blocks; see ``update_labels``."""
+        model = (target.table, target.beta, self.graph.max_degree)
+        args = (self.state, *model, action, self.streams, mean, share)
+        if blocks:
+            update_labels(self.layout, *blocks, *args)
+        else:
+            over_colours(update_labels, self.layout, *args)
+
+    def gibbs(self, target: Target, n_sweeps: int) -> None:
+        """Do Gibbs sweeps towards a target that lasts long enough to repay its lookup weights."""
+        weights = target.lookup_weights
+        if weights is None:
+            for _ in range(n_sweeps):
+                self.sweep(target)
+            return
+        batch = 1 if is_threaded(self.layout) else 1 + _SITES_PER_CALL // self.layout.active.size
+        sizes = (0,) * len(weights), (0,) * self.layout.offsets.shape[1]
+        args = (self.state, weights, target.beta, self.streams, *sizes)
+        for done in range(0, n_sweeps, batch):
+            over_colours(draw_by_lookup, self.layout, *args, min(batch, n_sweeps - done))
+
+    def swendsen_wang(self, target: Target) -> None:
+        """Do one cluster update."""
+        ends = self.graph.edge_ends
+        swendsen_wang(self.layout, ends, target.bond_chance, self.state, target.table, self.streams)

@@ -1,0 +1,114 @@
+"""The Swendsen-Wang update: bond equal neighbours at random, then relabel whole clusters."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from pymc_potts.checks import Array
+from pymc_potts.graph.layout import LANES, Layout, whole_groups
+from pymc_potts.jit import inlined, kernel
+from pymc_potts.kernels.lane_math import exp
+from pymc_potts.kernels.neighbours import refresh_ghosts
+from pymc_potts.kernels.random import next_uniform
+from pymc_potts.kernels.simd import as_bits, gather, load, store
+from pymc_potts.kernels.sweeps import draw
+from pymc_potts.kernels.tables import fill_table, read
+
+_BATCH = 32 * LANES
+
+
+def swendsen_wang(
+    layout: Layout, ends: Array, bond_chance: Array, labels: Array, table: Array, streams: Array
+) -> None:
+    """Update ``labels`` once. ``bond_chance`` is like a row of ``ends``, or has just one group."""
+    cluster, n_clusters = _find_clusters(layout.gather(labels), ends, bond_chance, streams)
+    if table.shape[1] > LANES or table.any():
+        totals = _add_by_cluster(table, layout.slots, cluster, n_clusters)
+        table = np.zeros((len(table), whole_groups(n_clusters)), np.float32)
+        fill_table(totals, np.arange(n_clusters, dtype=np.int32), table)
+    _relabel_clusters(layout, labels, cluster, whole_groups(n_clusters), table, streams)
+
+
+@inlined
+def _merge(parent: Array, a: int, b: int) -> None:
+    """Join two trees by Rem's algorithm, in which no parent is below its child."""
+    while parent[a] != parent[b]:
+        if parent[a] > parent[b]:
+            a, b = b, a
+        above = parent[a]
+        parent[a] = parent[b]
+        if above == a:
+            break
+        a = above
+
+
+@inlined
+def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
+    """Go through (site, old parent, new parent); any left from an earlier batch are harmless."""
+    for start in range(0, n_links, LANES):
+        site, old = load(links, (0, start)), load(links, (1, start))
+        displaced = as_bits((old != site) & (old != load(links, (2, start))))
+        while displaced:
+            link = np.uint64(start + trailing_zeros(displaced))
+            displaced &= displaced - 1
+            _merge(parent, links[1, link], links[2, link])
+
+
+@kernel
+def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) -> tuple[Array, int]:
+    """Number the clusters. Bonds are random, so the loops avoid branching on each one."""
+    parent = np.empty(z.size, np.uint32)
+    for site in range(z.size):
+        parent[site] = site
+    low, high = ends[0], ends[1]
+    # A site's first bond needs no search. Only a link that is displaced needs a real merge.
+    links = np.zeros((3, _BATCH + LANES), np.uint32)
+    one, n_links = np.uint64(1), np.uint64(0)
+    for start in range(low.size - LANES, -1, -LANES):
+        chance = load(bond_chance, start if bond_chance.size > LANES else 0)
+        equal = gather(z, 0, low, start) == gather(z, 0, high, start)
+        bonds = as_bits(equal & (chance > next_uniform(streams, 0)))
+        while bonds:
+            edge = np.uint64(start + trailing_zeros(bonds))
+            bonds &= bonds - 1
+            site = np.uint32(low[edge])
+            old, new = parent[site], parent[np.uint32(high[edge])]
+            parent[site] = max(old, new)
+            links[0, n_links], links[1, n_links], links[2, n_links] = site, old, new
+            n_links += one
+        if n_links > _BATCH - LANES or start == 0:
+            _merge_displaced(parent, links, n_links)
+            n_links = np.uint64(0)
+    n_clusters = np.uint32(0)
+    for i in range(np.uint64(z.size)):
+        site = np.uint64(z.size) - one - i
+        above = parent[site]
+        parent[site] = n_clusters  # stands if the site is a root, since it then reads itself
+        parent[site] = parent[above]
+        n_clusters = np.uint32(n_clusters + (above == site))
+    return parent, np.int64(n_clusters)  # type: ignore[return-value]
+
+
+@kernel
+def _add_by_cluster(table: Array, slots: Array, cluster: Array, n_clusters: int) -> Array:
+    totals = np.zeros((n_clusters, len(table)))
+    stride = np.uint32(table.shape[1] > LANES)
+    for site in range(slots.size):
+        for k in range(len(table)):
+            totals[cluster[site], k] += table[k, np.uint32(slots[site]) * stride]
+    return totals
+
+
+@kernel
+def _relabel_clusters(
+    layout: Layout, labels: Array, cluster: Array, n_clusters: int, table: Array, streams: Array
+) -> None:
+    chosen = np.empty(n_clusters, np.uint8)
+    weights = np.empty((len(table), LANES), np.float32)
+    for start in range(0, n_clusters, LANES):
+        for k in range(len(table)):
+            store(weights, (k, 0), exp(read(table, k, start)))
+        store(chosen, start, draw(weights, next_uniform(streams, 0)))
+    slots = layout.slots
+    for site in range(slots.size):
+        labels[np.uint32(slots[site])] = chosen[cluster[site]]
+    refresh_ghosts(layout, labels, layout.block_colour.size - 1, 0)

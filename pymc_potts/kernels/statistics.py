@@ -1,0 +1,137 @@
+"""Sums over sites: S(z), class sizes, and the pseudo-likelihood.
+
+Each kernel writes one row for each block, so that sums do not depend on the number of threads.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float32, float64, uint8
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.jit import kernel
+from pymc_potts.kernels.blocks import over_blocks
+from pymc_potts.kernels.lane_math import log
+from pymc_potts.kernels.neighbours import (
+    find_support,
+    first_slot,
+    groups_of,
+    is_site,
+    membership,
+    read_row,
+    rows_of,
+)
+from pymc_potts.kernels.simd import cast, gather, lane_sum, load, where
+from pymc_potts.kernels.tables import conditional_weights, read
+
+
+def agreement(graph: Graph, labels: Array) -> float:
+    """Compute S(z), the weight of the edges that join equal labels."""
+    sums = np.empty(graph.layout.n_blocks)
+    over_blocks(_agreement, graph.layout, labels, sums)
+    return float(sums.sum())
+
+
+@kernel
+def _agreement(layout: Layout, first: int, last: int, labels: Array, sums: Array) -> None:
+    for block in range(first, last):
+        total = 0.0
+        for direction in range(layout.offsets.shape[1] // 2):
+            offset = layout.offsets[layout.block_colour[block], direction]
+            count = cast(0, uint8)
+            for group in groups_of(layout, block):
+                slot = first_slot(layout, group)
+                equal = load(labels, slot) == load(labels, slot + offset)
+                count += cast(equal & is_site(layout, slot), uint8)
+            weight = layout.offset_weights[direction] if layout.offset_weights.size else 1.0
+            total += weight * np.float64(lane_sum(cast(count, float32)))
+        if layout.link_slot.size:
+            both_ends = cast(0, float64)
+            for group in groups_of(layout, block):
+                slot = first_slot(layout, group)
+                for row in rows_of(layout, slot):
+                    start, weights = read_row(layout, row)
+                    equal = gather(labels, 0, layout.link_slot, start) == load(labels, slot)
+                    both_ends += cast(where(equal, weights, 0), float64)
+            total += lane_sum(both_ends) / 2
+        sums[block] = total
+
+
+def class_sizes(layout: Layout, state: Array, n_classes: int) -> Array:
+    """Count the sites in each class."""
+    sums = np.empty((layout.n_blocks, n_classes))
+    over_blocks(_class_sizes, layout, state, sums)
+    return sums.sum(axis=0)
+
+
+@kernel
+def _class_sizes(layout: Layout, first: int, last: int, state: Array, sums: Array) -> None:
+    for block in range(first, last):
+        for k in range(sums.shape[1]):
+            size = cast(0, float32)
+            for group in groups_of(layout, block):
+                slot = first_slot(layout, group)
+                size += where(is_site(layout, slot), membership(state, k, slot), 0)
+            sums[block, k] = lane_sum(size)
+
+
+class PseudoLikelihood(NamedTuple):
+    """The log pseudo-likelihood at one β, and what comes with it."""
+
+    value: float
+    score: float  # the derivative in β
+    information: float  # minus the second derivative
+    agreement: float  # half the support for the targets: S(z) for labels, E[S] for q
+
+
+def pseudo_likelihood(
+    graph: Graph, neighbours: Array, targets: Array, field: Array, beta: float
+) -> PseudoLikelihood:
+    """Score the state ``targets`` under each site's prior, given the state of its neighbours."""
+    sums = np.empty((graph.layout.n_blocks, 4))
+    over_blocks(_pseudo, graph.layout, neighbours, targets, field, beta, graph.max_degree, sums)
+    return PseudoLikelihood(*sums.sum(axis=0).tolist())
+
+
+@kernel
+def _pseudo(
+    layout: Layout,
+    first: int,
+    last: int,
+    neighbours: Array,
+    targets: Array,
+    field: Array,
+    beta: float,
+    max_degree: float,
+    sums: Array,
+) -> None:
+    support = np.empty((len(field), LANES), np.float32)
+    weights = np.empty((len(field), LANES), np.float32)
+    zero = cast(0, float32)
+    for block in range(first, last):
+        value, score, information, matched = zero, zero, zero, zero
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            find_support(layout, neighbours, block, slot, support)
+            total, shift = conditional_weights(field, beta, max_degree, slot, support, weights)
+            seen, favoured, expected = zero, zero, zero
+            for k in range(len(field)):
+                share = membership(targets, k, slot)
+                seen += share * load(support, (k, 0))
+                favoured += where(share > 0, share * read(field, k, slot), 0)
+                expected += load(weights, (k, 0)) * load(support, (k, 0))
+            scale = 1 / total
+            expected = expected * scale
+            spread = zero
+            for k in range(len(field)):
+                deviation = load(support, (k, 0)) - expected
+                spread += load(weights, (k, 0)) * deviation * deviation
+            site = is_site(layout, slot)
+            value += where(site, seen * beta + favoured - shift - log(total), 0)
+            score += where(site, seen - expected, 0)
+            information += where(site, spread * scale, 0)
+            matched += where(site, seen, 0)
+        sums[block, 0], sums[block, 1] = lane_sum(value), lane_sum(score)
+        sums[block, 2], sums[block, 3] = lane_sum(information), lane_sum(matched) / 2

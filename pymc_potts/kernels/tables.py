@@ -1,0 +1,73 @@
+"""Tables of log-weights by class and site, where likelihoods and fields meet the label updates.
+
+A table is float32 of shape (K, slots), shifted so that each site's largest entry is 0: an outlier
+then cannot zero every weight. One that is the same at every site has just ``LANES`` columns.
+"""
+
+import numpy as np
+from numba import float32
+
+from pymc_potts.checks import Array
+from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.jit import inlined, kernel
+from pymc_potts.kernels.lane_math import exp, maximum
+from pymc_potts.kernels.simd import Lanes, cast, load, store
+
+# Up to this value of β × weighted degree, float32 holds the weights without a shift, and a table
+# entry that underflows could not have mattered.
+LARGEST_UNSHIFTED = 60.0
+
+
+def make_table(layout: Layout, log_weights: Array) -> Array:
+    """Build a table from (n_sites, K) or (1, K) log-weights. NaN counts as -inf."""
+    n_classes = log_weights.shape[1]
+    if len(log_weights) == 1:
+        table, slots = np.zeros((n_classes, LANES), np.float32), np.arange(LANES, dtype=np.int32)
+        log_weights = log_weights.repeat(LANES, axis=0)
+    else:
+        table, slots = layout.zeros(n_classes), layout.slots
+    if (site := fill_table(np.ascontiguousarray(log_weights, float), slots, table)) >= 0:
+        raise ValueError(f"No class has a finite, positive probability at site {site}.")
+    return table
+
+
+@kernel
+def fill_table(log_weights: Array, slots: Array, table: Array) -> int:
+    """Shift and place each row; return one that has no finite maximum, or -1."""
+    failed = -1
+    for site in range(len(log_weights)):
+        top = -np.inf
+        for k in range(len(table)):
+            top = log_weights[site, k] if log_weights[site, k] > top else top
+        failed = failed if np.isfinite(top) else site
+        for k in range(len(table)):
+            shifted = log_weights[site, k] - top
+            table[k, np.uint32(slots[site])] = shifted if shifted <= 0 else -np.inf
+    return failed
+
+
+@inlined
+def read(table: Array, k: int, slot: int) -> Lanes:
+    """Read a class's entries for a group."""
+    return load(table, (k, slot if table.shape[1] > LANES else 0))
+
+
+@inlined
+def conditional_weights(
+    table: Array, beta: float, max_degree: float, slot: int, support: Array, weights: Array
+) -> tuple[Lanes, Lanes]:
+    """Fill ``weights`` with exp(table + β support − shift); return their sum and the shift."""
+    shift = cast(0, float32)
+    if beta * max_degree > LARGEST_UNSHIFTED:
+        for k in range(len(table)):
+            store(weights, (k, 0), read(table, k, slot) + load(support, (k, 0)) * beta)
+            shift = maximum(load(weights, (k, 0)), shift)
+    total = cast(0, float32)
+    for k in range(len(table)):
+        if beta * max_degree > LARGEST_UNSHIFTED:
+            weight = exp(load(weights, (k, 0)) - shift)
+        else:
+            weight = exp(read(table, k, slot) + load(support, (k, 0)) * beta)
+        store(weights, (k, 0), weight)
+        total += weight
+    return total, shift

@@ -1,0 +1,1 @@
+"""log Z(β): exact, by Monte Carlo, or replaced by the pseudo-likelihood."""

@@ -1,0 +1,33 @@
+"""Maximum pseudo-likelihood: an estimate of β that needs no normaliser."""
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.statistics import PseudoLikelihood, pseudo_likelihood
+from pymc_potts.normalizer.curve import critical_scale
+
+
+def largest_beta(graph: Graph, n_classes: int) -> float:
+    """Bound estimates of β, which have no finite maximum when the labels are smooth enough."""
+    return 10 * critical_scale(graph, n_classes)
+
+
+def newton_step(graph: Graph, n_classes: int, beta: float, found: PseudoLikelihood) -> float:
+    """Move towards the maximum, by a bounded step since the curvature vanishes far above it."""
+    reach = 0.25 * critical_scale(graph, n_classes) + 0.25 * beta
+    # With neither slope nor curvature left, every site agrees with its neighbours.
+    step = found.score / found.information if found.information > 1e-3 else reach
+    if found.information <= 1e-3 and found.score < -1e-3:
+        step = -reach
+    return min(max(beta + min(max(step, -reach), reach), 0.0), largest_beta(graph, n_classes))
+
+
+def maximise(
+    graph: Graph, neighbours: Array, targets: Array, field: Array, beta: float
+) -> tuple[float, PseudoLikelihood]:
+    """Find the β of highest pseudo-likelihood, starting from ``beta``."""
+    for _ in range(30):
+        found = pseudo_likelihood(graph, neighbours, targets, field, beta)
+        beta, before = newton_step(graph, len(field), beta, found), beta
+        if abs(beta - before) <= 0.01 * beta:  # Newton's error is about the square of its step
+            break
+    return beta, found

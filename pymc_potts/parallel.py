@@ -1,0 +1,62 @@
+"""One pool of threads for kernels that release the GIL.
+
+numba's own ``parallel=True`` kills forked PyMC chains once it has run in the parent.
+"""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+from numba import config
+
+from pymc_potts.checks import as_count
+
+_chosen: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+@contextmanager
+def threads(n: int) -> Iterator[None]:
+    """Use ``n`` threads for large inputs inside a ``with`` block.
+
+    The default is ``NUMBA_NUM_THREADS``, or else every core, and one thread in the worker
+    processes of PyMC and Dask. Results do not depend on the number of threads.
+
+    Parameters
+    ----------
+    n : int
+        The number of threads.
+    """
+    token = _chosen.set(as_count(n, "The number of threads"))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def n_threads() -> int:
+    """Count the threads that the calling code may use."""
+    if threading.current_thread().name.startswith(__name__):
+        return 1
+    if chosen := _chosen.get():
+        return chosen
+    return 1 if multiprocessing.current_process().daemon else config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
+@cache
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    """Keep a pool for each process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(size, thread_name_prefix=__name__)
+
+
+def thread_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Apply a function to each item, on the pool and the calling thread together."""
+    if len(items) < 2 or (size := n_threads()) == 1:
+        return [function(item) for item in items]
+    others = _pool(os.getpid(), size - 1).map(function, items[1:])
+    with threads(1):
+        return [function(items[0]), *others]
