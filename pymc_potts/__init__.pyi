@@ -3,3 +3,8 @@ from .normalizer.choose import log_normalizer as log_normalizer
 from .normalizer.curve import LogNormalizer as LogNormalizer
 from .simulation import simulate as simulate
 from .parallel import threads as threads
+from .em.emission import Emission as Emission
+from .em.fit import ConvergenceWarning as ConvergenceWarning
+from .em.fit import fit_em as fit_em
+from .em.fit import select_n_classes as select_n_classes
+from .em.result import EMFit as EMFit

@@ -252,12 +252,11 @@ class Graph:
                 f"field has shape {values.shape}, but its last axis must have {n_classes} classes."
             )
         values = values[None] if values.ndim == 1 else self.at_sites(values, "field", 1)
-        if not (values < np.inf).all():
+        if not values.max() < np.inf:
             raise ValueError("field has NaN or +inf; use 0 for no preference and -inf to forbid.")
-        forbidden = np.isneginf(values).all(axis=1)
-        if forbidden.any():
+        if values.min() == -np.inf and (forbidden := np.isneginf(values).all(axis=1)).any():
             raise ValueError(f"field forbids every class at site {forbidden.argmax()}.")
-        return np.array(values[:1] if (values == values[0]).all() else values, order="C")
+        return np.array(values[:1] if (values[1:] == values[:-1]).all() else values, order="C")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what can be rebuilt."""

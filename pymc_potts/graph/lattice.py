@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,6 +52,13 @@ class Lattice:
             weights = 1 / np.linalg.norm(steps * distances[axes], axis=1)
         occupied = np.ascontiguousarray(occupied).reshape([occupied.shape[axis] for axis in axes])
         return cls(occupied, tuple(wraps[axes].tolist()), steps, weights)
+
+    def resized(self, shape: tuple[int, ...]) -> Self:
+        """Keep the neighbourhood, on a full grid of another size."""
+        periodic = tuple(
+            wraps and size > 2 for wraps, size in zip(self.periodic, shape, strict=True)
+        )
+        return replace(self, occupied=np.ones(as_grid_shape(shape), bool), periodic=periodic)
 
     def _padded(self, values: Array, fill: Any) -> Array:
         """Add one cell to each side: the opposite side if periodic, or else ``fill``."""

@@ -88,6 +88,11 @@ def whole_groups(size: Any) -> Any:
     return -(-size // LANES) * LANES
 
 
+def unconnected(n_sites: int) -> Layout:
+    """Lay out sites that have no neighbours, in their own order."""
+    return arrange(np.arange(n_sites), np.zeros(1, int), whole_groups(n_sites))
+
+
 def arrange(slots: Array, colour_start: Array, n_slots: int) -> Layout:
     """Cut the occupied slots of each colour into groups and blocks."""
     active = np.zeros(max(n_slots, 2 * LANES), np.uint8)

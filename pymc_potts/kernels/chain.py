@@ -7,13 +7,13 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, VOID, whole_groups
-from pymc_potts.kernels.blocks import is_threaded, over_colours
+from pymc_potts.kernels.blocks import is_threaded, over_blocks, over_colours
 from pymc_potts.kernels.clusters import swendsen_wang
 from pymc_potts.kernels.random import seed_streams
 from pymc_potts.kernels.simd import LOOKUP_SIZE
 from pymc_potts.kernels.statistics import agreement
 from pymc_potts.kernels.sweeps import DRAW, draw_by_lookup, update_labels
-from pymc_potts.kernels.tables import LARGEST_UNSHIFTED
+from pymc_potts.kernels.tables import LARGEST_UNSHIFTED, exponentiate
 
 _NO_MEAN = np.empty((0, 0), np.float32)
 _SITES_PER_CALL = 10**7  # a compiled call cannot be interrupted, so each is kept short
@@ -23,7 +23,10 @@ _LARGEST_EXPONENT = 1e30  # β × degree stays within float32; the labels froze 
 class Target:
     """The distribution of labels proportional to exp(β S(z) + Σ table[z_i, i])."""
 
-    def __init__(self, graph: Graph, table: Array, beta: float) -> None:
+    def __init__(
+        self, graph: Graph, table: Array, beta: float, buffer: Array | None = None
+    ) -> None:
+        self._buffer = buffer  # for lookup_weights, to save allocating it
         self.graph = graph
         self.table = table
         self.beta = min(float(beta), _LARGEST_EXPONENT / (graph.max_degree or 1))
@@ -35,8 +38,11 @@ class Target:
         counted = 0 < layout.offsets.shape[1] < LOOKUP_SIZE and not layout.offset_weights.size
         if not counted or self.beta * self.graph.max_degree > LARGEST_UNSHIFTED:
             return None
-        full = self.table.shape[1] == layout.active.size
-        return np.exp(self.table, out=layout.zeros(len(self.table)) if full else None)
+        if self.table.shape[1] == LANES:
+            return np.exp(self.table)
+        weights = layout.zeros(len(self.table)) if self._buffer is None else self._buffer
+        over_blocks(exponentiate, layout, self.table, weights)
+        return weights
 
     @cached_property
     def bond_chance(self) -> Array:
@@ -80,14 +86,16 @@ class Chain:
         mean: Array = _NO_MEAN,
         share: float = 0.0,
         blocks: tuple[int, int] | None = None,
-    ) -> None:
+    ) -> float:
         """Update each site once, or only those of some blocks; see ``update_labels``."""
+        log_totals = np.zeros(self.layout.n_blocks)
         model = (target.table, target.beta, self.graph.max_degree)
-        args = (self.state, *model, action, self.streams, mean, share)
+        args = (self.state, *model, action, self.streams, mean, share, log_totals)
         if blocks:
             update_labels(self.layout, *blocks, *args)
         else:
             over_colours(update_labels, self.layout, *args)
+        return float(log_totals.sum()) if share else 0.0
 
     def gibbs(self, target: Target, n_sweeps: int) -> None:
         """Do Gibbs sweeps towards a target that lasts long enough to repay its lookup weights."""

@@ -73,10 +73,11 @@ def _lattice_support(layout: Layout, state: Array, colour: int, slot: int, k: in
         if not weighted:
             degree = layout.offsets.shape[1]
             return cast(count_neighbours(layout, state, colour, slot, k, degree), float32)
-    total = cast(0, float32)
-    for direction in range(layout.offsets.shape[1]):
-        weight = layout.offset_weights[direction] if weighted else float32(1)
-        total += membership(state, k, slot + layout.offsets[colour, direction]) * weight
+    total, half = cast(0, float32), np.uint64(layout.offsets.shape[1] // 2)
+    for direction in range(half):
+        both = membership(state, k, slot + layout.offsets[colour, direction])
+        both += membership(state, k, slot + layout.offsets[colour, direction + half])
+        total += both * (layout.offset_weights[direction] if weighted else float32(1))
     return total
 
 

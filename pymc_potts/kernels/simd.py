@@ -35,9 +35,21 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(element, LANES))
 
 
+def _convert(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
+    widens = getattr(source, "bitwidth", 1) < lanes.dtype.bitwidth
+    signed = getattr(source, "signed", False)
+    if isinstance(source, types.Float):
+        name = "fpext" if widens else "fptrunc"
+    elif isinstance(lanes.dtype, types.Float):
+        name = "sitofp" if signed else "uitofp"
+    else:
+        name = ("sext" if signed else "zext") if widens else "trunc"
+    return getattr(builder, name)(value, context.get_value_type(lanes))
+
+
 def _as_lanes(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
     if isinstance(source, Lanes):
-        return value
+        return value if source == lanes else _convert(context, builder, value, source.dtype, lanes)
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     scalar = context.cast(builder, value, source, lanes.dtype)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
@@ -78,7 +90,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write lanes, or one scalar to every lane, starting at ``array[index]``."""
+    """Convert and write lanes, or one scalar to every lane, starting at ``array[index]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         lanes = _as_lanes(context, builder, args[2], value, Lanes(array.dtype))
@@ -116,18 +128,7 @@ def cast(_: Any, value: Any, scalar_type: Any) -> Any:
     target = Lanes(scalar_type.instance_type)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if not isinstance(value, Lanes) or value == target:
-            return _as_lanes(context, builder, args[0], value, target)
-        source = value.dtype
-        widens = getattr(source, "bitwidth", 1) < target.dtype.bitwidth
-        signed = getattr(source, "signed", False)
-        if isinstance(source, types.Float):
-            name = "fpext" if widens else "fptrunc"
-        elif isinstance(target.dtype, types.Float):
-            name = "sitofp" if signed else "uitofp"
-        else:
-            name = ("sext" if signed else "zext") if widens else "trunc"
-        return getattr(builder, name)(args[0], context.get_value_type(target))
+        return _as_lanes(context, builder, args[0], value, target)
 
     return target(value, scalar_type), generate
 

@@ -24,7 +24,7 @@ from pymc_potts.kernels.neighbours import (
     rows_of,
 )
 from pymc_potts.kernels.simd import cast, gather, lane_sum, load, where
-from pymc_potts.kernels.tables import conditional_weights, read
+from pymc_potts.kernels.tables import conditional_weights
 
 
 def agreement(graph: Graph, labels: Array) -> float:
@@ -78,11 +78,11 @@ def _class_sizes(layout: Layout, first: int, last: int, state: Array, sums: Arra
 
 
 class PseudoLikelihood(NamedTuple):
-    """The log pseudo-likelihood at one β, and what comes with it."""
+    """Sums over sites of the prior of each label given its neighbours, at one β."""
 
-    value: float
-    score: float  # the derivative in β
-    information: float  # minus the second derivative
+    log_total: float  # of the log of each site's own normaliser
+    score: float  # the derivative of the log pseudo-likelihood in β
+    information: float  # minus its second derivative
     agreement: float  # half the support for the targets: S(z) for labels, E[S] for q
 
 
@@ -111,27 +111,26 @@ def _pseudo(
     weights = np.empty((len(field), LANES), np.float32)
     zero = cast(0, float32)
     for block in range(first, last):
-        value, score, information, matched = zero, zero, zero, zero
+        log_total, score, information, matched = zero, zero, zero, zero
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             find_support(layout, neighbours, block, slot, support)
             total, shift = conditional_weights(field, beta, max_degree, slot, support, weights)
-            seen, favoured, expected = zero, zero, zero
+            seen = zero
             for k in range(len(field)):
-                share = membership(targets, k, slot)
-                seen += share * load(support, (k, 0))
-                favoured += where(share > 0, share * read(field, k, slot), 0)
-                expected += load(weights, (k, 0)) * load(support, (k, 0))
-            scale = 1 / total
-            expected = expected * scale
-            spread = zero
+                seen += membership(targets, k, slot) * load(support, (k, 0))
+            # Measuring from what was seen leaves no rounding error at a site that is certain.
+            excess, squares = zero, zero
             for k in range(len(field)):
-                deviation = load(support, (k, 0)) - expected
-                spread += load(weights, (k, 0)) * deviation * deviation
+                deviation = seen - load(support, (k, 0))
+                excess += load(weights, (k, 0)) * deviation
+                squares += load(weights, (k, 0)) * deviation * deviation
             site = is_site(layout, slot)
-            value += where(site, seen * beta + favoured - shift - log(total), 0)
-            score += where(site, seen - expected, 0)
-            information += where(site, spread * scale, 0)
+            scale = where(site, 1 / total, 0)
+            excess = excess * scale
+            log_total += where(site, shift + log(total), 0)
+            score += excess
+            information += squares * scale - excess * excess
             matched += where(site, seen, 0)
-        sums[block, 0], sums[block, 1] = lane_sum(value), lane_sum(score)
+        sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(score)
         sums[block, 2], sums[block, 3] = lane_sum(information), lane_sum(matched) / 2

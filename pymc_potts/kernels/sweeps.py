@@ -6,7 +6,7 @@ from numba import float32, int32, uint8
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
-from pymc_potts.kernels.lane_math import maximum
+from pymc_potts.kernels.lane_math import log, maximum
 from pymc_potts.kernels.neighbours import (
     count_neighbours,
     find_support,
@@ -69,17 +69,24 @@ def update_labels(
     streams: Array,
     mean: Array,
     share: float,
+    log_totals: Array,
 ) -> None:
-    """Sweep once. With ``share`` > 0, move ``mean`` that far towards the conditionals."""
+    """Sweep once.
+
+    With ``share`` > 0, also move ``mean`` that far towards the conditionals, and record each
+    block's sum of the logs of their normalisers.
+    """
     support = np.empty((len(table), LANES), np.float32)
     weights = np.empty((len(table), LANES), np.float32)
     ghost = 0
     for block in range(first, last):
+        log_total = cast(0, float32)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             find_support(layout, labels, block, slot, support)
-            total, _ = conditional_weights(table, beta, max_degree, slot, support, weights)
+            total, shift = conditional_weights(table, beta, max_degree, slot, support, weights)
             if share > 0:
+                log_total += where(is_site(layout, slot), shift + log(total), 0)
                 scale = where(is_site(layout, slot), share / total, 0)
                 for k in range(len(table)):
                     old = load(mean, (k, slot)) * (1 - share)
@@ -88,6 +95,7 @@ def update_labels(
                 _relabel(layout, labels, slot, draw(weights, next_uniform(streams, block)))
             elif action == MODE:
                 _relabel(layout, labels, slot, _mode(weights))
+        log_totals[block] = lane_sum(log_total)
         ghost = refresh_ghosts(layout, labels, block, ghost)
 
 
@@ -138,23 +146,41 @@ def update_mean_field(
     table: Array,
     beta: float,
     max_degree: float,
-    change: Array,
+    overshoot: float,
+    sums: Array,
 ) -> None:
-    """Update q one colour at a time, which cannot oscillate; record each block's squared change."""
+    """Update q one colour at a time, which cannot oscillate.
+
+    ``overshoot`` lengthens each move by that share, which moves boundaries faster and keeps the
+    fixed points. Without it, each block records its sum of the logs of the normalisers, and of
+    the absolute changes.
+    """
     support = np.empty((len(table), LANES), np.float32)
     weights = np.empty((len(table), LANES), np.float32)
     ghost = 0
     for block in range(first, last):
-        squares = cast(0, float32)
+        log_total, change = cast(0, float32), cast(0, float32)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             find_support(layout, q, block, slot, support)
-            total, _ = conditional_weights(table, beta, max_degree, slot, support, weights)
-            scale = 1 / total
+            total, shift = conditional_weights(table, beta, max_degree, slot, support, weights)
+            if overshoot:
+                pull, total = total * (overshoot / (1 + overshoot)), cast(0, float32)
+                for k in range(len(table)):
+                    weight = maximum(load(weights, (k, 0)) - pull * load(q, (k, slot)), 0.0)
+                    store(weights, (k, 0), weight)
+                    total += weight
+            else:
+                log_total += where(is_site(layout, slot), shift + log(total), 0)
+            scale, keep = (
+                where(is_site(layout, slot), 1 / total, 0),
+                where(is_site(layout, slot), cast(0, float32), 1),
+            )
             for k in range(len(table)):
                 old = load(q, (k, slot))
-                new = where(is_site(layout, slot), load(weights, (k, 0)) * scale, old)
-                squares += (new - old) * (new - old)
+                new = load(weights, (k, 0)) * scale + old * keep
+                if not overshoot:
+                    change += maximum(new - old, old - new)
                 store(q, (k, slot), new)
-        change[block] = lane_sum(squares)
+        sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(change)
         ghost = refresh_ghosts(layout, q, block, ghost)

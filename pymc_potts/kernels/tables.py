@@ -11,6 +11,7 @@ from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.lane_math import exp, maximum
+from pymc_potts.kernels.neighbours import first_slot, groups_of
 from pymc_potts.kernels.simd import Lanes, cast, load, store
 
 # Up to this value of β × weighted degree, float32 holds the weights without a shift, and a table
@@ -44,6 +45,16 @@ def fill_table(log_weights: Array, slots: Array, table: Array) -> int:
             shifted = log_weights[site, k] - top
             table[k, np.uint32(slots[site])] = shifted if shifted <= 0 else -np.inf
     return failed
+
+
+@kernel
+def exponentiate(layout: Layout, first: int, last: int, table: Array, weights: Array) -> None:
+    """Turn a full table into plain weights."""
+    for block in range(first, last):
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            for k in range(len(table)):
+                store(weights, (k, slot), exp(load(table, (k, slot))))
 
 
 @inlined

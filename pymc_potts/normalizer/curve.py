@@ -116,6 +116,10 @@ class LogNormalizer(ABC):
         """Give the standard error of :meth:`mean`, which is 0 for an exact normaliser."""
         return self._evaluate(beta, 3)
 
+    def error(self, beta: float) -> float:
+        """Give the standard error of log Z at one β."""
+        return 0.0
+
     def __repr__(self) -> str:
         """Name the method and the model."""
         return f"LogNormalizer({self.graph}, n_classes={self.n_classes}, method={self.method!r})"

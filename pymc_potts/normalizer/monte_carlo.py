@@ -32,6 +32,11 @@ class MonteCarloNormalizer(LogNormalizer):
         piece = self.piece(beta)
         return piece.error(beta) if which == 3 else max(piece.at(beta)[which], 0.0)
 
+    def error(self, beta: float) -> float:
+        """Add up the independent errors of the knots below β."""
+        pieces = [piece for piece in self.pieces(0.0, beta) if piece.stop < math.inf]
+        return math.hypot(*((p.stop - p.start) / 4 * e for p in pieces for e in p.errors[1:]))
+
     @cached_property
     def _key(self) -> str:
         return digest(_VERSION, self.graph.fingerprint, self.field)

@@ -1,0 +1,1 @@
+"""Point estimates: one EM loop, its label steps and β steps, the emissions, and the result."""

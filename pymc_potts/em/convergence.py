@@ -1,0 +1,108 @@
+"""Reaching EM's fixed point sooner, and telling when it has been reached."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.em.emission import Params
+from pymc_potts.em.problem import Problem
+from pymc_potts.kernels.statistics import class_sizes
+from pymc_potts.normalizer.curve import critical_scale
+from pymc_potts.normalizer.pseudo import largest_beta
+
+_MOMENTUM = 0.6
+
+
+class Estimate(NamedTuple):
+    """The emission's parameters, and β."""
+
+    params: Params
+    beta: float
+
+
+def average(estimates: list[Estimate]) -> Estimate:
+    """Take the mean of each parameter."""
+    names = estimates[0].params
+    params = {name: np.mean([each.params[name] for each in estimates], axis=0) for name in names}
+    return Estimate(params, sum(each.beta for each in estimates) / len(estimates))
+
+
+def default_tolerance(n_sites: int) -> float:
+    """Bound the movement over three iterations, for the deterministic methods.
+
+    On a large graph some boundary is always creeping, long after the segmentation has settled.
+    """
+    return min(1e-2, 1e-5 + 1e-8 * n_sites)
+
+
+def _standardise(problem: Problem, estimates: list[Estimate]) -> Array:
+    """Give (estimates, K + 1, P) values, on a scale where one site's estimate errs by about 1.
+
+    The last row is β.
+    """
+    params, beta = estimates[-1]
+    by_class = np.array([problem.likelihood.standardise(each.params, params) for each in estimates])
+    result = np.zeros((len(estimates), problem.n_classes + 1, by_class.shape[2]))
+    result[:, :-1] = by_class
+    unit = max(critical_scale(problem.graph, problem.n_classes), beta)
+    result[:, -1, 0] = [each.beta / unit for each in estimates]
+    return result
+
+
+class Momentum:
+    """Nesterov's extrapolation, for as long as small steps keep pointing the same way."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._previous: Estimate | None = None
+
+    def __call__(self, current: Estimate, updated: Estimate) -> Estimate:
+        """Give the estimate that the next iteration should start from."""
+        problem, previous = self._problem, self._previous
+        self._previous = updated
+        if previous is None or not isinstance(problem.emission, str):  # whose bounds we know
+            return updated
+        before, start, end = _standardise(problem, [previous, current, updated]).reshape(3, -1)
+        step, travel = end - start, end - before
+        if np.abs(travel).max() > 0.5 or step @ travel <= 0:
+            return updated
+        params = {k: v + _MOMENTUM * (v - previous.params[k]) for k, v in updated.params.items()}
+        if any(problem.likelihood.check_parameter(*item) for item in params.items()):
+            return updated
+        beta = updated.beta + _MOMENTUM * (updated.beta - previous.beta)
+        largest = max(updated.beta, largest_beta(problem.graph, problem.n_classes))
+        return Estimate(params, min(max(beta, 0.0), largest))
+
+
+class Monitor:
+    """Compares stretches of the history, since one step says little when progress is slow."""
+
+    def __init__(self, problem: Problem, tol: float | None, stochastic: bool) -> None:
+        self._problem = problem
+        self._tol = tol
+        self._stochastic = stochastic
+        self._next_check = 24 if stochastic else 6
+
+    def has_settled(self, history: list[Estimate], objectives: list[float], state: Array) -> bool:
+        """Say whether the run may stop."""
+        n, n_sites = len(history), self._problem.graph.n_sites
+        if n < self._next_check:
+            return False
+        if self._stochastic:
+            self._next_check = n + max(4, n // 10)
+            return self._batches_agree(history, state)
+        if "weights" in history[-1].params and self._tol is None:
+            # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.
+            return (objectives[-1] - objectives[-4]) / 3 <= 3e-6 * n_sites
+        tol = self._tol or default_tolerance(n_sites)
+        return bool(np.ptp(_standardise(self._problem, history[-4:]), axis=0).max() <= tol)
+
+    def _batches_agree(self, history: list[Estimate], state: Array) -> bool:
+        """Cut the second half into four, and allow their means to differ by one standard error."""
+        problem, n, size = self._problem, len(history), len(history) // 8
+        batches = [average(history[start : start + size]) for start in range(n - 4 * size, n, size)]
+        sizes = class_sizes(problem.graph.layout, state, problem.n_classes)
+        errors = 1 / np.sqrt(np.append(sizes, problem.graph.n_sites / 4).clip(1e-3))
+        spread = np.ptp(_standardise(problem, batches), axis=0).max(axis=1)
+        return bool((spread <= np.maximum(self._tol or 1e-2, errors)).all())

@@ -1,0 +1,153 @@
+"""The data arguments of ``fit_em`` and ``hidden_potts_model``, checked once."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.checks import Array, as_count, as_floats
+from pymc_potts.graph.graph import Graph, as_graph
+
+MAX_CHANNELS = 256
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The names and coordinates of the sites' axes, as the user's container had them."""
+
+    container: str  # "xarray", "pandas" or "numpy"
+    dims: tuple[str, ...]
+    coords: dict[str, Any]
+
+    def wrap(self, values: Array) -> Any:
+        """Return per-site results, with or without a class axis, in the user's container."""
+        if self.container == "xarray":
+            import xarray
+
+            return xarray.DataArray(values, self.coords, (*self.dims, "class")[: values.ndim])
+        if self.container == "pandas" and values.ndim <= 2:
+            import pandas
+
+            kind = pandas.Series if values.ndim == 1 else pandas.DataFrame
+            return kind(values, *self.coords.values())
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Observations with one column for each site, and NaN where they are missing."""
+
+    graph: Graph
+    values: Array  # (channels, n_sites)
+    exposure: Array | None  # broadcasts against values
+    channel_axis: int | None  # of the user's array; -1 if it was the last
+    axes: Axes
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether the user's array had an axis of channels."""
+        return self.channel_axis is not None
+
+    @property
+    def observed(self) -> Array:
+        """Whether each site has any data."""
+        return ~np.isnan(self.values).all(axis=0)
+
+
+def read_data(y: Any, graph: Graph | None, channel_axis: Any, exposure: Any) -> Data:
+    """Check the data against the graph, which is by default the lattice of its shape."""
+    if isinstance(channel_axis, str):
+        if channel_axis not in getattr(y, "dims", ()):
+            raise ValueError(f"channel_axis={channel_axis!r} is not a named dimension of y.")
+        channel_axis = y.dims.index(channel_axis)
+    values = as_floats(y, "y")
+    if not values.ndim or not values.size:
+        raise ValueError(f"y must have a value for each site, got shape {values.shape}.")
+    graph = None if graph is None else as_graph(graph)
+    axis = _find_channels(values.shape, graph, channel_axis)
+    values = values[..., None] if axis is None else np.moveaxis(values, axis, -1)
+    graph = graph or Graph.lattice(values.shape[:-1])
+    as_count(values.shape[-1], "The number of channels", 1, MAX_CHANNELS)
+    axes = _read_axes(y, axis, graph, values.shape[:-1])
+    sites = (
+        graph.at_sites(values[..., 0], "y")[:, None]
+        if axis is None
+        else graph.at_sites(values, "y", 1)
+    )
+    values = np.array(sites.T, order="C")
+    if np.isinf(values).any():
+        raise ValueError("y has infinite values; use NaN for a value that is missing.")
+    empty = np.isnan(values).all(axis=1)
+    if empty.any():
+        where = "" if empty.all() else f" in channel {empty.argmax()}"
+        raise ValueError(f"All the data are missing (NaN){where}.")
+    exposure = None if exposure is None else _read_exposure(exposure, graph, values)
+    return Data(graph, values, exposure, -1 if axis == np.ndim(y) - 1 else axis, axes)
+
+
+def _find_channels(shape: tuple[int, ...], graph: Graph | None, channel_axis: Any) -> int | None:
+    if channel_axis is not None:
+        if len(shape) < 2:
+            raise ValueError(f"channel_axis needs y with two or more axes, got shape {shape}.")
+        return as_count(channel_axis, "channel_axis", -len(shape), len(shape) - 1) % len(shape)
+    if graph is None:
+        if len(shape) > 2:
+            raise ValueError(
+                f"y has shape {shape}, whose last axis could be colour or depth. Pass "
+                "channel_axis=-1 for colour, or graph=Graph.lattice(y.shape) for a volume."
+            )
+        return None
+    site_shapes = (graph.full_shape, (graph.n_sites,))
+    return len(shape) - 1 if shape not in site_shapes and shape[:-1] in site_shapes else None
+
+
+def _read_axes(y: Any, channel_axis: int | None, graph: Graph, shape: tuple[int, ...]) -> Axes:
+    default = tuple(f"z_dim_{axis}" for axis in range(len(graph.full_shape)))
+    if shape != graph.full_shape:
+        return Axes("numpy", default, {})
+    if "xarray" in sys.modules and isinstance(y, sys.modules["xarray"].DataArray):
+        sites = y if channel_axis is None else y.isel({y.dims[channel_axis]: 0}, drop=True)
+        return Axes("xarray", sites.dims, {name: c.variable for name, c in sites.coords.items()})
+    if hasattr(y, "iloc"):
+        indexes = [index for axis, index in enumerate(y.axes) if axis != channel_axis]
+        dims = tuple(str(index.name or name) for index, name in zip(indexes, default, strict=True))
+        return Axes("pandas", dims, dict(zip(dims, indexes, strict=True)))
+    return Axes("numpy", default, {})
+
+
+def _read_exposure(exposure: Any, graph: Graph, counts: Array) -> Array:
+    values = as_floats(exposure, "exposure")
+    values = np.array(graph.at_sites(values, "exposure") if values.ndim else values, ndmin=2)
+    valid = np.isfinite(values) & ((values > 0) | ((values == 0) & (counts == 0)))
+    if not (valid | np.isnan(counts)).all():
+        raise ValueError("exposure must be finite and positive wherever a count is observed.")
+    return np.nan_to_num(values, nan=0.0, posinf=0.0)
+
+
+def thinned(values: Array) -> Array:
+    """Take evenly spaced values along the last axis: enough to estimate a scale."""
+    return values[..., :: 1 + values.shape[-1] // _SAMPLE]
+
+
+def noise_scale(values: Array) -> Array:
+    """Give each channel's typical step between consecutive sites, which outliers do not sway."""
+    scales = []
+    for channel in values:
+        steps = np.abs(thinned(channel[1:]) - thinned(channel[:-1]))
+        steps = steps[steps > 0]
+        spread = np.median(steps) if steps.size > 2 else np.nanmax(channel) - np.nanmin(channel)
+        scales.append(spread or abs(np.nanmax(channel)) or 1.0)
+    return np.array(scales)
+
+
+def bulk_range(values: Array) -> tuple[Array, Array]:
+    """Give each channel's range without the most extreme 0.1% of values, and at least one."""
+    bounds = []
+    for channel in values:
+        known = np.sort(thinned(channel[~np.isnan(channel)]))
+        cut = 1 + known.size // 1000 if known.size >= 20 else 0
+        bounds.append((known[cut], known[-1 - cut]))
+    low, high = np.array(bounds).T
+    return low[:, None], high[:, None]

@@ -1,0 +1,339 @@
+"""``fit_em`` and ``select_n_classes``."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.checks import Array, Seed, as_beta, as_count, as_floats, as_n_classes, check_choice
+from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.data import read_data
+from pymc_potts.em.emission import Emission, Params
+from pymc_potts.em.loop import METHODS, Outcome, Settings, run_em
+from pymc_potts.em.problem import Problem, make_problem, set_aside_wild_values
+from pymc_potts.em.result import EMFit
+from pymc_potts.em.start import cluster_sites, match_clusters, sum_by_cluster
+from pymc_potts.graph import Graph
+from pymc_potts.graph.layout import VOID
+from pymc_potts.normalizer.curve import critical_scale
+from pymc_potts.normalizer.pseudo import largest_beta
+from pymc_potts.normalizer.transfer import MAX_MARGINAL_WORK, require_transfer
+from pymc_potts.progress import progress
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit or a chain had not settled when it stopped."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A checked call, which is all that a worker needs."""
+
+    problem: Problem
+    method: str
+    beta: float | None
+    fixed: Mapping[str, Any]
+    start: Mapping[str, Any]
+    max_iter: int
+    tol: float | None
+    notes: tuple[str, ...]
+    progressbar: bool
+
+
+def fit_em(
+    y: Any,
+    n_classes: int,
+    *,
+    graph: Graph | None = None,
+    method: str = "gibbsian",
+    emission: str | Emission = "normal",
+    covariance: str = "full",
+    beta: float | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    start: Mapping[str, Any] | None = None,
+    field: Any = None,
+    exposure: Any = None,
+    channel_axis: int | str | None = None,
+    n_init: int = 1,
+    max_iter: int = 3000,
+    tol: float | None = None,
+    n_jobs: int | None = None,
+    progressbar: bool = True,
+    random_seed: Seed = None,
+) -> EMFit:
+    """Estimate a hidden Potts model by EM, and segment the data.
+
+    Parameters
+    ----------
+    y : array_like
+        Data at each site, full-size or as ``y[mask]``. NaN is a missing value.
+    n_classes : int
+        The number of classes K, from 2 to 64.
+    graph : Graph, optional
+        By default, the first-order lattice of the data's shape.
+    method : str
+        ``"gibbsian"``, ``"mc2em"``, ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``,
+        ``"icm"``, ``"independent"`` or, on narrow graphs, ``"vem"`` and ``"exact"``.
+    emission : {"normal", "student-t", "poisson", "bernoulli"} or Emission
+        The likelihood of a site's data given its class.
+    covariance : {"full", "diagonal", "tied"}
+        ``"tied"`` shares one σ or covariance matrix between the classes.
+    beta : float, optional
+        Hold β at this value. By default it is estimated.
+    fixed : dict, optional
+        Emission parameters to hold, such as ``{"mu": [0, 1]}``.
+    start : dict, optional
+        Starting values of ``"beta"`` or of emission parameters. The rest come from k-means.
+    field : array_like of shape (K,) or sites + (K,), optional
+        Log prior weights, such as the log of an atlas. ``-inf`` forbids a class at a site.
+    exposure : array_like, optional
+        Multiplies the Poisson rate at each site.
+    channel_axis : int or str, optional
+        The axis of ``y`` that holds channels. Given a graph, an extra last axis is taken as one.
+    n_init : int
+        The number of starts. The fit of highest :attr:`~EMFit.log_likelihood` is kept.
+    max_iter : int
+        The most iterations of each start.
+    tol : float, optional
+        How little the estimates may move, in units of a class's spread, to count as converged.
+    n_jobs : int, optional
+        Passed to ``joblib.Parallel`` for the restarts.
+    progressbar : bool
+        Whether a long fit shows its progress.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the fit reproducible.
+
+    Returns
+    -------
+    EMFit
+        Classes are sorted by their first channel's mean, unless ``field``, ``start`` or ``fixed``
+        tells them apart.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the estimates had not settled after ``max_iter`` iterations.
+    """
+    n_classes = as_n_classes(n_classes)
+    check_choice(method, "method", METHODS)
+    if tol is not None and not as_floats(tol, "tol") > 0:
+        raise ValueError(f"tol must be positive, got {tol!r}.")
+    data, notes = read_data(y, graph, channel_axis, exposure), []
+    if emission == "normal":
+        data, n_wild = set_aside_wild_values(data)
+        if n_wild:
+            notes.append(
+                f"{n_wild} value(s) lie over 100 times the data's range away from the rest, and "
+                "were treated as missing; emission='student-t' keeps them."
+            )
+            warnings.warn(notes[0], stacklevel=2)
+    problem = make_problem(data, n_classes, emission, covariance, field)
+    fixed, start = dict(fixed or {}), dict(start or {})
+    beta = _held_beta(problem, method, beta, fixed, start)
+    limits = as_count(max_iter, "max_iter"), tol
+    request = _Request(problem, method, beta, fixed, start, *limits, tuple(notes), progressbar)
+    rngs = np.random.default_rng(random_seed).spawn(as_count(n_init, "n_init"))
+    if len(rngs) == 1:
+        fit = _fit_once(request, 0, rngs[0])
+    else:
+        jobs = (partial(_fit_once, request, *attempt) for attempt in enumerate(rngs))
+        fit = max(_run_jobs(jobs, n_jobs), key=lambda fit: fit.log_likelihood)
+    _warn_unless_converged(fit)
+    return fit
+
+
+def select_n_classes(
+    y: Any, n_classes: Iterable[int] = range(2, 7), *, n_jobs: int | None = None, **kwargs: Any
+) -> Any:
+    """Fit several numbers of classes, and rank them by BIC.
+
+    Parameters
+    ----------
+    y : array_like
+        The data.
+    n_classes : iterable of int
+        The values of K to try.
+    n_jobs : int, optional
+        Passed to ``joblib.Parallel``.
+    **kwargs
+        Passed to :func:`fit_em`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by ``n_classes``, best first, with the fits in the column ``fit``.
+    """
+    import pandas as pd
+
+    if not isinstance(n_classes, Iterable) or not (
+        sizes := sorted(set(map(as_n_classes, n_classes)))
+    ):
+        raise ValueError(
+            f"n_classes must list the values to try, such as range(2, 7); got {n_classes!r}."
+        )
+    rngs = np.random.default_rng(kwargs.pop("random_seed", None)).spawn(len(sizes))
+    jobs = (
+        partial(fit_em, y, k, random_seed=rng, **kwargs) for k, rng in zip(sizes, rngs, strict=True)
+    )
+    fits = _run_jobs(jobs, n_jobs)
+    columns = ("bic", "log_likelihood", "log_likelihood_error", "n_parameters", "beta", "converged")
+    table = {name: [getattr(fit, name) for fit in fits] for name in columns} | {"fit": fits}
+    return pd.DataFrame(table, pd.Index(sizes, name="n_classes")).sort_values("bic")
+
+
+def _run_jobs(jobs: Iterable[Callable[[], EMFit]], n_jobs: int | None) -> list[EMFit]:
+    from joblib import Parallel, delayed
+
+    return list(Parallel(n_jobs)(delayed(_with_log_likelihood)(job) for job in jobs))
+
+
+def _with_log_likelihood(job: Callable[[], EMFit]) -> EMFit:
+    """Pay for the log-likelihood in the worker."""
+    fit = job()
+    fit.log_likelihood  # noqa: B018
+    return fit
+
+
+def _warn_unless_converged(fit: EMFit) -> None:
+    if not fit.converged:
+        warnings.warn(
+            f"{fit.method} did not converge in {len(fit.history['beta'])} iterations with "
+            f"{fit.n_classes} classes. Raise max_iter, or look at fit.history.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def _held_beta(
+    problem: Problem, method: str, beta: Any, fixed: dict[str, Any], start: dict[str, Any]
+) -> float | None:
+    """Give the value at which β is held, if it is, and check that the method can run."""
+    beta = fixed.pop("beta", None) if beta is None else beta
+    if both := start.keys() & (fixed.keys() | ({"beta"} if beta is not None else set())):
+        raise ValueError(f"{both.pop()} is both held fixed and given a start.")
+    if method in ("vem", "exact"):
+        require_transfer(problem.graph, problem.n_classes, MAX_MARGINAL_WORK, f"method={method!r}")
+    if method == "independent":
+        if beta:
+            raise ValueError(f"method='independent' has no interaction, but beta={beta!r}.")
+        return 0.0
+    if beta is None and not problem.graph.n_edges:
+        raise ValueError("beta cannot be estimated on a graph with no edges; pass beta=0.")
+    return None if beta is None else as_beta(beta)
+
+
+def _fit_once(request: _Request, attempt: int, rng: np.random.Generator) -> EMFit:
+    started = time.perf_counter()
+    problem = request.problem
+    labels, params, fixed, identified = _start(request, attempt, rng)
+    beta = request.beta
+    if beta is None:
+        default = 0.7 * critical_scale(problem.graph, problem.n_classes)
+        beta = as_beta(request.start.get("beta", default), "start['beta']")
+    settings = Settings(request.method, request.beta is None, fixed, request.max_iter, request.tol)
+    step = METHODS[request.method].label_step(problem, labels, rng)
+    with progress(f"Fitting {request.method}", request.progressbar) as report:
+        outcome = run_em(problem, settings, step, Estimate(params, beta), report)
+    probabilities = problem.graph.layout.gather(step.probabilities(*outcome.estimate))
+    if not identified:
+        order = _by_first_mean(problem, outcome.estimate.params, probabilities)
+        outcome, probabilities = _reordered(outcome, order), probabilities[order]
+    return _result(request, settings, outcome, probabilities, started, int(rng.integers(2**63)))
+
+
+def _start(
+    request: _Request, attempt: int, rng: np.random.Generator
+) -> tuple[Array, Params, Params, bool]:
+    """Give labels, parameters, the fixed ones, and whether anything tells the classes apart."""
+    problem, likelihood = request.problem, request.problem.likelihood
+    k = problem.n_classes
+    labels = cluster_sites(problem.graph, likelihood.features(), k, rng, attempt)
+    params = likelihood.update(problem.graph.layout.scatter(labels, np.uint8, VOID), None, {})
+    if request.method == "independent":
+        params["weights"] = (np.bincount(labels, minlength=k) + 1) / (labels.size + k)
+    fixed = likelihood.as_params(request.fixed, params, "fixed")
+    start = {name: value for name, value in request.start.items() if name != "beta"}
+    given = likelihood.as_params(start, params, "start") | fixed
+    if request.method == "independent" and "weights" in given:
+        weights = given["weights"]
+        if weights.min() <= 0 or abs(weights.sum() - 1) > 1e-6:
+            raise ValueError(f"weights must be positive and add up to 1, got {weights}.")
+
+    distinct = [name for name in params if name in given and np.ptp(given[name], axis=0).any()]
+    if distinct:
+        offsets = params[distinct[0]][:, None] - given[distinct[0]]
+        gain = -(offsets.reshape(k, k, -1) ** 2).sum(axis=2)
+    elif problem.field.any():
+        prior = np.exp(problem.field)
+        prior /= prior.sum(axis=1, keepdims=True)
+        gain = sum_by_cluster(labels, np.broadcast_to(prior, (labels.size, k)))
+    else:
+        return labels, params | given, fixed, False
+    classes = match_clusters(gain)
+    params = {name: value[np.argsort(classes)] for name, value in params.items()}
+    return classes[labels], params | given, fixed, True
+
+
+def _by_first_mean(problem: Problem, params: Params, probabilities: Array) -> Array:
+    if isinstance(problem.emission, str):
+        return np.argsort(
+            next(iter(params.values())).reshape(problem.n_classes, -1)[:, 0], kind="stable"
+        )
+    first = problem.data.values[0]
+    weights = probabilities[:, ~np.isnan(first)] + 1e-30
+    return np.argsort(weights @ first[~np.isnan(first)] / weights.sum(axis=1))
+
+
+def _reordered(outcome: Outcome, order: Array) -> Outcome:
+    def permute(estimate: Estimate) -> Estimate:
+        return Estimate(
+            {name: value[order] for name, value in estimate.params.items()}, estimate.beta
+        )
+
+    history = [permute(each) for each in outcome.history]
+    return outcome._replace(estimate=permute(outcome.estimate), history=history)
+
+
+def _result(
+    request: _Request,
+    settings: Settings,
+    outcome: Outcome,
+    probabilities: Array,
+    started: float,
+    seed: int,
+) -> EMFit:
+    problem, (params, beta) = request.problem, outcome.estimate
+    at_floor = problem.likelihood.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
+    largest = largest_beta(problem.graph, problem.n_classes)
+    at_bound = settings.estimate_beta and beta > 0.99 * largest
+    empty = probabilities.sum(axis=1) < 0.5
+    notes = [
+        *request.notes,
+        *(f"The sigma of class {k} has reached its floor." for k in np.flatnonzero(at_floor)),
+        *(f"Class {k} is empty." for k in np.flatnonzero(empty)),
+        *["beta has no finite maximum, and was stopped at its bound."] * at_bound,
+    ]
+    n_parameters = problem.likelihood.n_parameters(params, settings.fixed) + settings.estimate_beta
+    history = {name: np.array([each.params[name] for each in outcome.history]) for name in params}
+    history["beta"] = np.array([each.beta for each in outcome.history])
+    history["objective"] = np.array(outcome.objectives)
+    return EMFit(
+        method=request.method,
+        beta=beta,
+        params=params,
+        history=history,
+        converged=outcome.converged,
+        sigma_at_floor=at_floor,
+        beta_at_bound=at_bound,
+        notes=tuple(notes),
+        n_parameters=n_parameters
+        - (request.method == "independent" and "weights" not in settings.fixed),
+        seconds=time.perf_counter() - started,
+        problem=problem.without_buffers(),
+        site_probabilities=probabilities,
+        seed=seed,
+    )

@@ -1,0 +1,225 @@
+"""The result of ``fit_em``."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.checks import Array, Seed
+from pymc_potts.em.data import read_data
+from pymc_potts.em.emission import Params
+from pymc_potts.em.evidence import log_likelihood
+from pymc_potts.em.loop import METHODS
+from pymc_potts.em.problem import Problem, make_problem
+from pymc_potts.graph import Graph
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EMFit:
+    """Point estimates of a hidden Potts model.
+
+    Attributes
+    ----------
+    method : str
+        The estimator.
+    beta : float
+        The interaction strength; 0 for ``"independent"``.
+    params : dict of ndarray
+        The emission's parameters, with the classes on the first axis.
+    history : dict of ndarray
+        ``"beta"``, each parameter and ``"objective"``, with the iterations on the first axis.
+    converged : bool
+        Whether the estimates settled within ``max_iter``.
+    sigma_at_floor : ndarray of bool
+        The classes whose spread has reached its lower bound.
+    beta_at_bound : bool
+        Whether the labels are so smooth that β has no finite maximum.
+    notes : tuple of str
+        Anything degenerate about the fit, in words.
+    n_parameters : int
+        The number of estimated parameters.
+    seconds : float
+        The time that the fit took.
+    """
+
+    method: str
+    beta: float
+    params: Params
+    history: dict[str, Array]
+    converged: bool
+    sigma_at_floor: Array
+    beta_at_bound: bool
+    notes: tuple[str, ...]
+    n_parameters: int
+    seconds: float
+    problem: Problem
+    site_probabilities: Array  # (K, n_sites)
+    seed: int  # of the log-likelihood's estimate
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that was fitted."""
+        return self.problem.graph
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes."""
+        return self.problem.n_classes
+
+    @cached_property
+    def labels(self) -> Any:
+        """The most probable class at each site, full-size, with −1 outside the mask."""
+        return _full_size(self.problem, self.site_probabilities.argmax(axis=0))
+
+    @cached_property
+    def probabilities(self) -> Any:
+        """The probability of each class on the last axis, full-size, with NaN outside the mask."""
+        return _full_size(self.problem, _normalised(self.site_probabilities))
+
+    @cached_property
+    def _evidence(self) -> tuple[float, float]:
+        rng = np.random.default_rng(self.seed)
+        return log_likelihood(self.problem.without_buffers(), self.params, self.beta, rng)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log of p(y) at the estimates. It is computed on first use, and needs log Z."""
+        return self._evidence[0]
+
+    @property
+    def log_likelihood_error(self) -> float:
+        """The standard error of :attr:`log_likelihood`, which is 0 where that is exact."""
+        return self._evidence[1]
+
+    @property
+    def bic(self) -> float:
+        """−2 log p(y) + parameters × log(sites with data). Lower is better."""
+        n_observed = np.count_nonzero(self.problem.data.observed)
+        return -2 * self.log_likelihood + self.n_parameters * math.log(n_observed)
+
+    def predict(self, y: Any, **kwargs: Any) -> Any:
+        """Segment new data with these estimates; see :meth:`predict_proba` for the arguments."""
+        problem, probabilities = self._apply(y, **kwargs)
+        return _full_size(problem, probabilities.argmax(axis=0))
+
+    def predict_proba(self, y: Any, **kwargs: Any) -> Any:
+        """Give the class probabilities of new data under these estimates.
+
+        Parameters
+        ----------
+        y : array_like
+            New data.
+        **kwargs
+            ``graph``, ``field``, ``exposure``, ``channel_axis`` and ``random_seed``, as in
+            :func:`fit_em`. The graph, field and channel axis default to the fit's own, and a
+            lattice with no mask adapts to a new size.
+        """
+        problem, probabilities = self._apply(y, **kwargs)
+        return _full_size(problem, _normalised(probabilities))
+
+    def _apply(
+        self,
+        y: Any,
+        graph: Graph | None = None,
+        field: Any = None,
+        exposure: Any = None,
+        channel_axis: Any = None,
+        random_seed: Seed = None,
+    ) -> tuple[Problem, Array]:
+        old = self.problem
+        if old.data.exposure is not None and exposure is None:
+            raise ValueError("The fit had an exposure, so new counts need one too.")
+        channel_axis = old.data.channel_axis if channel_axis is None else channel_axis
+        data = read_data(
+            y, graph or self._graph_for(np.shape(y), channel_axis, y), channel_axis, exposure
+        )
+        if (data.has_channels, len(data.values)) != (old.data.has_channels, len(old.data.values)):
+            raise ValueError(
+                f"The fit had {len(old.data.values)} channels, but y has {len(data.values)}."
+            )
+        if field is None and len(old.field) > 1 and data.graph is not old.graph:
+            raise ValueError("The fit had a per-site field, so a new graph needs one too.")
+        field = old.field.squeeze() if field is None else field
+        problem = make_problem(data, old.n_classes, old.emission, old.covariance, field)
+        rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
+        logs, _ = problem.log_likelihoods(self.params)
+        step = METHODS[self.method].label_step(problem, (logs + problem.field).argmax(axis=1), rng)
+        for _ in range(30 if step.stochastic else 0):  # forget the start
+            step.expect(self.params, self.beta)
+        return problem, data.graph.layout.gather(step.probabilities(self.params, self.beta))
+
+    def _graph_for(self, shape: tuple[int, ...], channel_axis: Any, y: Any) -> Graph:
+        graph = self.graph
+        if channel_axis is not None:
+            axis = y.dims.index(channel_axis) if isinstance(channel_axis, str) else channel_axis
+            shape = tuple(np.delete(shape, axis).tolist())
+        grid = graph.grid
+        resizable = (
+            grid and graph.mask is None and grid.occupied.ndim == len(graph.shape) == len(shape)
+        )
+        if grid is None or not resizable or shape == graph.shape:
+            return graph
+        return Graph(shape, grid.resized(shape))
+
+    def to_datatree(self) -> Any:
+        """Convert to an ``xarray.DataTree`` that netCDF and Zarr can store.
+
+        The groups are ``posterior`` (the estimates, as one chain of one draw), ``fit`` (labels
+        and probabilities, with the scalars as attributes) and ``history``.
+        """
+        import xarray as xr
+
+        axes = self.problem.data.axes
+        names = ("class", "channel", "channel_2")
+        estimates = {"beta": np.asarray(self.beta), **self.params}
+
+        def dims(name: str) -> tuple[str, ...]:
+            ndim = estimates[name].ndim if name in estimates else 0
+            own = isinstance(self.problem.emission, str)
+            return (
+                names[:ndim]
+                if own
+                else ("class", *(f"{name}_dim_{i}" for i in range(1, ndim)))[:ndim]
+            )
+
+        classes = {"class": np.arange(self.n_classes)}
+        posterior = {k: (("chain", "draw", *dims(k)), v[None, None]) for k, v in estimates.items()}
+        maps = {
+            "labels": (axes.dims, np.asarray(self.labels)),
+            "probabilities": ((*axes.dims, "class"), np.asarray(self.probabilities)),
+        }
+        attrs = {"method": self.method, "converged": int(self.converged), "seconds": self.seconds}
+        attrs |= {"n_parameters": self.n_parameters, "notes": " ".join(self.notes)}
+        if "_evidence" in vars(self):
+            attrs |= {"log_likelihood": self.log_likelihood, "bic": self.bic}
+        history = {k: (("iteration", *dims(k)), v) for k, v in self.history.items()}
+        return xr.DataTree.from_dict(
+            {
+                "posterior": xr.Dataset(posterior, {"chain": [0], "draw": [0], **classes}),
+                "fit": xr.Dataset(maps, {**axes.coords, **classes}, attrs),
+                "history": xr.Dataset(history, classes),
+            }
+        )
+
+    def __repr__(self) -> str:
+        """Show the estimates and any notes."""
+        status = "converged" if self.converged else "NOT converged"
+        lines = [
+            f"EMFit({self.method}, {self.n_classes} classes, {self.graph.n_sites} sites; "
+            f"{status} after {len(self.history['beta'])} iterations)",
+            f"  beta: {self.beta:.4g}",
+        ]
+        for name, value in self.params.items():
+            text = np.array2string(value, precision=4, threshold=40, prefix=f"  {name}: ")
+            lines.append(f"  {name}: {text}")
+        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+
+def _normalised(probabilities: Array) -> Array:
+    return (probabilities / probabilities.sum(axis=0, dtype=float)).T  # type: ignore[no-any-return]
+
+
+def _full_size(problem: Problem, values: Array) -> Any:
+    return problem.data.axes.wrap(problem.graph.unmask(values))

@@ -1,0 +1,191 @@
+"""Likelihood tables and sufficient statistics of the built-in emissions.
+
+Data have shape (channels, slots), with 0 where ``present`` is 0. The table kernels add ``base``,
+which is a field or another table and may be ``table`` itself, and record each block's sum of the
+shifts that they take out.
+"""
+
+import numpy as np
+from numba import float32, float64
+
+from pymc_potts.checks import Array
+from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.jit import inlined, kernel
+from pymc_potts.kernels.lane_math import log, maximum
+from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site, membership
+from pymc_potts.kernels.simd import Lanes, cast, lane_sum, load, store, where
+from pymc_potts.kernels.tables import read
+
+_HUGE = 1e30  # keeps a squared distance within float32
+
+
+@inlined
+def _store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: int) -> Lanes:
+    for k in range(len(logs)):
+        store(table, (k, slot), load(logs, (k, 0)) - top)
+    return where(is_site(layout, slot), top, 0)
+
+
+@inlined
+def _squared_distance(whitener: Array, k: int, residuals: Array, diagonal: bool) -> Lanes:
+    """Sum the squares of ``whitener[k] @ residuals``, for a lower-triangular whitener."""
+    total = cast(0, float64)
+    for row in range(len(residuals)):
+        white = cast(0, float64)
+        for column in range(row if diagonal else 0, row + 1):
+            white += load(residuals, (column, 0)) * whitener[k, row, column]
+        total += white * white
+    return total
+
+
+@inlined
+def _log1p_ratio(distance: Lanes, nu: float) -> Lanes:
+    return log(cast(where(distance > _HUGE, _HUGE, distance) * (1 / nu) + 1, float32))
+
+
+@kernel
+def elliptical_table(
+    layout: Layout,
+    first: int,
+    last: int,
+    y: Array,
+    present: Array,
+    mu: Array,
+    whitener: Array,
+    diagonal: bool,
+    nu: Array,
+    constants: Array,
+    base: Array,
+    table: Array,
+    shifts: Array,
+) -> None:
+    """Tabulate a normal likelihood, or Student's t if ``nu`` has entries."""
+    logs = np.empty((len(mu), LANES))
+    residuals = np.empty((len(y), LANES))
+    for block in range(first, last):
+        shift = 0.0
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            observed = cast(load(present, slot), float64)
+            top = cast(-np.inf, float64)
+            for k in range(len(mu)):
+                if len(y) == 1:
+                    white = (load(y, (0, slot)) - mu[k, 0]) * whitener[k, 0, 0]
+                    distance = white * white
+                else:
+                    for channel in range(len(y)):
+                        store(residuals, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
+                    distance = _squared_distance(whitener, k, residuals, diagonal)
+                if nu.size:
+                    distance = cast(_log1p_ratio(distance, nu[k]), float64) * (nu[k] + len(y))
+                value = (constants[k] - 0.5 * distance) * observed
+                value += cast(read(base, k, slot), float64)
+                store(logs, (k, 0), value)
+                top = maximum(value, top)
+            shift += lane_sum(_store_shifted(layout, logs, top, table, slot))
+        shifts[block] = shift
+
+
+@kernel
+def elliptical_moments(
+    layout: Layout,
+    first: int,
+    last: int,
+    y: Array,
+    present: Array,
+    state: Array,
+    mu: Array,
+    scale: Array,
+    whitener: Array,
+    diagonal: bool,
+    nu: Array,
+    sums: Array,
+) -> None:
+    """Sum moments of r = (y − mu) × scale by class. Small residuals keep float32 accurate.
+
+    A row of ``sums`` is Σw, Σu, Σu²/w, Σw log(1 + d²/ν), Σur, and then Σurrᵀ by lower-triangular
+    rows or just its diagonal. w is the membership, and u is w times Student's weight.
+    """
+    n_channels = len(y)
+    raw = np.empty((n_channels, LANES))
+    residuals = np.empty((n_channels, LANES), np.float32)
+    totals = np.empty((sums.shape[2], LANES), np.float32)
+    for block in range(first, last):
+        for k in range(len(mu)):
+            totals.fill(0)
+            for group in groups_of(layout, block):
+                slot = first_slot(layout, group)
+                weight = where(load(present, slot) > 0, membership(state, k, slot), 0)
+                _add(totals, 0, weight)
+                if nu.size:
+                    for channel in range(n_channels):
+                        store(raw, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
+                    distance = _squared_distance(whitener, k, raw, diagonal)
+                    _add(totals, 3, weight * _log1p_ratio(distance, nu[k]))
+                    robust = cast((nu[k] + n_channels) / (distance + nu[k]), float32)
+                    weight = weight * robust
+                    _add(totals, 1, weight)
+                    _add(totals, 2, weight * robust)
+                entry = 4 + n_channels
+                for row in range(n_channels):
+                    residual = cast((load(y, (row, slot)) - mu[k, row]) * scale[k, row], float32)
+                    residual = where(weight > 0, residual, 0)
+                    weighted = weight * residual
+                    _add(totals, 4 + row, weighted)
+                    if not diagonal:
+                        store(residuals, (row, 0), residual)
+                        for column in range(row):
+                            _add(totals, entry + column, weighted * load(residuals, (column, 0)))
+                        entry += row
+                    _add(totals, entry, weighted * residual)
+                    entry += 1
+            for entry in range(len(totals)):
+                sums[block, k, entry] = lane_sum(cast(load(totals, (entry, 0)), float64))
+
+
+@inlined
+def _add(totals: Array, row: int, value: Lanes) -> None:
+    store(totals, (row, 0), load(totals, (row, 0)) + value)
+
+
+@kernel
+def linear_table(
+    layout: Layout,
+    first: int,
+    last: int,
+    features: Array,
+    coefficients: Array,
+    base: Array,
+    table: Array,
+    shifts: Array,
+) -> None:
+    """Tabulate a log-likelihood of the form ``coefficients[k] @ features``."""
+    logs = np.empty((len(coefficients), LANES))
+    for block in range(first, last):
+        shift = 0.0
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            top = cast(-np.inf, float64)
+            for k in range(len(coefficients)):
+                value = cast(read(base, k, slot), float64)
+                for row in range(len(features)):
+                    value += load(features, (row, slot)) * coefficients[k, row]
+                store(logs, (k, 0), value)
+                top = maximum(value, top)
+            shift += lane_sum(_store_shifted(layout, logs, top, table, slot))
+        shifts[block] = shift
+
+
+@kernel
+def linear_sums(
+    layout: Layout, first: int, last: int, features: Array, state: Array, sums: Array
+) -> None:
+    """Sum each feature by class. Features are 0 outside the sites."""
+    for block in range(first, last):
+        for k in range(sums.shape[1]):
+            for row in range(len(features)):
+                total = cast(0, float64)
+                for group in groups_of(layout, block):
+                    slot = first_slot(layout, group)
+                    total += load(features, (row, slot)) * cast(membership(state, k, slot), float64)
+                sums[block, k, row] = lane_sum(total)

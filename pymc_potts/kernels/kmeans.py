@@ -1,0 +1,55 @@
+"""k-means and neighbourhood sums, from which chains and fits start."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.jit import kernel
+from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of
+from pymc_potts.kernels.simd import load, store
+
+
+@kernel
+def neighbour_sums(layout: Layout, first: int, last: int, values: Array, sums: Array) -> None:
+    """Add up each row of ``values`` over every site's neighbours, by edge weight."""
+    support = np.empty((len(values), LANES), np.float32)
+    for block in range(first, last):
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            find_support(layout, values, block, slot, support)
+            for row in range(len(values)):
+                store(sums, (row, slot), load(support, (row, 0)))
+
+
+@kernel
+def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
+    """Give the closest centre to each column of ``points``, and its squared distance."""
+    labels = np.zeros(points.shape[1], np.uint8)
+    best = np.full(points.shape[1], np.inf, np.float32)
+    distance = np.empty(points.shape[1], np.float32)
+    for k in range(len(centres)):
+        distance.fill(0)
+        for row in range(len(points)):
+            centre = centres[k, row]
+            for i in range(points.shape[1]):
+                distance[i] += (points[row, i] - centre) * (points[row, i] - centre)
+        for i in range(points.shape[1]):
+            labels[i] = k if distance[i] < best[i] else labels[i]
+            best[i] = min(distance[i], best[i])
+    return labels, best
+
+
+@kernel
+def move_centres(points: Array, labels: Array, centres: Array) -> float:
+    """Move each centre that has points to their mean, and give the largest move."""
+    totals, sizes = np.zeros(centres.shape), np.zeros(len(centres))
+    for i in range(labels.size):
+        sizes[labels[i]] += 1
+        for row in range(len(points)):
+            totals[labels[i], row] += points[row, i]
+    largest = 0.0
+    for k in range(len(centres)):
+        for row in range(len(points) if sizes[k] else 0):
+            largest = max(largest, abs(totals[k, row] / sizes[k] - centres[k, row]))
+            centres[k, row] = totals[k, row] / sizes[k]
+    return largest
