@@ -8,3 +8,7 @@ from .em.fit import ConvergenceWarning as ConvergenceWarning
 from .em.fit import fit_em as fit_em
 from .em.fit import select_n_classes as select_n_classes
 from .em.result import EMFit as EMFit
+from .bayes.distribution import Potts as Potts
+from .bayes.ops import MissingNormalizerError as MissingNormalizerError
+from .bayes.sampling import sample as sample
+from .bayes.step import PottsGibbs as PottsGibbs

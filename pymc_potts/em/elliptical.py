@@ -16,7 +16,7 @@ from pymc_potts.kernels.emissions import elliptical_moments, elliptical_table
 # The likelihood is unbounded as a σ goes to 0. The floor is this share of the noise scale.
 SIGMA_FLOOR = 1e-3
 NU_RANGE = (1.0, 100.0)
-_NORMAL = np.empty(0)
+NORMAL = np.empty(0)  # in place of the degrees of freedom
 
 
 class Moments(NamedTuple):
@@ -65,7 +65,7 @@ class Part:
         )
         return float(shifts.sum())
 
-    def moments(self, state: Array, mu: Array, cov: Array, nu: Array = _NORMAL) -> Moments:
+    def moments(self, state: Array, mu: Array, cov: Array, nu: Array = NORMAL) -> Moments:
         """Sum the sufficient statistics, which EM and the posterior sampler share."""
         n, (rows, columns) = len(self.y), self._pairs
         sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))
@@ -113,7 +113,7 @@ class Elliptical(Likelihood):
 
     def _unpack(self, params: Params) -> tuple[Array, Array, Array]:
         cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
-        return params["mu"].reshape(self.n_classes, -1), cov, params.get("nu", _NORMAL)
+        return params["mu"].reshape(self.n_classes, -1), cov, params.get("nu", NORMAL)
 
     def _pack(self, mu: Array, cov: Array, nu: Array) -> Params:
         if self.data.has_channels:

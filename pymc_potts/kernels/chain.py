@@ -1,5 +1,6 @@
 """One Markov chain of labels: the Python face of the sweeps."""
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +71,12 @@ class Chain:
         chain = cls(graph, np.zeros(graph.n_sites, np.uint8), rng)
         chain.sweep(Target(graph, table, 0.0))
         return chain
+
+    def fork(self, rng: np.random.Generator) -> "Chain":
+        """Copy the labels, with new random streams."""
+        other = copy.copy(self)
+        other.state, other.streams = self.state.copy(), seed_streams(rng, self.layout.n_blocks)
+        return other
 
     def labels(self) -> Array:
         """Copy the labels in site order."""

@@ -21,13 +21,12 @@ def newton_step(graph: Graph, n_classes: int, beta: float, found: PseudoLikeliho
     return min(max(beta + min(max(step, -reach), reach), 0.0), largest_beta(graph, n_classes))
 
 
-def maximise(
-    graph: Graph, neighbours: Array, targets: Array, field: Array, beta: float
-) -> tuple[float, PseudoLikelihood]:
-    """Find the β of highest pseudo-likelihood, starting from ``beta``."""
+def maximise(graph: Graph, labels: Array, field: Array, highest: float) -> float:
+    """Find the β up to ``highest`` of greatest pseudo-likelihood, to about 0.01%."""
+    beta = highest
     for _ in range(30):
-        found = pseudo_likelihood(graph, neighbours, targets, field, beta)
-        beta, before = newton_step(graph, len(field), beta, found), beta
+        found = pseudo_likelihood(graph, labels, labels, field, beta)
+        beta, before = min(newton_step(graph, len(field), beta, found), highest), beta
         if abs(beta - before) <= 0.01 * beta:  # Newton's error is about the square of its step
             break
-    return beta, found
+    return beta

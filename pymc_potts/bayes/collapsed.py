@@ -1,0 +1,219 @@
+"""Common likelihoods, whose density needs only a few sums for each class."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.tensor.random import basic as random
+
+from pymc_potts.bayes.classwise import NotClasswise, Reader
+from pymc_potts.bayes.spec import PottsSpec
+from pymc_potts.bayes.symbolic import Point, Tensor, evaluate, is_random
+from pymc_potts.checks import Array
+from pymc_potts.em.counts import Features, check_binary, check_counts, events_and_chances
+from pymc_potts.em.data import MAX_CHANNELS
+from pymc_potts.em.elliptical import NORMAL, Part
+
+_NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
+
+
+class Collapsed(ABC):
+    """One observed variable, as a table for the labels and as statistics for the parameters."""
+
+    features: Array  # (channels, n_sites), for k-means
+    parameters: list[Tensor]  # by class
+    logp: Tensor  # up to a constant; it reads the input called ``name``
+
+    def __init__(self, name: str, spec: PottsSpec) -> None:
+        self.name = f"{name} statistics"
+        self.n_classes = spec.n_classes
+
+    @abstractmethod
+    def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
+        """Fill ``table`` with ``base`` plus the log-likelihood."""
+
+    @abstractmethod
+    def statistics(self, parameters: list[Array], state: Array) -> Array:
+        """Sum over the labels, into shape (K, ...)."""
+
+    def _input(self, n_columns: int) -> Tensor:
+        return pt.tensor(self.name, dtype="float64", shape=(self.n_classes, n_columns))
+
+    def _full(self, by_class: Tensor, *shape: int) -> Tensor:
+        by_class = by_class.astype("float64")
+        padded = by_class.dimshuffle(
+            0, *["x"] * (len(shape) + 1 - by_class.ndim), *range(1, by_class.ndim)
+        )
+        return pt.broadcast_to(padded, (self.n_classes, *shape))
+
+
+class _Normal(Collapsed):
+    """Independent channels."""
+
+    def __init__(self, name: str, spec: PottsSpec, y: Array, mu: Tensor, sigma: Tensor) -> None:
+        super().__init__(name, spec)
+        n = len(y)
+        self.features, self._part = y, Part(spec.graph.layout, y, diagonal=True)
+        self._identity = np.eye(n)
+        mu, sigma = self._full(mu, n), self._full(sigma, n)
+        # A class with no valid σ may exist while it is empty. So wide a one attracts no site.
+        valid = sigma > 0
+        sigma = pt.switch(valid, sigma, 1e150)
+        self.parameters = [mu, sigma[:, :, None] ** 2 * self._identity]
+        sums = self._input(1 + 3 * n)
+        size, centre, first, second = (
+            sums[:, :1],
+            sums[:, 1 : 1 + n],
+            sums[:, 1 + n : 1 + 2 * n],
+            sums[:, 1 + 2 * n :],
+        )
+        move = mu - centre
+        terms = -size * pt.log(sigma) - 0.5 * (second + move * (size * move - 2 * first)) / sigma**2
+        self.logp = pt.switch(valid | pt.eq(size, 0), terms, -np.inf).sum()
+
+    def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
+        mu, cov = parameters
+        self._part.tabulate(mu, cov, NORMAL, base, table)
+
+    def statistics(self, parameters: list[Array], state: Array) -> Array:
+        mu, cov = parameters
+        sums = self._part.moments(state, mu, cov)
+        return np.concatenate(
+            [sums.size[:, None], mu, sums.first, self._second(sums.second)], axis=1
+        )
+
+    def _second(self, moments: Array) -> Array:
+        return moments.diagonal(axis1=1, axis2=2)
+
+
+class _MultivariateNormal(_Normal):
+    """Correlated channels."""
+
+    def __init__(self, name: str, spec: PottsSpec, y: Array, mu: Tensor, cov: Tensor) -> None:
+        Collapsed.__init__(self, name, spec)
+        n, k = len(y), spec.n_classes
+        self.features, self._part = y, Part(spec.graph.layout, y, diagonal=False)
+        mu, cov = self._full(mu, n), self._full(cov, n, n)
+        self.parameters = [mu, cov]
+        sums = self._input(1 + 2 * n + n * n)
+        size, move, first = sums[:, 0], mu - sums[:, 1 : 1 + n], sums[:, 1 + n : 1 + 2 * n]
+        cross = move[:, :, None] * (size[:, None] * move / 2 - first)[:, None, :]
+        scatter = sums[:, 1 + 2 * n :].reshape((k, n, n)) + cross + cross.mT
+        root = pt.linalg.cholesky(cov)
+        squares = pt.trace(pt.linalg.cho_solve((root, True), scatter), axis1=1, axis2=2)
+        self.logp = (
+            -size @ pt.log(pt.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - squares.sum() / 2
+        )
+
+    def _second(self, moments: Array) -> Array:
+        return moments.reshape(len(moments), -1)
+
+
+class _Linear(Collapsed):
+    """A log-likelihood that is linear in two features for each channel."""
+
+    def __init__(
+        self, name: str, spec: PottsSpec, features: Array, coefficients: list[Tensor]
+    ) -> None:
+        super().__init__(name, spec)
+        self._features = Features(spec.graph.layout, features)
+        self.parameters = [
+            pt.concatenate([self._full(each, len(features) // 2) for each in coefficients], axis=1)
+        ]
+        total = (self.parameters[0] * self._input(len(features))).sum()
+        self.logp = pt.switch(total > _NEVER / 1e6, total, -np.inf)
+
+    def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
+        self._features.tabulate(parameters[0], base, table)
+
+    def statistics(self, parameters: list[Array], state: Array) -> Array:
+        return self._features.sums(state, self.n_classes)
+
+
+def _log(value: Tensor, valid: Tensor) -> Tensor:
+    usable = valid & (value > 0)
+    return pt.switch(usable, pt.log(pt.switch(usable, value, 1.0)), _NEVER)
+
+
+def _factors(rate: Tensor) -> list[Tensor]:
+    """Split a product, or the exponential of a sum."""
+    operation = rate.owner and getattr(rate.owner.op, "scalar_op", None)
+    if isinstance(operation, ps.Mul):
+        return [factor for each in rate.owner.inputs for factor in _factors(each)]
+    if isinstance(operation, ps.Exp):
+        inner = rate.owner.inputs[0].owner
+        if inner and isinstance(getattr(inner.op, "scalar_op", None), ps.Add):
+            return [factor for each in inner.inputs for factor in _factors(pt.exp(each))]
+    return [rate]
+
+
+def _by_site(values: Array, sites: Array, n_sites: int) -> Array:
+    """Arrange observations as (channels, n_sites), with NaN at the sites that have none."""
+    channels = values.shape[sites.ndim :]
+    one_each = np.bincount(sites.ravel()).max() == 1
+    if values.shape[: sites.ndim] != sites.shape or len(channels) > 1 or not one_each:
+        raise NotClasswise
+    if np.prod(channels) > MAX_CHANNELS:
+        raise NotClasswise
+    result = np.full((*(channels or [1]), n_sites), np.nan)
+    result[:, sites.ravel()] = values.reshape(sites.size, -1).T
+    return result
+
+
+_FAMILIES = (random.NormalRV, random.MvNormalRV, random.PoissonRV, random.BernoulliRV)
+
+
+def recognise(
+    model: Tensor, rv: Tensor, z: Tensor, spec: PottsSpec, point: Point
+) -> Collapsed | None:
+    """Collapse an observed variable whose parameters depend only on each site's class."""
+    op = rv.owner.op
+    if type(op) not in _FAMILIES or is_random(model.rvs_to_values[rv]):
+        return None
+    y = np.asarray(evaluate([model.rvs_to_values[rv]])[0], float)
+    if not np.isfinite(y).all():
+        raise ValueError(f"The data of {rv.name} have infinite or NaN values.")
+    parameters = model.replace_rvs_by_values(list(op.dist_params(rv.owner)))
+    try:
+        return _collapse(rv.name, op, y, parameters, Reader(z, spec.n_classes, point), spec)
+    except NotClasswise:
+        return None
+
+
+def _collapse(
+    name: str, op: Tensor, y: Array, parameters: list[Tensor], reader: Reader, spec: PottsSpec
+) -> Collapsed:
+    exposure = np.ones(())
+    if isinstance(op, random.PoissonRV):
+        factors = _factors(parameters[0])
+        for factor in reader.fixed_values([each for each in factors if not is_random(each)]):
+            exposure = exposure * factor
+        parameters = [each for each in factors if is_random(each)]
+    sites, by_class = reader.together(parameters)
+    if y.ndim - op.ndim_supp != sites.ndim and op.ndim_supp:
+        raise NotClasswise
+    values = _by_site(y, sites, spec.graph.n_sites)
+    if isinstance(op, random.NormalRV):
+        return _Normal(name, spec, values, *by_class)
+    if isinstance(op, random.MvNormalRV):
+        return _MultivariateNormal(name, spec, values, *by_class)
+    if isinstance(op, random.BernoulliRV):
+        check_binary(values)
+        (p,) = by_class
+        valid = (p >= 0) & (p <= 1)
+        chances = 1 - values
+        linear = _Linear(
+            name, spec, events_and_chances(values, chances), [_log(p, valid), _log(1 - p, valid)]
+        )
+        linear.features = values
+        return linear
+    check_counts(values)
+    if not (exposure > 0).all():
+        raise NotClasswise
+    rate = pt.mul(*by_class) if len(by_class) > 1 else by_class[0]
+    chances = _by_site(np.broadcast_to(exposure, y.shape), sites, spec.graph.n_sites)
+    coefficients = [_log(rate, rate >= 0), pt.switch(rate >= 0, -rate, _NEVER)]
+    linear = _Linear(name, spec, events_and_chances(values, chances), coefficients)
+    linear.features = np.sqrt(values / chances)
+    return linear

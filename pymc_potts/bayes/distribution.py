@@ -1,0 +1,316 @@
+"""The Potts distribution."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.shape_utils import convert_dims, shape_from_dims
+from pymc.logprob.abstract import _logprob
+from pytensor.graph.basic import Apply, Variable
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_potts.bayes.ops import PriorLogZ
+from pymc_potts.bayes.spec import NORMALIZERS, PottsSpec
+from pymc_potts.bayes.symbolic import Tensor, evaluate, is_random
+from pymc_potts.checks import Array, as_beta, as_floats, as_indices, as_n_classes, check_choice
+from pymc_potts.graph.graph import Graph, as_graph
+from pymc_potts.normalizer.curve import LogNormalizer
+from pymc_potts.simulation import simulate
+
+_NO_BATCH = (
+    "Potts does not support a batch size or a batched beta or field. Declare one variable for each "
+    "image; they can share beta."
+)
+_exchange_is_handled: ContextVar[bool] = ContextVar("exchange_is_handled", default=False)
+
+
+class PottsRV(RandomVariable):
+    """Labels, given a scalar β and a field of shape (1, K) or (n_sites, K)."""
+
+    __props__ = (*RandomVariable.__props__, "spec")
+    _print_name = ("Potts", "\\operatorname{Potts}")
+
+    def __init__(self, spec: PottsSpec, **options: Any) -> None:
+        self.spec = spec
+        signature = f"(),(r,k)->({','.join(map(str, spec.graph.shape))})"
+        # Narrower labels would wrap in a user's arithmetic.
+        super().__init__(**{"name": "potts", "signature": signature, "dtype": "int64", **options})
+
+    def make_node(self, rng: Tensor, size: Tensor, *params: Tensor) -> Apply:
+        """Refuse batches."""
+        node = super().make_node(rng, size, *params)
+        if self.batch_ndim(node):
+            raise NotImplementedError(_NO_BATCH)
+        return node
+
+    def draw(self, seed: int, beta: Array, field: Array) -> Array:
+        """Draw at equilibrium."""
+        graph, n_classes = self.spec.graph, self.spec.n_classes
+        return simulate(graph, n_classes, float(beta), field=field.squeeze(), random_seed=seed)
+
+    def rng_fn(self, rng: np.random.Generator, beta: Array, field: Array, size: Any) -> Array:
+        """Draw for PyTensor's Python and C backends."""
+        return self.draw(int(rng.integers(0, 2**62)), beta, field)
+
+
+@numba_core_rv_funcify.register(PottsRV)
+def _draw_from_numba(op: PottsRV, node: Apply) -> tuple[Any, None]:
+    result_type = numba.types.Array(numba.int64, op.ndim_supp, "C")
+
+    def draw(seed: int, beta: Array, field: Array) -> Array:
+        return op.draw(seed, beta, field)
+
+    @numba_njit
+    def random(rng: np.random.Generator, beta: Array, field: Array) -> Array:
+        seed, rows = rng.integers(0, 2**62), field.copy()
+        with numba.objmode(labels=result_type):
+            labels = draw(seed, beta, rows)
+        return labels
+
+    return random, None
+
+
+@contextmanager
+def exchange_is_handled() -> Iterator[None]:
+    """Build densities without the normalisers that are constant for every step but exchange."""
+    token = _exchange_is_handled.set(True)
+    try:
+        yield
+    finally:
+        _exchange_is_handled.reset(token)
+
+
+@_logprob.register(PottsRV)
+def _logp(
+    op: PottsRV,
+    values: list[Tensor],
+    rng: Tensor,
+    size: Tensor,
+    beta: Tensor,
+    field: Tensor,
+    **_: Any,
+) -> Tensor:
+    (value,) = values
+    spec, graph = op.spec, op.spec.graph
+    if value.ndim != len(graph.shape):
+        raise NotImplementedError(f"Labels must have shape {graph.shape}. {_NO_BATCH}")
+    given = pt.specify_shape(value, graph.shape).ravel()
+    z = given.clip(0, spec.n_classes - 1).astype("int64")
+    valid = pt.eq(z, given)
+    if spec.known is not None:
+        valid &= pt.eq(z, spec.known) | (spec.known < 0)
+    sites = np.arange(graph.n_sites)
+    random_field = is_random(field)
+    route = spec.route(random_field)
+    if route == "pseudo":
+        near, far = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
+        support = pt.zeros((graph.n_sites, spec.n_classes))[near, z[far]].inc(
+            np.tile(graph.weights, 2)
+        )
+        logp = pt.special.log_softmax(beta * support + field, axis=1)[sites, z].sum()
+    else:
+        agreement = (pt.eq(z[graph.edges[:, 0]], z[graph.edges[:, 1]]) * graph.weights.copy()).sum()
+        logp = beta * agreement + field[sites if field.type.shape[0] != 1 else 0, z].sum()
+        if not (route == "exchange" and _exchange_is_handled.get()):
+            logp -= PriorLogZ(spec, random_field)(beta, field)[0]
+    return check_parameters(pt.switch(valid.all(), logp, -np.inf), beta >= 0, msg="beta >= 0")
+
+
+@_support_point.register(PottsRV)
+def _most_favoured(
+    op: PottsRV, rv: Tensor, rng: Tensor, size: Tensor, beta: Tensor, field: Tensor
+) -> Tensor:
+    spec = op.spec
+    labels = pt.broadcast_to(field.argmax(axis=1), (spec.graph.n_sites,))
+    if spec.known is not None:
+        labels = pt.switch(spec.known < 0, labels, spec.known)
+    return labels.reshape(spec.graph.shape)
+
+
+class Potts(pm.Discrete):
+    r"""Labels on a graph, of which neighbours tend to agree.
+
+    .. math::
+
+        p(z \mid \beta, h) = \exp\Big(\beta \sum_{(i,j)} w_{ij} [z_i = z_j]
+            + \sum_i h_{i, z_i}\Big) \Big/ Z(\beta, h)
+
+    Parameters
+    ----------
+    name : str
+        The variable's name.
+    beta : float or tensor
+        The interaction strength, at least 0.
+    n_classes : int
+        The number of classes K, from 2 to 64.
+    graph : Graph, optional
+        By default, the first-order lattice of ``shape``, ``dims`` or ``observed``.
+    field : array_like or tensor of shape (K,) or sites + (K,), optional
+        The external field h. It may depend on random variables. ``-inf`` forbids a class.
+    normalizer : {"auto", "exact", "mc", "pseudo", "exchange"} or LogNormalizer
+        How to handle Z. ``"auto"`` never picks the approximation ``"pseudo"``.
+    **kwargs
+        ``dims``, ``shape``, ``initval`` and ``observed``, as for any distribution. With NaN in
+        ``observed``, the variable is sampled with its other labels held.
+
+    Examples
+    --------
+    .. code-block:: python
+
+        with pm.Model():
+            beta = pm.Uniform("beta", 0, 3)
+            z = pp.Potts("z", beta=beta, n_classes=3, graph=pp.Graph.lattice(y.shape))
+            mu = pm.Normal("mu", [0, 1, 2], 5, transform=pm.distributions.transforms.ordered)
+            sigma = pm.HalfNormal("sigma", 2, shape=3)
+            pm.Normal("y", mu[z], sigma[z], observed=y)
+            idata = pm.sample()
+    """
+
+    rv_type = PottsRV
+
+    def __new__(
+        cls,
+        name: str,
+        beta: Any,
+        n_classes: int,
+        graph: Graph | None = None,
+        field: Any = None,
+        normalizer: str | LogNormalizer = "auto",
+        **kwargs: Any,
+    ) -> Tensor:
+        """Check the labels that were given, and add the variable to the model."""
+        n_classes = as_n_classes(n_classes)
+        observed, dims = kwargs.pop("observed", None), convert_dims(kwargs.get("dims"))
+        model = pm.modelcontext(None)
+        if kwargs.get("shape") is None and dims and all(dim in model.dim_lengths for dim in dims):
+            kwargs["shape"] = shape_from_dims(dims, model)
+        labels = None if observed is None else as_floats(_value(observed), "observed")
+        if graph is None and labels is not None and kwargs.get("shape") is None:
+            kwargs["shape"] = labels.shape
+        graph = _resolve_graph(graph, kwargs.pop("shape", None))
+        known = None
+        if labels is not None:
+            sites = graph.at_sites(labels, "observed")
+            missing = np.isnan(sites)
+            sites = as_indices(np.where(missing, 0, sites), "Observed labels", n_classes)
+            if missing.any():
+                known = np.where(missing, -1, sites)
+            elif isinstance(observed, Variable):
+                kwargs["observed"] = (
+                    observed
+                    if labels.shape == graph.shape
+                    else _at_sites(graph, observed, 0).reshape(graph.shape)
+                )
+            else:
+                kwargs["observed"] = sites.reshape(graph.shape)
+        if not isinstance(kwargs.get("initval"), str | Variable | None):
+            start = graph.at_sites(as_floats(kwargs["initval"], "initval"), "initval")
+            kwargs["initval"] = as_indices(start, "Starting labels", n_classes).reshape(graph.shape)
+        options = {"shape": graph.shape, "known": known, **kwargs}
+        return super().__new__(cls, name, beta, n_classes, graph, field, normalizer, **options)
+
+    @classmethod
+    def dist(
+        cls,
+        beta: Any,
+        n_classes: int,
+        graph: Graph | None = None,
+        field: Any = None,
+        normalizer: str | LogNormalizer = "auto",
+        *,
+        shape: Any = None,
+        size: Any = None,
+        known: Array | None = None,
+        rng: Tensor = None,
+    ) -> Tensor:
+        """Create the distribution outside a model."""
+        if size is not None and np.size(size):
+            raise NotImplementedError(_NO_BATCH)
+        graph, n_classes = _resolve_graph(graph, shape), as_n_classes(n_classes)
+        if not isinstance(normalizer, LogNormalizer):
+            check_choice(normalizer, "normalizer", NORMALIZERS)
+        elif (normalizer.graph.fingerprint, normalizer.n_classes) != (graph.fingerprint, n_classes):
+            raise ValueError("normalizer was built for a different graph or number of classes.")
+        spec = PottsSpec(graph, n_classes, normalizer, known)
+        beta, field = _as_beta(beta, graph), _as_field(field, graph, n_classes)
+        if spec.route(is_random(field)) == "table" and normalizer != "auto":
+            spec.table(_value(field))  # refuses now what it would refuse later
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        return PottsRV(spec)(beta, field, rng=rng, return_next_rng=True)[1]
+
+
+def _value(given: Any) -> Any:
+    return evaluate([given])[0] if isinstance(given, Variable) else given
+
+
+def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
+    if shape is not None:
+        sizes = shape if isinstance(shape, tuple | list) else np.atleast_1d(_value(shape))
+        shape = tuple(int(_value(size)) for size in sizes)
+    if graph is None:
+        if shape is None:
+            raise ValueError("Potts needs a graph, or else a shape, dims or observed labels.")
+        return Graph.lattice(shape)
+    graph = as_graph(graph)
+    if shape is not None and shape != graph.shape:
+        if shape[-len(graph.shape) :] == graph.shape:
+            raise NotImplementedError(_NO_BATCH)
+        raise ValueError(
+            f"The variable's shape or dims give {shape}, but the graph has shape {graph.shape}."
+        )
+    return graph
+
+
+def _as_beta(beta: Any, graph: Graph) -> Tensor:
+    if not isinstance(beta, Variable):
+        if np.ndim(beta):
+            raise NotImplementedError(_NO_BATCH)
+        return pt.constant(as_beta(beta), dtype="float64")
+    if beta.ndim:
+        raise NotImplementedError(_NO_BATCH)
+    if not is_random(beta):
+        as_beta(_value(beta))
+    elif not graph.n_edges:
+        raise ValueError("beta cannot be estimated on a graph with no edges.")
+    return beta
+
+
+def _as_field(field: Any, graph: Graph, n_classes: int) -> Tensor:
+    if isinstance(field, list | tuple) and any(isinstance(each, Variable) for each in field):
+        field = pt.stack(field)
+    if not isinstance(field, Variable):
+        return pt.constant(graph.as_field(field, n_classes))
+    if not is_random(field):
+        graph.as_field(_value(field), n_classes)
+    if field.ndim == 0 or field.type.shape[-1] not in (None, n_classes):
+        raise ValueError(
+            f"field has shape {field.type.shape}, but its last axis must have {n_classes} classes."
+        )
+    rows = field[None] if field.ndim == 1 else _at_sites(graph, field, 1)
+    return pt.specify_shape(rows, (1 if field.ndim == 1 else graph.n_sites, n_classes))
+
+
+def _at_sites(graph: Graph, values: Tensor, n_trailing: int) -> Tensor:
+    """Do for a tensor what ``Graph.at_sites`` does for an array."""
+    n_leading = values.ndim - n_trailing
+    leading, trailing = values.type.shape[:n_leading], values.type.shape[n_leading:]
+    for shape in (graph.n_sites,), graph.full_shape:
+        if len(shape) == n_leading and all(
+            a in (None, b) for a, b in zip(leading, shape, strict=True)
+        ):
+            values = pt.specify_shape(values, (*shape, *trailing))
+            if graph.mask is not None and shape != graph.shape:
+                return values[graph.mask.nonzero()]
+            return values.reshape((graph.n_sites, *values.shape[n_leading:]))
+    raise ValueError(
+        f"A tensor has shape {values.type.shape}, but the graph's sites have shape {graph.shape}."
+    )

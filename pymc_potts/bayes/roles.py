@@ -1,0 +1,114 @@
+"""The part that each variable of a model plays in the sampler."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_potts.bayes.distribution import PottsRV
+from pymc_potts.bayes.spec import PottsSpec
+from pymc_potts.bayes.symbolic import Tensor, inputs_of, is_random
+
+
+def is_potts(variable: Tensor) -> bool:
+    """Say whether a random variable is a Potts variable."""
+    return variable.owner is not None and isinstance(variable.owner.op, PottsRV)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A Potts variable, with β and the field as expressions of the model's value variables."""
+
+    rv: Tensor
+    value: Tensor  # the labels' value variable, or the observed labels
+    beta: Tensor
+    field: Tensor
+
+    @property
+    def name(self) -> str:
+        """The variable's name."""
+        return self.rv.name  # type: ignore[no-any-return]
+
+    @property
+    def spec(self) -> PottsSpec:
+        """The graph, K and the choice of normaliser."""
+        return self.rv.owner.op.spec  # type: ignore[no-any-return]
+
+    @cached_property
+    def route(self) -> str:
+        """How log Z is handled; "constant" where nothing that is sampled changes it."""
+        if not (is_random(self.beta) or is_random(self.field)):
+            return "constant"
+        return self.spec.route(is_random(self.field))
+
+    @cached_property
+    def agreement(self) -> Tensor:
+        """An input that stands for S(z)."""
+        return pt.dscalar(f"{self.name} agreement")
+
+    @cached_property
+    def membership(self) -> Tensor:
+        """An input that stands for the class sizes, or for one-hot labels, to match the field."""
+        return pt.tensor(f"{self.name} membership", dtype="float64", shape=self.field.type.shape)
+
+
+def read_priors(model: pm.Model) -> list[Prior]:
+    """List a model's Potts variables."""
+    priors = []
+    for rv in filter(is_potts, model.basic_RVs):
+        beta, field = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
+        priors.append(
+            Prior(rv, model.rvs_to_values[rv], beta.astype("float64"), field.astype("float64"))
+        )
+    return priors
+
+
+def exchange_variables(priors: list[Prior]) -> list[Tensor]:
+    """List the value variables on which an unknown normaliser depends."""
+    found = inputs_of(
+        x for prior in priors if prior.route == "exchange" for x in (prior.beta, prior.field)
+    )
+    for variable in found:
+        if variable.dtype not in pm.vartypes.float_types:
+            raise NotImplementedError(
+                f"The exchange algorithm needs continuous parameters, but the beta or field of a "
+                f"Potts variable depends on the discrete variable {variable.name}."
+            )
+    return found
+
+
+def is_imputed(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a free variable follows from the labels, and nothing follows from it.
+
+    Such a variable, usually a missing observation, is summed out and then redrawn. Conditioning
+    on it would pin its site to the class that it was last drawn from.
+    """
+    op = rv.owner.op
+    if not isinstance(op, RandomVariable) or is_potts(rv):
+        return False
+    if type(model.rvs_to_transforms[rv]) is not type(_default_transform(op, rv)):
+        return False
+    parents = ancestors(rv.owner.inputs, blockers=model.basic_RVs)
+    if not any(is_potts(each) and each in model.free_RVs for each in parents):
+        return False
+    others = [each for each in model.basic_RVs + model.potentials if each is not rv]
+    return rv not in ancestors(others)
+
+
+def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
+    """Say whether ``PottsGibbs`` should sample a variable that is not itself a Potts variable."""
+    variables = list(filter(is_potts, model.basic_RVs))
+    parameters = [each.owner.op.dist_params(each.owner) for each in variables]
+    for variable, (beta, field) in zip(variables, parameters, strict=True):
+        unknown = is_random(beta) or is_random(field)
+        # No stock step can evaluate this model's density, so all of them run inside ours.
+        if unknown and variable.owner.op.spec.route(is_random(field)) == "exchange":
+            return True
+    needed = any(each in model.free_RVs for each in variables) or any(
+        is_random(beta) for beta, _ in parameters
+    )
+    return needed and ((has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv))

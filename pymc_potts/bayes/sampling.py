@@ -1,0 +1,130 @@
+"""``pm.sample`` with bounded memory, and convergence checks that suit label fields."""
+
+import math
+from os import PathLike
+from types import SimpleNamespace
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+from pymc.stats.convergence import log_warnings, run_convergence_checks
+
+from pymc_potts.bayes.roles import is_potts
+from pymc_potts.bayes.storage import LabelFile
+from pymc_potts.bayes.symbolic import Tensor, evaluate, reads
+from pymc_potts.progress import log
+
+
+def sample(
+    draws: int = 1000, *, label_folder: str | PathLike[str] | None = None, **kwargs: Any
+) -> xr.DataTree:
+    """Run ``pm.sample`` with memory that does not grow with draws × sites.
+
+    Every draw of the labels goes to a temporary file, one byte for each, and is read when it is
+    used. Convergence is checked on the parameters, S(z) and the class sizes, not on each site.
+    A ``Deterministic`` with a value for each site is left out unless ``var_names`` lists it.
+
+    Parameters
+    ----------
+    draws : int
+        The number of draws of each chain.
+    label_folder : path, optional
+        Where to put the file. By default, the system's temporary folder.
+    **kwargs
+        Passed to ``pm.sample``.
+
+    Returns
+    -------
+    xarray.DataTree
+        As from ``pm.sample``, with labels of type int8.
+    """
+    model = pm.modelcontext(kwargs.get("model"))
+    variables = list(filter(is_potts, model.free_RVs))
+    if not variables:
+        return pm.sample(draws, **kwargs)  # type: ignore[no-any-return]
+    if kwargs.get("trace") is not None or not kwargs.get("return_inferencedata", True):
+        raise ValueError(
+            "pp.sample returns a DataTree; use pm.sample for trace= or return_inferencedata=False."
+        )
+    files = {rv.name: LabelFile(rv.type.shape, draws, label_folder) for rv in variables}
+    users_callback = kwargs.get("callback")
+
+    def record(trace: Any, draw: Any) -> None:
+        for name, file in files.items() if not draw.tuning else ():
+            file.append(draw.chain, draw.point[name])
+        if users_callback is not None:
+            users_callback(trace=trace, draw=draw)
+
+    names = kwargs.get("var_names") or _small_variables(model, variables)
+    idata_kwargs = dict(kwargs.get("idata_kwargs") or {})
+    log_likelihood = idata_kwargs.pop("log_likelihood", False)
+    ours = {
+        "var_names": [name for name in names if name not in files],
+        "idata_kwargs": idata_kwargs,
+    }
+    idata = pm.sample(
+        draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
+    )
+    idata = _with_labels(idata, model, files)
+    if log_likelihood:
+        names = None if log_likelihood is True else log_likelihood
+        pm.compute_log_likelihood(idata, var_names=names, model=model, progressbar=False)
+    if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
+        _check_convergence(idata, model, list(files))
+    return idata
+
+
+def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
+    derived = [each for each in model.deterministics if reads(each, set(labels))]
+    values = (
+        evaluate(model.replace_rvs_by_values(derived), model.initial_point()) if derived else []
+    )
+    n_sites = min(math.prod(rv.type.shape) for rv in labels)
+    large = [
+        each.name
+        for each, value in zip(derived, values, strict=True)
+        if value.size >= max(n_sites, 1000)
+    ]
+    if large:
+        log.info("Not storing %s; pm.compute_deterministics can add them afterwards.", large)
+    return [each.name for each in model.unobserved_RVs if each.name not in large]
+
+
+def _with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile]) -> xr.DataTree:
+    """Attach the labels of the chains that PyMC kept: after an interrupt, the longest ones."""
+    stats = idata["sample_stats"].to_dataset()
+    counts = list(files.values())[-1].counts
+    chains = sorted(sorted(counts, key=counts.__getitem__)[-stats.sizes["chain"] :])
+    n_draws = min(stats.sizes["draw"], *(counts[chain] for chain in chains))
+    posterior = idata["posterior"].to_dataset() if "posterior" in idata.children else xr.Dataset()
+    posterior = posterior.assign_coords(chain=stats["chain"], draw=stats["draw"]).isel(
+        draw=slice(n_draws)
+    )
+    for name, file in files.items():
+        shape = model[name].type.shape
+        dims = model.named_vars_to_dims.get(name) or [
+            f"{name}_dim_{axis}" for axis in range(len(shape))
+        ]
+        posterior[name] = xr.Variable(("chain", "draw", *dims), file.as_array(chains, n_draws))
+        for dim, size in zip(dims, shape, strict=True):
+            posterior.coords[dim] = list(model.coords.get(dim) or ()) or range(size)
+    idata["sample_stats"], idata["posterior"] = stats.isel(draw=slice(n_draws)), posterior
+    return idata
+
+
+def _check_convergence(idata: xr.DataTree, model: pm.Model, labels: list[str]) -> None:
+    """Run PyMC's checks, with the statistics that vary standing in for the labels."""
+    posterior, stats = idata["posterior"].to_dataset(), idata["sample_stats"].to_dataset()
+    checked = {
+        rv.name: posterior[rv.name]
+        for rv in model.free_RVs
+        if rv.name in posterior and rv.name not in labels
+    }
+    prefixes = tuple(f"{name}_{kind}" for name in labels for kind in ("agreement", "size_"))
+    checked |= {k: v for k, v in stats.items() if str(k).startswith(prefixes) and v.min() < v.max()}
+    if checked:
+        tree = xr.DataTree.from_dict({"posterior": xr.Dataset(checked), "sample_stats": stats})
+        stand_in = SimpleNamespace(
+            free_RVs=[SimpleNamespace(name=k) for k in checked], deterministics=[]
+        )
+        log_warnings(run_convergence_checks(tree, stand_in))

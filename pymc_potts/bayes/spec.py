@@ -1,0 +1,76 @@
+"""What defines a Potts variable besides β and the field, and which normaliser it gets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.normalizer.choose import log_normalizer
+from pymc_potts.normalizer.curve import LogNormalizer
+from pymc_potts.normalizer.transfer import (
+    MAX_MARGINAL_WORK,
+    TransferMatrix,
+    plan_transfer,
+    require_transfer,
+)
+
+NORMALIZERS = ("auto", "exact", "mc", "pseudo", "exchange")
+# With a random field the transfer matrix runs for every gradient, so it must be this small.
+_AUTO_GRADIENT_WORK = 20_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PottsSpec:
+    """The fixed part of a Potts distribution."""
+
+    graph: Graph
+    n_classes: int
+    normalizer: str | LogNormalizer
+    known: Array | None = None  # a label, or -1, for each site of a partly observed variable
+
+    def __repr__(self) -> str:
+        """Be short, since this appears in printed graphs."""
+        return f"K={self.n_classes}"
+
+    def route(self, random_field: bool) -> str:
+        """Say how log Z is handled: by "table", "transfer", "exchange" or "pseudo"."""
+        if self.normalizer in ("pseudo", "exchange"):
+            return str(self.normalizer)
+        if not random_field:
+            return "table"
+        if self.normalizer not in ("auto", "exact"):
+            raise ValueError(
+                "A normaliser tabulated in beta is wrong for a random field, since log Z depends "
+                "on the field too. Use normalizer='auto' or 'exchange'."
+            )
+        return "exchange" if self.transfer is None else "transfer"
+
+    @cached_property
+    def transfer(self) -> TransferMatrix | None:
+        """The exact calculation of log Z and its gradient in the field, if that is affordable."""
+        if self.normalizer == "exact":
+            what = "The exact normaliser of a random field"
+            return require_transfer(self.graph, self.n_classes, MAX_MARGINAL_WORK, what)
+        return plan_transfer(self.graph, self.n_classes, _AUTO_GRADIENT_WORK)
+
+    @cached_property
+    def _latest(self) -> list[LogNormalizer]:
+        return [self.normalizer] if isinstance(self.normalizer, LogNormalizer) else []
+
+    def checked_field(self, rows: Array) -> Array:
+        """Check the (1, K) or (n_sites, K) value of the field parameter."""
+        return self.graph.as_field(rows[0] if len(rows) == 1 else rows, self.n_classes)
+
+    def table(self, rows: Array) -> LogNormalizer:
+        """Give log Z for a fixed field, which ``pm.set_data`` may have changed."""
+        field = self.checked_field(rows)
+        if not (self._latest and np.array_equal(self._latest[0].field, field)):
+            if isinstance(self.normalizer, LogNormalizer):
+                raise ValueError("normalizer was built for a different field.")
+            method = "auto" if self.normalizer == "exchange" else self.normalizer
+            self._latest[:] = [
+                log_normalizer(self.graph, self.n_classes, field=field.squeeze(), method=method)
+            ]
+        return self._latest[0]

@@ -1,0 +1,59 @@
+"""Draws of labels in a temporary file, which xarray reads as they are needed."""
+
+import tempfile
+import weakref
+from typing import Any
+
+import numpy as np
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from pymc_potts.checks import Array
+
+
+class LabelFile(BackendArray):
+    """One byte for each label. The file goes when the last array that reads it does."""
+
+    dtype = np.dtype(np.int8)
+
+    def __init__(self, site_shape: tuple[int, ...], n_draws: int, folder: Any) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._site_shape, self._n_draws = site_shape, n_draws
+        self.counts: dict[int, int] = {}
+
+    def append(self, chain: int, labels: Array) -> None:
+        """Store a chain's next draw."""
+        count = self.counts.get(chain, 0)
+        self._file.seek((chain * self._n_draws + count) * labels.size)
+        self._file.write(np.ascontiguousarray(labels, self.dtype).data)
+        self.counts[chain] = count + 1
+
+    def as_array(self, chains: list[int], n_draws: int) -> Any:
+        """Stop writing, and expose the first draws of some chains."""
+        self._file.truncate((max(self.counts) + 1) * self._n_draws * int(np.prod(self._site_shape)))
+        self._file.flush()
+        self._chains = np.array(chains)
+        self.shape = (len(chains), n_draws, *self._site_shape)
+        return indexing.LazilyIndexedArray(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Read a selection."""
+        return indexing.explicit_indexing_adapter(
+            key, self.shape, indexing.IndexingSupport.BASIC, self._read
+        )
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        # A mapping that lasts for one read leaves no pages counted against the process.
+        stored = np.memmap(self._file, self.dtype, "r").reshape(
+            -1, self._n_draws, *self._site_shape
+        )
+        return np.array(stored[:, : self.shape[1]][(slice(None), *key[1:])][self._chains[key[0]]])
+
+    def __deepcopy__(self, memo: Any) -> "LabelFile":
+        """Share the file, which no longer changes."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the labels themselves."""
+        return indexing.NumpyIndexingAdapter, (self._read((slice(None),) * len(self.shape)),)
