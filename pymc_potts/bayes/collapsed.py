@@ -23,7 +23,7 @@ class Collapsed(ABC):
 
     features: Array  # (channels, n_sites), for k-means
     parameters: list[Tensor]  # by class
-    logp: Tensor  # up to a constant; it reads the input called ``name``
+    logp: Tensor  # up to a constant
 
     def __init__(self, name: str, spec: PottsSpec) -> None:
         self.name = f"{name} statistics"
@@ -34,11 +34,11 @@ class Collapsed(ABC):
         """Fill ``table`` with ``base`` plus the log-likelihood."""
 
     @abstractmethod
-    def statistics(self, parameters: list[Array], state: Array) -> Array:
-        """Sum over the labels, into shape (K, ...)."""
+    def publish(self, parameters: list[Array], state: Array, values: Point) -> None:
+        """Write the statistics of these labels, which ``logp`` reads."""
 
-    def _input(self, n_columns: int) -> Tensor:
-        return pt.tensor(self.name, dtype="float64", shape=(self.n_classes, n_columns))
+    def _input(self, name: str, n_columns: int) -> Tensor:
+        return pt.tensor(name, dtype="float64", shape=(self.n_classes, n_columns))
 
     def _full(self, by_class: Tensor, *shape: int) -> Tensor:
         by_class = by_class.astype("float64")
@@ -49,65 +49,45 @@ class Collapsed(ABC):
 
 
 class _Normal(Collapsed):
-    """Independent channels."""
+    """Channels that are independent, given ``sigma``, or correlated, given a covariance."""
 
-    def __init__(self, name: str, spec: PottsSpec, y: Array, mu: Tensor, sigma: Tensor) -> None:
+    def __init__(
+        self, name: str, spec: PottsSpec, y: Array, mu: Tensor, spread: Tensor, diagonal: bool
+    ) -> None:
         super().__init__(name, spec)
         n = len(y)
-        self.features, self._part = y, Part(spec.graph.layout, y, diagonal=True)
-        self._identity = np.eye(n)
-        mu, sigma = self._full(mu, n), self._full(sigma, n)
-        # A class with no valid σ may exist while it is empty. So wide a one attracts no site.
-        valid = sigma > 0
-        sigma = pt.switch(valid, sigma, 1e150)
-        self.parameters = [mu, sigma[:, :, None] ** 2 * self._identity]
-        sums = self._input(1 + 3 * n)
-        size, centre, first, second = (
-            sums[:, :1],
-            sums[:, 1 : 1 + n],
-            sums[:, 1 + n : 1 + 2 * n],
-            sums[:, 1 + 2 * n :],
-        )
-        move = mu - centre
-        terms = -size * pt.log(sigma) - 0.5 * (second + move * (size * move - 2 * first)) / sigma**2
-        self.logp = pt.switch(valid | pt.eq(size, 0), terms, -np.inf).sum()
+        self.features, self._part = y, Part(spec.graph.layout, y, diagonal)
+        self._centre = f"{name} centre"
+        rows, columns = self._part.pairs
+        sums = self._input(self.name, 4 + n + rows.size)
+        size, first, second = sums[:, :1], sums[:, 4 : 4 + n], sums[:, 4 + n :]
+        mu = self._full(mu, n)
+        move = mu - self._input(self._centre, n)
+        half = size * move / 2 - first
+        if diagonal:
+            # A class with no valid σ may exist while it is empty. So wide a one attracts no site.
+            valid = self._full(spread, n) > 0
+            sigma = pt.switch(valid, self._full(spread, n), 1e150)
+            self.parameters = [mu, sigma[:, :, None] ** 2 * np.eye(n)]
+            terms = -size * pt.log(sigma) - (second / 2 + move * half) / sigma**2
+            self.logp = pt.switch(valid | pt.eq(size, 0), terms, -np.inf).sum()
+            return
+        self.parameters = [mu, self._full(spread, n, n)]
+        entries = np.zeros((n, n), int)
+        entries[rows, columns] = entries[columns, rows] = np.arange(rows.size)
+        cross = move[:, :, None] * half[:, None, :]
+        root = pt.linalg.cholesky(self.parameters[1])
+        solved = pt.linalg.cho_solve((root, True), second[:, entries] + cross + cross.mT)
+        terms = size * pt.log(pt.diagonal(root, 0, 1, 2)) + pt.diagonal(solved, 0, 1, 2) / 2
+        self.logp = -terms.sum()
 
     def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
         mu, cov = parameters
         self._part.tabulate(mu, cov, NORMAL, base, table)
 
-    def statistics(self, parameters: list[Array], state: Array) -> Array:
+    def publish(self, parameters: list[Array], state: Array, values: Point) -> None:
         mu, cov = parameters
-        sums = self._part.moments(state, mu, cov)
-        return np.concatenate(
-            [sums.size[:, None], mu, sums.first, self._second(sums.second)], axis=1
-        )
-
-    def _second(self, moments: Array) -> Array:
-        return moments.diagonal(axis1=1, axis2=2)
-
-
-class _MultivariateNormal(_Normal):
-    """Correlated channels."""
-
-    def __init__(self, name: str, spec: PottsSpec, y: Array, mu: Tensor, cov: Tensor) -> None:
-        Collapsed.__init__(self, name, spec)
-        n, k = len(y), spec.n_classes
-        self.features, self._part = y, Part(spec.graph.layout, y, diagonal=False)
-        mu, cov = self._full(mu, n), self._full(cov, n, n)
-        self.parameters = [mu, cov]
-        sums = self._input(1 + 2 * n + n * n)
-        size, move, first = sums[:, 0], mu - sums[:, 1 : 1 + n], sums[:, 1 + n : 1 + 2 * n]
-        cross = move[:, :, None] * (size[:, None] * move / 2 - first)[:, None, :]
-        scatter = sums[:, 1 + 2 * n :].reshape((k, n, n)) + cross + cross.mT
-        root = pt.linalg.cholesky(cov)
-        squares = pt.trace(pt.linalg.cho_solve((root, True), scatter), axis1=1, axis2=2)
-        self.logp = (
-            -size @ pt.log(pt.diagonal(root, axis1=1, axis2=2)).sum(axis=1) - squares.sum() / 2
-        )
-
-    def _second(self, moments: Array) -> Array:
-        return moments.reshape(len(moments), -1)
+        values[self.name], values[self._centre] = self._part.sums(state, mu, cov, NORMAL), mu
 
 
 class _Linear(Collapsed):
@@ -121,14 +101,14 @@ class _Linear(Collapsed):
         self.parameters = [
             pt.concatenate([self._full(each, len(features) // 2) for each in coefficients], axis=1)
         ]
-        total = (self.parameters[0] * self._input(len(features))).sum()
+        total = (self.parameters[0] * self._input(self.name, len(features))).sum()
         self.logp = pt.switch(total > _NEVER / 1e6, total, -np.inf)
 
     def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
         self._features.tabulate(parameters[0], base, table)
 
-    def statistics(self, parameters: list[Array], state: Array) -> Array:
-        return self._features.sums(state, self.n_classes)
+    def publish(self, parameters: list[Array], state: Array, values: Point) -> None:
+        values[self.name] = self._features.sums(state, self.n_classes)
 
 
 def _log(value: Tensor, valid: Tensor) -> Tensor:
@@ -194,10 +174,9 @@ def _collapse(
     if y.ndim - op.ndim_supp != sites.ndim and op.ndim_supp:
         raise NotClasswise
     values = _by_site(y, sites, spec.graph.n_sites)
-    if isinstance(op, random.NormalRV):
-        return _Normal(name, spec, values, *by_class)
-    if isinstance(op, random.MvNormalRV):
-        return _MultivariateNormal(name, spec, values, *by_class)
+    if isinstance(op, random.NormalRV | random.MvNormalRV):
+        mu, spread = by_class
+        return _Normal(name, spec, values, mu, spread, diagonal=not op.ndim_supp)
     if isinstance(op, random.BernoulliRV):
         check_binary(values)
         (p,) = by_class

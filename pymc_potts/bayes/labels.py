@@ -113,10 +113,7 @@ class Labels:
             return
         if clusters:
             self.chain.swendsen_wang(target)
-        if n_sweeps == 1:
-            self.chain.sweep(target)
-        else:
-            self.chain.gibbs(target, n_sweeps)
+        self.chain.gibbs(target, n_sweeps)
 
     def _update_coupled(
         self, coupled: Compiled, target: Target, values: Point, clusters: bool
@@ -154,7 +151,7 @@ class Labels:
         if self.collapsed:
             all_parameters = self._class_parameters if fresh else self.read(values)[2]
             for likelihood, parameters in zip(self.collapsed, all_parameters, strict=True):
-                values[likelihood.name] = likelihood.statistics(parameters, self.chain.state)
+                likelihood.publish(parameters, self.chain.state, values)
 
     def publish_labels(self, values: Point) -> None:
         """Write the labels themselves."""

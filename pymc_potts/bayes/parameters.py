@@ -12,12 +12,10 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotential
 from pymc_potts.bayes.density import Density, covariance_from, score_covariance
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
+from pymc_potts.jit import kernel
 
-_LARGEST_DENSE = 300
-_LEAPFROGS = 3
-# Three such steps go most of the way across a unit normal. Landing opposite the start undoes
-# some of the drag between the labels and the parameters.
-_LONGEST_STEP = 0.85
+LARGEST_DENSE = 300
+_LONGEST_REACH = 1.9
 
 
 def adaptation_times(first: int, tune: int) -> set[int]:
@@ -39,7 +37,8 @@ class ParameterMoves:
     ) -> None:
         self._density, self._model, self._options, self._rng = density, model, nuts, rng
         self._gradients: list[Array] = []
-        self._step = 0.5
+        self._secants: list[tuple[Array, Array]] = []
+        self._reach = 1.0
         self._nuts: Any = None
         self.tuning = True
 
@@ -57,7 +56,7 @@ class ParameterMoves:
             best = density(q)[0]
             scale = (
                 np.sqrt(self._curvature_covariance(q).diagonal()[chosen])
-                if q.size <= _LARGEST_DENSE
+                if q.size <= LARGEST_DENSE
                 else 1.0
             )
 
@@ -89,18 +88,19 @@ class ParameterMoves:
         """Set the metric from the gradients so far or, while they still drift, the curvature."""
         q = self._density.condition(values)
         scores = np.array(self._gradients[len(self._gradients) // 4 :])
-        self._gradients = []
-        if q.size > _LARGEST_DENSE:
-            variance = scores.var(axis=0) if len(scores) > 4 else np.ones(q.size)
-            self._root = 1 / np.sqrt(np.where(variance > 0, variance, 1))
-            potential = QuadPotentialDiag(self._root**2, dtype="float64", rng=self._rng)
+        secants = np.array(self._secants[len(self._secants) // 4 :])
+        self._gradients, self._secants = [], []
+        if q.size > LARGEST_DENSE:
+            information = scores.var(axis=0) if len(scores) > 4 else np.ones(q.size)
+            variance = 1 / np.where(information > 0, information, 1)
+            potential = QuadPotentialDiag(variance, dtype="float64", rng=self._rng)
         else:
-            enough = not from_curvature and len(scores) > 4 and scores.var(axis=0).all()
-            covariance = (
-                covariance_from(score_covariance(scores))
-                if enough
-                else self._curvature_covariance(q)
-            )
+            if from_curvature or len(scores) <= 4 or not scores.var(axis=0).all():
+                covariance = self._curvature_covariance(q)
+            elif len(secants) > 10 * q.size:
+                covariance = covariance_from(_secant_curvature(secants))
+            else:
+                covariance = covariance_from(score_covariance(scores))
             self._root = np.linalg.cholesky(covariance)
             potential = QuadPotentialFull(covariance, dtype="float64", rng=self._rng)
         function = SimpleNamespace(
@@ -119,6 +119,11 @@ class ParameterMoves:
             **{"step_scale": 0.5, **self._options},
         )
 
+    @property
+    def is_nearly_normal(self) -> bool:
+        """Whether tuning has shown that :meth:`reflect` mixes well by itself."""
+        return not self.tuning and self._reach > 1.3
+
     def nuts(self, values: Point) -> dict[str, Any]:
         """Do one NUTS transition, and give its statistics."""
         density = self._density
@@ -135,26 +140,28 @@ class ParameterMoves:
         # The density lacks constants that vary with the labels, so its value would mislead.
         return {name: value for name, value in stats.items() if name != "model_logp"}
 
-    def leapfrog(self, values: Point) -> None:
-        """Do one short Hamiltonian trajectory, at a tenth of the overhead of NUTS."""
-        density, root = self._density, self._root
-        q, start_logp, gradient = self._begin(values)
-        times = np.dot if root.ndim == 2 else np.multiply
-        step = self._step * (0.85 + 0.15 * self._rng.random())
-        momentum = self._rng.standard_normal(q.size)
-        start_energy = momentum @ momentum / 2 - start_logp
-        with np.errstate(all="ignore"):
-            for leap in range(_LEAPFROGS):
-                momentum += times(gradient, root) * (step if leap else step / 2)
-                q = q + times(root, momentum) * step
-                logp, gradient = density(q)
-            momentum += times(gradient, root) * (step / 2)
-            gain = float(start_energy - momentum @ momentum / 2 + logp)
+    def reflect(self, values: Point) -> None:
+        """Propose a point across the mode of a normal approximation, for two gradients.
+
+        Landing opposite the start undoes some of the drag between the labels and the parameters.
+        Where the approximation is poor, tuning shortens this to a Langevin step.
+        """
+        q, old_logp, old_gradient = self._begin(values)
+        noise = self._rng.standard_normal(q.size)
+        proposal = _propose(q, old_gradient, noise, self._root, self._reach)
+        new_logp, new_gradient = self._density(proposal)
+        gain = (
+            new_logp
+            - old_logp
+            + _reversal(old_gradient, new_gradient, noise, self._root, self._reach)
+        )
         chance = math.exp(min(gain, 0.0)) if gain < math.inf else 0.0
         if self.tuning:
-            self._step = min(self._step * math.exp(0.1 * (chance - 0.8)), _LONGEST_STEP)
-        if self._rng.random() < chance and not density.widen():
-            values.update(density.unravel(q))
+            self._reach = min(self._reach * math.exp(0.03 * (chance - 0.78)), _LONGEST_REACH)
+        if self._rng.random() < chance and not self._density.widen():
+            values.update(self._density.unravel(proposal))
+            if self.tuning:
+                self._secants.append((proposal - q, old_gradient - new_gradient))
 
     def _begin(self, values: Point) -> tuple[Array, float, Array]:
         q = self._density.condition(values)
@@ -170,3 +177,38 @@ class ParameterMoves:
         if self.tuning:
             self._gradients.append(gradient)
         return q, logp, gradient
+
+
+def _secant_curvature(secants: Array) -> Array:
+    """Regress the change in the gradient on the move. It is the same mean, with far less noise."""
+    moves, changes = secants[:, 0], secants[:, 1]
+    scale = moves.std(axis=0)
+    slopes = np.linalg.lstsq(moves / scale, changes)[0] / scale[:, None]
+    return (slopes + slopes.T) / 2  # type: ignore[no-any-return]
+
+
+@kernel
+def _propose(q: Array, gradient: Array, noise: Array, root: Array, reach: float) -> Array:
+    """Move ``reach`` times the way to the mode, with the noise that keeps a normal invariant."""
+    white = reach * _whitened(gradient, root) + math.sqrt(reach * (2 - reach)) * noise
+    result = q.copy()
+    for row in range(q.size):
+        for column in range(row + 1):
+            result[row] += root[row, column] * white[column]
+    return result
+
+
+@kernel
+def _reversal(old: Array, new: Array, noise: Array, root: Array, reach: float) -> float:
+    """Give the log ratio of the backward to the forward proposal density."""
+    back = noise + math.sqrt(reach / (2 - reach)) * _whitened(old + new, root)
+    return (noise * noise - back * back).sum() / 2  # type: ignore[no-any-return]
+
+
+@kernel
+def _whitened(gradient: Array, root: Array) -> Array:
+    result = np.zeros(gradient.size)
+    for row in range(gradient.size):
+        for column in range(row + 1):
+            result[column] += root[row, column] * gradient[row]
+    return result

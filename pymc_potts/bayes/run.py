@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.bayes.exchange import Exchange
-from pymc_potts.bayes.parameters import ParameterMoves, adaptation_times
+from pymc_potts.bayes.parameters import LARGEST_DENSE, ParameterMoves, adaptation_times
 from pymc_potts.bayes.plan import Plan
 from pymc_potts.bayes.start import starting_labels
 from pymc_potts.bayes.symbolic import Point, inputs_of
@@ -14,10 +14,19 @@ from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.normalizer import pseudo
 
 # With statistics in place of the labels, a cycle costs far less than PyMC's work for a draw.
-_CYCLES = 10
-_LARGEST_CHEAP = 2000  # parameters
+_CYCLES = 5
+_SWEEPS = 3  # for each table, which costs as much as several
+_COSTLY_EVERY = 6  # draws, for cluster updates and NUTS where the cycles do the work
 _LARGEST_OPTIMISED = 50  # values of one variable, for each class
-_EXCHANGE_CYCLES_PER_DRAW = 80
+_EXCHANGE_CYCLES_PER_DRAW = 40
+# A draw without NUTS repeats the statistics of the last one, except for these.
+_NO_TRAJECTORY = {
+    "tree_size": 0,
+    "depth": 0,
+    "diverging": False,
+    "reached_max_treedepth": False,
+    "warning": None,
+}
 
 
 def stat_dtypes(plan: Plan) -> dict[str, Any]:
@@ -39,6 +48,7 @@ class Run:
     ) -> None:
         self._plan, self._tune, self._rng = plan, tune, rng
         self._draw = 0
+        self._nuts_stats: dict[str, Any] = {}
         # Until this draw the moves only approach the posterior, and build no normaliser.
         self._settled = min(tune // 4, 40 if plan.exchange else 20)
         self._adaptations = adaptation_times(self._settled, tune)
@@ -48,7 +58,7 @@ class Run:
             each.name: np.uint64(each.identified_classes()) for each in plan.sampled
         }
         small = (
-            plan.density is None or sum(info[2] for info in plan.density.map_info) <= _LARGEST_CHEAP
+            plan.density is None or sum(info[2] for info in plan.density.map_info) <= LARGEST_DENSE
         )
         repeats = plan.is_collapsed and small and plan.sampled and (self._moves or self._exchange)
         self._n_cycles = _CYCLES if repeats else 1
@@ -64,16 +74,19 @@ class Run:
         if self._draw == 0 and self._tune:
             self._start(values)
         self._follow_schedule(values, tuning)
-        stats: dict[str, Any] = {}
+        costly = self._n_cycles == 1 or self._draw % _COSTLY_EVERY == 0
         for cycle in range(self._n_cycles):
             last = cycle == self._n_cycles - 1
-            self._update_labels(values, clusters=cycle == 0, publish=last or not plan.is_collapsed)
+            self._update_labels(
+                values, costly and cycle == 0, publish=last or not plan.is_collapsed
+            )
             if self._exchange:
                 self._update_exchange(self._exchange, values, cycle)
-            if self._moves and last:
-                stats |= self._moves.nuts(values)
+            if self._moves and last and (costly or not self._moves.is_nearly_normal):
+                self._nuts_stats = self._moves.nuts(values)
             elif self._moves:
-                self._moves.leapfrog(values)
+                self._moves.reflect(values)
+                self._nuts_stats |= _NO_TRAJECTORY
         names, redraw = plan.imputed
         if redraw:
             values.update(zip(names, redraw(values, self._rng.spawn(1)[0]), strict=True))
@@ -83,19 +96,16 @@ class Run:
                 plan.others.stop_tuning()
             new = plan.others.step(new)[0]
         self._draw += 1
-        return new, stats | self._stats(values)
+        return new, self._nuts_stats | self._stats(values)
 
     def _update_labels(self, values: Point, clusters: bool, publish: bool) -> None:
         for each in self._plan.labels:
             sampled = each in self._plan.sampled
             if sampled:
-                each.update(values, self._sweeps(each.graph.n_sites), clusters)
+                each.update(values, _SWEEPS, clusters)
                 if publish:
                     each.publish_labels(values)
             each.publish(values, fresh=sampled)
-
-    def _sweeps(self, n_sites: int) -> int:
-        return 4 if self._n_cycles == 1 else SWEEPS
 
     def _update_exchange(self, exchange: Exchange, values: Point, cycle: int) -> None:
         if self._draw < self._settled:
@@ -179,8 +189,3 @@ class Run:
                 "exchange_cycles": self._exchange.n_cycles,
             }
         return stats
-
-
-import os
-
-SWEEPS = int(os.environ.get("SW", 1))

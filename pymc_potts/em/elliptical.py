@@ -41,50 +41,31 @@ class Part:
         self.present &= layout.active
         self.y = layout.scatter(values if complete.all() else np.where(complete, values, 0), float)
         n = len(values)
-        self._pairs = np.diag_indices(n) if self.diagonal else np.tril_indices(n)
+        self.pairs = np.diag_indices(n) if self.diagonal else np.tril_indices(n)
 
-    def _whitener(self, cov: Array) -> Array:
-        if len(self.y) == 1:
-            return np.ascontiguousarray(cov**-0.5)
-        return np.linalg.inv(np.linalg.cholesky(cov))
-
-    def tabulate(self, mu: Array, cov: Array, nu: Array, base: Array, table: Array) -> float:
-        """Fill a table from (K, C) means and (K, C, C) covariances."""
-        whitener, n = self._whitener(cov), len(self.y)
-        constants = np.log(whitener.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        if nu.size:
-            from scipy.special import gammaln
-
-            constants += gammaln((nu + n) / 2) - gammaln(nu / 2) - n / 2 * np.log(nu * np.pi)
-        else:
-            constants -= n / 2 * np.log(2 * np.pi)
+    def tabulate(self, mu: Array, cov: Array, nu: Array, base: Array, table: Array) -> Array:
+        """Fill a table from (K, C) means and (K, C, C) covariances; give each block's shift."""
         shifts = np.empty(self.layout.n_blocks)
-        model = (np.ascontiguousarray(mu), whitener, self.diagonal, nu, constants)
+        model = (np.ascontiguousarray(mu), np.ascontiguousarray(cov), nu, self.diagonal)
         over_blocks(
             elliptical_table, self.layout, self.y, self.present, *model, base, table, shifts
         )
-        return float(shifts.sum())
+        return shifts
 
-    def moments(self, state: Array, mu: Array, cov: Array, nu: Array = NORMAL) -> Moments:
-        """Sum the sufficient statistics, which EM and the posterior sampler share."""
-        n, (rows, columns) = len(self.y), self._pairs
-        sd = np.sqrt(cov.diagonal(axis1=1, axis2=2))
-        whitener = self._whitener(cov) if nu.size else np.empty((0, 0, 0))
-        blocks = np.empty((self.layout.n_blocks, len(mu), 4 + n + rows.size))
-        model = (
-            np.ascontiguousarray(mu),
-            np.ascontiguousarray(1 / sd),
-            whitener,
-            self.diagonal,
-            nu,
-        )
+    def sums(self, state: Array, mu: Array, cov: Array, nu: Array) -> Array:
+        """Give the sufficient statistics that EM and the posterior sampler share, packed."""
+        blocks = np.empty((self.layout.n_blocks, len(mu), 4 + len(self.y) + self.pairs[0].size))
+        model = (np.ascontiguousarray(mu), np.ascontiguousarray(cov), nu, self.diagonal)
         over_blocks(elliptical_moments, self.layout, self.y, self.present, state, *model, blocks)
-        sums = blocks.sum(axis=0)
+        return np.add.reduce(blocks)  # type: ignore[no-any-return]
+
+    def moments(self, state: Array, mu: Array, cov: Array, nu: Array) -> Moments:
+        """Unpack the statistics."""
+        sums, n, (rows, columns) = self.sums(state, mu, cov, nu), len(self.y), self.pairs
         second = np.zeros(cov.shape)
         second[:, rows, columns] = second[:, columns, rows] = sums[:, 4 + n :]
-        second *= sd[:, :, None] * sd[:, None, :]
         weight = sums[:, 1 if nu.size else 0]
-        return Moments(sums[:, 0], weight, sums[:, 2], sums[:, 3], sums[:, 4 : 4 + n] * sd, second)
+        return Moments(sums[:, 0], weight, sums[:, 2], sums[:, 3], sums[:, 4 : 4 + n], second)
 
 
 class Elliptical(Likelihood):
@@ -125,13 +106,13 @@ class Elliptical(Likelihood):
     def tabulate(self, params: Params, base: Array, table: Array) -> float:
         """Use the marginal of the channels that each site has."""
         mu, cov, nu = self._unpack(params)
-        shift = self._complete.tabulate(mu, cov, nu, base, table)
+        shift = self._complete.tabulate(mu, cov, nu, base, table).sum()
         for channels, slots, part in self._partial:
             logs = part.layout.zeros(self.n_classes, dtype=float)
             no_field = np.zeros((self.n_classes, LANES), base.dtype)
-            shift += part.tabulate(mu[:, channels], _block(cov, channels), nu, no_field, logs)
+            shift += part.tabulate(mu[:, channels], _block(cov, channels), nu, no_field, logs).sum()
             shift += add_at_slots(logs[:, : slots.size], slots, table)
-        return shift
+        return float(shift)
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Do one EM step, in which missing channels and Student's weights are latent too."""

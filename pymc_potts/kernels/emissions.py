@@ -5,6 +5,8 @@ which is a field or another table and may be ``table`` itself, and record each b
 shifts that they take out.
 """
 
+import math
+
 import numpy as np
 from numba import float32, float64
 
@@ -24,6 +26,37 @@ def _store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: 
     for k in range(len(logs)):
         store(table, (k, slot), load(logs, (k, 0)) - top)
     return where(is_site(layout, slot), top, 0)
+
+
+@kernel
+def _whiteners(cov: Array) -> Array:
+    """Invert each class's Cholesky factor, row by row. It is NaN unless positive definite."""
+    result = np.zeros(cov.shape)
+    factor = np.empty(cov.shape[1])
+    for k in range(len(cov)):
+        for row in range(cov.shape[1]):
+            left = cov[k, row, row]
+            for column in range(row):
+                factor[column] = 0.0
+                for inner in range(column + 1):
+                    factor[column] += result[k, column, inner] * cov[k, row, inner]
+                left -= factor[column] ** 2
+            result[k, row, row] = scale = 1 / np.sqrt(left)
+            for column in range(row):
+                for inner in range(column, row):
+                    result[k, row, column] -= scale * factor[inner] * result[k, inner, column]
+    return result
+
+
+@inlined
+def _log_constant(whitener: Array, nu: Array, k: int) -> float:
+    n = whitener.shape[1]
+    total = -n / 2 * math.log(2 * math.pi)
+    if nu.size:
+        total += math.lgamma((nu[k] + n) / 2) - math.lgamma(nu[k] / 2) - n / 2 * math.log(nu[k] / 2)
+    for channel in range(n):
+        total += math.log(whitener[k, channel, channel])
+    return total
 
 
 @inlined
@@ -51,15 +84,17 @@ def elliptical_table(
     y: Array,
     present: Array,
     mu: Array,
-    whitener: Array,
-    diagonal: bool,
+    cov: Array,
     nu: Array,
-    constants: Array,
+    diagonal: bool,
     base: Array,
     table: Array,
     shifts: Array,
 ) -> None:
     """Tabulate a normal likelihood, or Student's t if ``nu`` has entries."""
+    whitener, constants = _whiteners(cov), np.empty(len(mu))
+    for k in range(len(mu)):
+        constants[k] = _log_constant(whitener, nu, k)
     logs = np.empty((len(mu), LANES))
     residuals = np.empty((len(y), LANES))
     for block in range(first, last):
@@ -95,23 +130,24 @@ def elliptical_moments(
     present: Array,
     state: Array,
     mu: Array,
-    scale: Array,
-    whitener: Array,
-    diagonal: bool,
+    cov: Array,
     nu: Array,
+    diagonal: bool,
     sums: Array,
 ) -> None:
-    """Sum moments of r = (y − mu) × scale by class. Small residuals keep float32 accurate.
+    """Sum moments of r = y − mu by class. Standardised residuals keep float32 accurate.
 
     A row of ``sums`` is Σw, Σu, Σu²/w, Σw log(1 + d²/ν), Σur, and then Σurrᵀ by lower-triangular
     rows or just its diagonal. w is the membership, and u is w times Student's weight.
     """
-    n_channels = len(y)
+    n_channels, whitener = len(y), _whiteners(cov)
+    scale, units = np.empty(n_channels), np.ones(sums.shape[2])
     raw = np.empty((n_channels, LANES))
     residuals = np.empty((n_channels, LANES), np.float32)
     totals = np.empty((sums.shape[2], LANES), np.float32)
     for block in range(first, last):
         for k in range(len(mu)):
+            _find_units(cov, k, diagonal, scale, units)
             totals.fill(0)
             for group in groups_of(layout, block):
                 slot = first_slot(layout, group)
@@ -128,7 +164,7 @@ def elliptical_moments(
                     _add(totals, 2, weight * robust)
                 entry = 4 + n_channels
                 for row in range(n_channels):
-                    residual = cast((load(y, (row, slot)) - mu[k, row]) * scale[k, row], float32)
+                    residual = cast((load(y, (row, slot)) - mu[k, row]) * scale[row], float32)
                     residual = where(weight > 0, residual, 0)
                     weighted = weight * residual
                     _add(totals, 4 + row, weighted)
@@ -140,7 +176,21 @@ def elliptical_moments(
                     _add(totals, entry, weighted * residual)
                     entry += 1
             for entry in range(len(totals)):
-                sums[block, k, entry] = lane_sum(cast(load(totals, (entry, 0)), float64))
+                sums[block, k, entry] = units[entry] * lane_sum(
+                    cast(load(totals, (entry, 0)), float64)
+                )
+
+
+@inlined
+def _find_units(cov: Array, k: int, diagonal: bool, scale: Array, units: Array) -> None:
+    """Give the factors that standardise each channel, and that undo it in each sum."""
+    entry = 4 + scale.size
+    for row in range(scale.size):
+        units[4 + row] = math.sqrt(cov[k, row, row])
+        scale[row] = 1 / units[4 + row]
+        for column in range(row if diagonal else 0, row + 1):
+            units[entry] = units[4 + row] * units[4 + column]
+            entry += 1
 
 
 @inlined
