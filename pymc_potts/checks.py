@@ -15,6 +15,10 @@ MAX_EDGES = 1_000_000_000
 MAX_CELLS = 2_000_000_000  # in an array of sites × classes, or of draws × sites
 
 
+class ConvergenceWarning(UserWarning):
+    """A fit or a chain had not settled when it stopped."""
+
+
 def as_floats(values: Any, name: str) -> Array:
     """View or copy any container as native float64, with NaN where it is masked or missing."""
     try:

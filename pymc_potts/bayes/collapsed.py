@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.tensor.random import basic as random
 
 from pymc_potts.bayes.classwise import NotClasswise, Reader
+from pymc_potts.bayes.ops import NormalLogDensity
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import Point, Tensor, evaluate, is_random
 from pymc_potts.checks import Array
@@ -76,10 +77,8 @@ class _Normal(Collapsed):
         entries = np.zeros((n, n), int)
         entries[rows, columns] = entries[columns, rows] = np.arange(rows.size)
         cross = move[:, :, None] * half[:, None, :]
-        root = pt.linalg.cholesky(self.parameters[1])
-        solved = pt.linalg.cho_solve((root, True), second[:, entries] + cross + cross.mT)
-        terms = size * pt.log(pt.diagonal(root, 0, 1, 2)) + pt.diagonal(solved, 0, 1, 2) / 2
-        self.logp = -terms.sum()
+        scatter = second[:, entries] + cross + cross.mT
+        self.logp = NormalLogDensity()(size[:, 0], scatter, self.parameters[1])[0]
 
     def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
         mu, cov = parameters

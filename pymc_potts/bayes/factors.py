@@ -8,7 +8,6 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
@@ -55,6 +54,10 @@ class GeneralLikelihood:
                 "exact step.", z.name, coupled[0][1].operation,
             )  # fmt: skip
 
+    def sites_with_data(self) -> Array:
+        """List the sites on which some term depends."""
+        return np.flatnonzero(np.bincount(np.concatenate(self._bins))[1:])
+
     def log_likelihoods(self, values: Point) -> Array:
         """Give the (n_sites, K) sum of the terms that depend on one site each."""
         labels = np.empty_like(values[self._name])
@@ -86,8 +89,7 @@ def _simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) 
             conditions.extend(leaf for each in inputs[1:] for leaf in _conjuncts(each))
             results = inputs[:1]
         elif isinstance(node.op, OpFromGraph):
-            inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            results = _simplified(clone_replace(list(node.op.inner_outputs), inner), z, conditions)
+            results = _simplified(node.op.fgraph.bind(inputs), z, conditions)
         elif inputs == list(node.inputs):
             results = node.outputs
         else:

@@ -70,19 +70,11 @@ class Labels:
         field = next(outputs) if self.fixed_field is None else self.fixed_field
         return beta, field, [[next(outputs) for _ in each.parameters] for each in self.collapsed]
 
-    def _restricted(self, field: Array) -> Array:
-        """Forbid every label but the known one, where there is one."""
-        known = self.spec.known
-        if known is None:
-            return field
-        allowed = (known[:, None] < 0) | (known[:, None] == np.arange(self.spec.n_classes))
-        return np.where(allowed, field, -np.inf)
-
     @cached_property
     def fixed_table(self) -> Array:
         """The table of the known labels and of any fixed field."""
         field = np.zeros((1, self.spec.n_classes)) if self.fixed_field is None else self.fixed_field
-        return make_table(self.graph.layout, self._restricted(field))
+        return make_table(self.graph.layout, self.spec.restricted(field))
 
     @cached_property
     def _buffers(self) -> list[Array]:
@@ -97,7 +89,9 @@ class Labels:
             field = field + self.general.log_likelihoods(values)
         fixed = field is self.fixed_field
         table = (
-            self.fixed_table if fixed else make_table(self.graph.layout, self._restricted(field))
+            self.fixed_table
+            if fixed
+            else make_table(self.graph.layout, self.spec.restricted(field))
         )
         for likelihood, parameters in zip(self.collapsed, self._class_parameters, strict=True):
             likelihood.tabulate(parameters, table, self._buffers[0])

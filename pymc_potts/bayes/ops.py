@@ -1,4 +1,4 @@
-"""log Z as PyTensor operations."""
+"""PyTensor operations: log Z, and the multivariate normal density of class statistics."""
 
 from typing import Any
 
@@ -8,11 +8,12 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import get_numba_type, numba_funcify, numba_njit
+from pytensor.link.numba.dispatch.basic import get_numba_type, numba_funcify, numba_njit, register_funcify_default_op_cache_key
 
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import Tensor
 from pymc_potts.checks import Array
+from pymc_potts.kernels.emissions import normal_log_density
 from pymc_potts.normalizer.curve import LogNormalizer
 
 
@@ -122,3 +123,31 @@ class PriorLogZ(_PythonOp):
         if not all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
             return [grad_not_implemented(self, index, each) for index, each in enumerate(inputs)]
         return [cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
+
+
+class NormalLogDensity(_PythonOp):
+    """See ``normal_log_density``. PyTensor's own batched Cholesky takes a minute to compile."""
+
+    __props__ = ()
+
+    def make_node(self, sizes: Tensor, scatter: Tensor, cov: Tensor) -> Apply:
+        """Take K sizes and two stacks of K matrices."""
+        return Apply(self, [sizes, scatter, cov], [pt.dscalar(), scatter.type(), cov.type()])
+
+    def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        """Run the kernel."""
+        return tuple(map(np.asarray, normal_log_density(*map(np.array, inputs))))
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+        """Use the gradients that came with the value; the sizes are data."""
+        return [inputs[0].zeros_like(), cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
+
+
+@register_funcify_default_op_cache_key(NormalLogDensity)
+def _call_kernel(op: NormalLogDensity, **_: Any) -> Any:
+    @numba_njit
+    def call(sizes: Array, scatter: Array, cov: Array) -> tuple[Array, ...]:
+        total, by_scatter, by_cov = normal_log_density(sizes.copy(), scatter.copy(), cov.copy())
+        return np.array(total), by_scatter, by_cov
+
+    return call

@@ -131,7 +131,8 @@ class ParameterMoves:
         self._nuts.tune = self.tuning
         while True:
             divergences = self._nuts.divergences
-            end, (stats,) = self._nuts.astep(density.raveled(q))
+            with np.errstate(all="ignore"):  # an overflow is a divergence, and is counted as one
+                end, (stats,) = self._nuts.astep(density.raveled(q))
             density(end.data)
             if not density.widen():
                 break

@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.step_methods import CompoundStep
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 
 from pymc_potts.bayes.collapsed import recognise
@@ -172,7 +173,7 @@ class Plan:
             draws.append(transform.forward(draw, *draw.owner.inputs) if transform else draw)
         return Compiled(draws, self._options, first=first)
 
-    def _stock_steps(self, variables: list[Tensor]) -> pm.CompoundStep | None:
+    def _stock_steps(self, variables: list[Tensor]) -> CompoundStep | None:
         """Assign steps as ``pm.sample`` would, on a copy whose density leaves log Z out."""
         names = {each.name for each in variables}
         methods = [
@@ -190,4 +191,4 @@ class Plan:
             steps = instantiate_steppers(
                 model, [], selected, initial_point=self._point, compile_kwargs=dict(self._options)
             )
-        return pm.CompoundStep(steps if isinstance(steps, list) else [steps]) if steps else None
+        return CompoundStep(steps if isinstance(steps, list) else [steps]) if steps else None

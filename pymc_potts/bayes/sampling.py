@@ -6,13 +6,17 @@ from types import SimpleNamespace
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
+from pymc.backends.ndarray import NDArray
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_potts.bayes.roles import is_potts
-from pymc_potts.bayes.storage import LabelFile
 from pymc_potts.bayes.symbolic import Tensor, evaluate, reads
 from pymc_potts.progress import log
+from pymc_potts.storage import LabelFile
+
+_PLACEHOLDER = "placeholder for the labels"
 
 
 def sample(
@@ -58,10 +62,12 @@ def sample(
     names = kwargs.get("var_names") or _small_variables(model, variables)
     idata_kwargs = dict(kwargs.get("idata_kwargs") or {})
     log_likelihood = idata_kwargs.pop("log_likelihood", False)
-    ours = {
+    ours: dict[str, Any] = {
         "var_names": [name for name in names if name not in files],
         "idata_kwargs": idata_kwargs,
     }
+    if not ours["var_names"]:
+        ours["trace"] = _PlaceholderTrace(model)
     idata = pm.sample(
         draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
     )
@@ -72,6 +78,16 @@ def sample(
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
         _check_convergence(idata, model, list(files))
     return idata
+
+
+class _PlaceholderTrace(NDArray):
+    """Records a constant, because PyMC takes a trace with no variables to have no draws."""
+
+    def __init__(self, model: pm.Model) -> None:
+        super().__init__(model=model, vars=[pt.constant(0, name=_PLACEHOLDER)])
+
+    def __copy__(self) -> "_PlaceholderTrace":
+        return _PlaceholderTrace(self.model)
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
@@ -96,10 +112,8 @@ def _with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile
     counts = list(files.values())[-1].counts
     chains = sorted(sorted(counts, key=counts.__getitem__)[-stats.sizes["chain"] :])
     n_draws = min(stats.sizes["draw"], *(counts[chain] for chain in chains))
-    posterior = idata["posterior"].to_dataset() if "posterior" in idata.children else xr.Dataset()
-    posterior = posterior.assign_coords(chain=stats["chain"], draw=stats["draw"]).isel(
-        draw=slice(n_draws)
-    )
+    posterior = idata["posterior"].to_dataset().drop_vars(_PLACEHOLDER, errors="ignore")
+    posterior = posterior.isel(draw=slice(n_draws))
     for name, file in files.items():
         shape = model[name].type.shape
         dims = model.named_vars_to_dims.get(name) or [

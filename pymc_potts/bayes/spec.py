@@ -59,6 +59,13 @@ class PottsSpec:
     def _latest(self) -> list[LogNormalizer]:
         return [self.normalizer] if isinstance(self.normalizer, LogNormalizer) else []
 
+    def restricted(self, log_weights: Array) -> Array:
+        """Forbid every label but the known one, where there is one."""
+        if self.known is None:
+            return log_weights
+        known = self.known[:, None]
+        return np.where((known < 0) | (known == np.arange(self.n_classes)), log_weights, -np.inf)
+
     def checked_field(self, rows: Array) -> Array:
         """Check the (1, K) or (n_sites, K) value of the field parameter."""
         return self.graph.as_field(rows[0] if len(rows) == 1 else rows, self.n_classes)

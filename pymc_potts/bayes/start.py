@@ -54,7 +54,9 @@ def starting_labels(
     if not features or not (parents or coupled) or (fits and set(parents) & set(chosen)):
         return best
     clusters = cluster_sites(graph, np.concatenate(features), n_classes, rng)
-    start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)))[clusters]
+    # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
+    sizes = np.bincount(clusters, minlength=n_classes).clip(1)[:, None]
+    start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)) / sizes)[clusters]
     return np.where(logs[np.arange(graph.n_sites), start] > -np.inf, start, best)
 
 

@@ -55,6 +55,16 @@ class Data:
         """Whether each site has any data."""
         return ~np.isnan(self.values).all(axis=0)
 
+    def partial_patterns(self) -> list[tuple[Array, Array]]:
+        """Group the sites that lack some channels, but not all, as (channels, sites)."""
+        known = ~np.isnan(self.values)
+        sites = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
+        if not sites.size:
+            return []
+        patterns, codes, counts = np.unique(known[:, sites].T, False, True, True, axis=0)
+        groups = np.split(sites[np.argsort(codes.ravel(), kind="stable")], counts.cumsum()[:-1])
+        return list(zip(map(np.flatnonzero, patterns), groups, strict=True))
+
 
 def read_data(y: Any, graph: Graph | None, channel_axis: Any, exposure: Any) -> Data:
     """Check the data against the graph, which is by default the lattice of its shape."""

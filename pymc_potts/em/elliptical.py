@@ -80,7 +80,7 @@ class Elliptical(Likelihood):
         self._complete = Part(self.layout, data.values, self._diagonal)
         self._partial = [
             (channels, self.layout.slots[sites], self._part(channels, sites))
-            for channels, sites in _partial_patterns(data.values)
+            for channels, sites in data.partial_patterns()
         ]
 
     def _part(self, channels: Array, sites: Array) -> Part:
@@ -210,17 +210,6 @@ class Elliptical(Likelihood):
 
 def _block(cov: Array, channels: Array) -> Array:
     return cov[:, channels[:, None], channels]
-
-
-def _partial_patterns(values: Array) -> list[tuple[Array, Array]]:
-    """Group the sites that lack some channels, but not all, by the channels that they have."""
-    known = ~np.isnan(values)
-    sites = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
-    if not sites.size:
-        return []
-    patterns, codes, counts = np.unique(known[:, sites].T, False, True, True, axis=0)
-    groups = np.split(sites[np.argsort(codes.ravel(), kind="stable")], counts.cumsum()[:-1])
-    return list(zip(map(np.flatnonzero, patterns), groups, strict=True))
 
 
 def _next_nu(nu: Array, parts: list[tuple[int, Moments]]) -> Array:

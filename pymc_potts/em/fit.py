@@ -9,12 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Seed, as_beta, as_count, as_floats, as_n_classes, check_choice
+from pymc_potts.checks import (
+    Array,
+    ConvergenceWarning,
+    Seed,
+    as_beta,
+    as_count,
+    as_floats,
+    as_n_classes,
+    check_choice,
+)
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.data import read_data
 from pymc_potts.em.emission import Emission, Params
 from pymc_potts.em.loop import METHODS, Outcome, Settings, run_em
-from pymc_potts.em.problem import Problem, make_problem, set_aside_wild_values
+from pymc_potts.em.problem import Problem, make_problem
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.start import cluster_sites, match_clusters, sum_by_cluster
 from pymc_potts.graph import Graph
@@ -23,10 +32,6 @@ from pymc_potts.normalizer.curve import critical_scale
 from pymc_potts.normalizer.pseudo import largest_beta
 from pymc_potts.normalizer.transfer import MAX_MARGINAL_WORK, require_transfer
 from pymc_potts.progress import progress
-
-
-class ConvergenceWarning(UserWarning):
-    """A fit or a chain had not settled when it stopped."""
 
 
 @dataclass(frozen=True)
@@ -122,20 +127,12 @@ def fit_em(
     check_choice(method, "method", METHODS)
     if tol is not None and not as_floats(tol, "tol") > 0:
         raise ValueError(f"tol must be positive, got {tol!r}.")
-    data, notes = read_data(y, graph, channel_axis, exposure), []
-    if emission == "normal":
-        data, n_wild = set_aside_wild_values(data)
-        if n_wild:
-            notes.append(
-                f"{n_wild} value(s) lie over 100 times the data's range away from the rest, and "
-                "were treated as missing; emission='student-t' keeps them."
-            )
-            warnings.warn(notes[0], stacklevel=2)
-    problem = make_problem(data, n_classes, emission, covariance, field)
+    data = read_data(y, graph, channel_axis, exposure)
+    problem, notes = make_problem(data, n_classes, emission, covariance, field).tamed()
     fixed, start = dict(fixed or {}), dict(start or {})
     beta = _held_beta(problem, method, beta, fixed, start)
     limits = as_count(max_iter, "max_iter"), tol
-    request = _Request(problem, method, beta, fixed, start, *limits, tuple(notes), progressbar)
+    request = _Request(problem, method, beta, fixed, start, *limits, notes, progressbar)
     rngs = np.random.default_rng(random_seed).spawn(as_count(n_init, "n_init"))
     if len(rngs) == 1:
         fit = _fit_once(request, 0, rngs[0])

@@ -1,5 +1,6 @@
 """Everything that defines a fit but its method: data, emission, field and fixed values."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -63,6 +64,25 @@ class Problem:
         shift = self.likelihood.tabulate(params, np.zeros((self.n_classes, LANES), "f4"), table)
         return layout.gather(table).T, shift
 
+    def tamed(self) -> tuple["Problem", tuple[str, ...]]:
+        """Treat as missing the few values that would take a normal class for themselves."""
+        if self.emission != "normal":
+            return self, ()
+        values = self.data.values
+        low, high = bulk_range(values)
+        reach = np.where(high > low, _WILD * (high - low), np.inf)
+        wild = (values < low - reach) | (values > high + reach)
+        if not wild.any():
+            return self, ()
+        note = (
+            f"{wild.sum()} outlier(s) lie over {_WILD} times the data's range from the rest, and "
+            "were treated as missing; emission='student-t' keeps them."
+        )
+        warnings.warn(note, stacklevel=3)
+        return replace(self, data=replace(self.data, values=np.where(wild, np.nan, values))), (
+            note,
+        )
+
     def without_buffers(self) -> "Problem":
         """Drop the arrays that can be rebuilt."""
         return replace(self)
@@ -80,13 +100,3 @@ def make_problem(data: Data, n_classes: int, emission: Any, covariance: Any, fie
         raise ValueError("exposure applies only to emission='poisson'.")
     field = data.graph.as_field(field, n_classes)
     return Problem(data, n_classes, emission, covariance, field - field.max(axis=1, keepdims=True))
-
-
-def set_aside_wild_values(data: Data) -> tuple[Data, int]:
-    """Treat as missing the few values that would take a normal class for themselves."""
-    low, high = bulk_range(data.values)
-    reach = np.where(high > low, _WILD * (high - low), np.inf)
-    wild = (data.values < low - reach) | (data.values > high + reach)
-    if not wild.any():
-        return data, 0
-    return replace(data, values=np.where(wild, np.nan, data.values)), int(wild.sum())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.graph.layout import Layout
+from pymc_potts.graph.layout import BLOCK_GROUPS, Layout
 from pymc_potts.parallel import n_threads, thread_map
 
 # Handing work to a thread costs about as much as sweeping this many blocks.
@@ -20,7 +20,7 @@ def _share(kernel: Any, layout: Layout, first: int, last: int, args: tuple[Any, 
 
 def is_threaded(layout: Layout) -> bool:
     """Say whether the graph is large enough to split."""
-    return layout.n_blocks >= 4 * _LEAST_BLOCKS_PER_THREAD and n_threads() > 1
+    return layout.groups.size >= 4 * _LEAST_BLOCKS_PER_THREAD * BLOCK_GROUPS and n_threads() > 1
 
 
 def over_blocks(kernel: Any, layout: Layout, *args: Any) -> None:

@@ -48,6 +48,24 @@ def _whiteners(cov: Array) -> Array:
     return result
 
 
+@kernel
+def normal_log_density(sizes: Array, scatter: Array, cov: Array) -> tuple[float, Array, Array]:
+    """Give −½ Σ (n log|cov| + tr(cov⁻¹ scatter)) over classes, and its gradient in each matrix."""
+    whitener, n, total = _whiteners(cov), cov.shape[1], 0.0
+    by_scatter, by_cov, product = np.zeros(cov.shape), np.zeros(cov.shape), np.empty((n, n))
+    for k in range(len(cov)):
+        for i, j, m in np.ndindex(n, n, n):
+            by_scatter[k, i, j] -= whitener[k, m, i] * whitener[k, m, j] / 2
+        product.fill(0)
+        for i, j, m in np.ndindex(n, n, n):
+            product[i, j] += by_scatter[k, i, m] * scatter[k, m, j]
+        for i, j, m in np.ndindex(n, n, n):
+            by_cov[k, i, j] += (2 * product[i, m] + sizes[k] * (i == m)) * by_scatter[k, m, j]
+        for i in range(n):
+            total += sizes[k] * math.log(whitener[k, i, i]) + product[i, i]
+    return total, by_scatter, by_cov
+
+
 @inlined
 def _log_constant(whitener: Array, nu: Array, k: int) -> float:
     n = whitener.shape[1]

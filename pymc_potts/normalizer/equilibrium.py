@@ -40,9 +40,16 @@ def _read_cycle(chain: Chain, target: Target) -> list[float]:
     return readings
 
 
-def cycle_budget(graph: Graph) -> int:
+def _cost(target: Target) -> float:
+    """Guess the cost of a cycle, in sites of a square lattice with three classes."""
+    graph, layout = target.graph, target.graph.layout
+    lanes = LANES * (layout.groups.size + layout.row_start.size / 4)
+    return float(lanes * (len(target.table) + 3) / 12 + graph.n_edges / 4)
+
+
+def _cycle_budget(target: Target) -> int:
     """Limit the cycles of one chain at one β, to about half a minute on large graphs."""
-    return int(np.clip(1.5e9 / graph.n_sites, 256, 16384))
+    return int(np.clip(1.5e9 / _cost(target), 256, 16384))
 
 
 class ChainPair:
@@ -80,7 +87,7 @@ class ChainPair:
     def burn_in(self, report: Callable[[str], None] = lambda _: None) -> bool:
         """Run until the chains have crossed and as long again; say whether they did."""
         hot, cold = self._readings
-        while self.n_cycles < cycle_budget(self.target.graph):
+        while self.n_cycles < _cycle_budget(self.target):
             self.run(1)
             report(f"cycle {self.n_cycles}")
             if hot[-1] >= cold[-1]:
@@ -138,18 +145,17 @@ class Measurement(NamedTuple):
 
 def measure(target: Target, rng: np.random.Generator) -> Measurement:
     """Estimate E[S] to ``_TARGET_ERROR``, or as well as the budget allows."""
-    graph = target.graph
     pair = ChainPair(target, rng)
     met = pair.burn_in()
     pair.forget()
-    pair.run(int(np.clip(1e6 / graph.n_sites, 40, 512)))  # small graphs can afford more
+    pair.run(int(np.clip(1e6 / _cost(target), 40, 512)))  # small graphs can afford more
     while True:
         readings = pair.readings
         phases = [readings] if met else [readings[:1], readings[1:]]
         needed = (
             max(autocorrelation_time(phase) / phase.size for phase in phases) / _TARGET_ERROR**2
         )
-        left = cycle_budget(graph) // (1 if met else 16) - pair.n_cycles
+        left = _cycle_budget(target) // (1 if met else 16) - pair.n_cycles
         if needed <= 1 or left <= 0:
             break
         pair.run(min(left, math.ceil(pair.n_cycles * min(1.15 * needed - 1, 3))))

@@ -16,7 +16,7 @@ class LabelFile(BackendArray):
 
     dtype = np.dtype(np.int8)
 
-    def __init__(self, site_shape: tuple[int, ...], n_draws: int, folder: Any) -> None:
+    def __init__(self, site_shape: tuple[int, ...], n_draws: int, folder: Any = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._site_shape, self._n_draws = site_shape, n_draws

@@ -1,0 +1,1 @@
+"""Reading results: summaries, relabelling, comparison and plots."""

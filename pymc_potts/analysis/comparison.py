@@ -1,0 +1,119 @@
+"""EM estimates beside the posterior."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_potts.analysis.draws import class_probabilities, credible_interval, group
+from pymc_potts.analysis.metrics import error_rate
+from pymc_potts.checks import Array, as_floats
+from pymc_potts.em.result import EMFit
+from pymc_potts.em.start import match_clusters
+
+
+class Aligned(NamedTuple):
+    """Fits and a posterior, with the fits' classes renamed to match."""
+
+    draws: dict[str, Array]  # of each scalar that the posterior has, such as "mu[0]"
+    estimates: dict[str, dict[str, float]]  # by method, and then by scalar
+    labels: dict[str, Array]  # by method, in site order
+    segmentation: Array  # of the posterior
+
+
+def named_fits(fits: Any) -> dict[str, EMFit]:
+    """Accept one fit, several, or a dict that names them."""
+    if not isinstance(fits, Mapping):
+        listed = [fits] if isinstance(fits, EMFit) else list(fits)
+        fits = {getattr(fit, "method", None): fit for fit in listed}
+        if len(fits) < len(listed):
+            raise ValueError("Two fits have the same method; pass a dict that names them.")
+    if not fits or not all(isinstance(fit, EMFit) for fit in fits.values()):
+        raise TypeError("fits must hold one or more results of fit_em.")
+    return dict(fits)
+
+
+def align(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
+    """Match each fit's classes to the posterior's by their overlap."""
+    posterior = group(idata, "posterior")
+    probabilities = class_probabilities(idata, var_name).values
+    probabilities = probabilities.reshape(-1, probabilities.shape[-1])
+    result = Aligned({}, {}, {}, probabilities.argmax(axis=1))
+    for method, fit in fits.items():
+        if fit.site_probabilities.T.shape != probabilities.shape:
+            raise ValueError(
+                f"{method} has {fit.graph.n_sites} sites and {fit.n_classes} classes, but {var_name} "
+                f"has {len(probabilities)} and {probabilities.shape[1]}."
+            )
+        new_class = match_clusters(fit.site_probabilities @ probabilities)
+        result.labels[method] = new_class[fit.site_probabilities.argmax(axis=0)]
+        result.estimates[method] = estimates = {}
+        values = {name: value[np.argsort(new_class)] for name, value in fit.params.items()}
+        beta = np.asarray(np.nan if fit.method == "independent" else fit.beta)
+        for name, value in ({"beta": beta} | values).items():
+            draws = (
+                posterior[name].transpose("chain", "draw", ...).values
+                if name in posterior
+                else None
+            )
+            for index in np.ndindex(value.shape):
+                scalar = f"{name}[{', '.join(map(str, index))}]" if index else name
+                estimates[scalar] = float(value[index])
+                if draws is not None and draws.shape[2:] in (value.shape, value.shape[1:]):
+                    shared = value.ndim - (draws.ndim - 2)
+                    result.draws[scalar] = draws[(..., *index[shared:])].ravel()
+    return result
+
+
+def compare(
+    fits: Any, idata: Any, truth: Any = None, *, var_name: str = "z", ci_prob: float = 0.95
+) -> Any:
+    """Tabulate EM estimates against a posterior, after aligning their classes.
+
+    Parameters
+    ----------
+    fits : dict of EMFit, or one or several EMFit
+        The point estimates.
+    idata : xarray.DataTree
+        A posterior whose variables have :func:`fit_em`'s names, such as ``beta`` and ``mu``.
+    truth : array_like, optional
+        The true labels.
+    var_name : str
+        The Potts variable.
+    ci_prob : float
+        The probability of the equal-tailed credible intervals.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each method. Each estimate, such as ``beta``, comes with ``beta_z``, its distance
+        from the posterior mean in posterior standard deviations, and ``beta_in_ci``. Then come
+        ``agreement`` with the posterior's segmentation, ``error`` against the truth, and
+        ``seconds``. ``attrs["posterior"]`` has the posterior's own means and error.
+    """
+    import pandas as pd
+
+    fits = named_fits(fits)
+    aligned = align(fits, idata, var_name)
+    graph = next(iter(fits.values())).graph
+    true = None if truth is None else graph.at_sites(as_floats(truth, "truth"), "truth")
+    rows = []
+    for method, fit in fits.items():
+        row: dict[str, Any] = {}
+        for scalar, estimate in aligned.estimates[method].items():
+            row[scalar] = estimate
+            if (draws := aligned.draws.get(scalar)) is not None and np.ptp(draws):
+                lower, upper = credible_interval(draws, ci_prob)
+                row[f"{scalar}_z"] = (estimate - draws.mean()) / draws.std()
+                row[f"{scalar}_in_ci"] = bool(lower <= estimate <= upper)
+        row["agreement"] = (aligned.labels[method] == aligned.segmentation).mean()
+        if true is not None:
+            row["error"] = error_rate(aligned.labels[method], true)
+        rows.append(row | {"seconds": fit.seconds})
+    table = pd.DataFrame(rows, pd.Index(fits, name="method"))
+    table.attrs["posterior"] = {
+        scalar: float(draws.mean()) for scalar, draws in aligned.draws.items()
+    }
+    if true is not None:
+        table.attrs["posterior"]["error"] = error_rate(aligned.segmentation, true)
+    return table

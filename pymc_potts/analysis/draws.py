@@ -1,0 +1,191 @@
+"""Summaries of the draws of a Potts variable, read a few at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_potts.checks import MAX_CLASSES, Array, as_indices, check_choice
+from pymc_potts.jit import kernel
+
+_LABELS_PER_READ = 2**23
+
+
+def group(idata: Any, name: str) -> xr.Dataset:
+    """Give a group of a result, or an empty dataset if it has none."""
+    if not isinstance(idata, xr.DataTree):
+        raise TypeError(
+            f"Expected the DataTree of pm.sample or pp.sample, got {type(idata).__name__}."
+        )
+    return idata[name].to_dataset() if name in idata.children else xr.Dataset()
+
+
+def potts_names(idata: Any) -> list[str]:
+    """Name the Potts variables, which the sampler's statistics record."""
+    stats, suffix = group(idata, "sample_stats"), "_agreement"
+    found = [str(name).removesuffix(suffix) for name in stats if str(name).endswith(suffix)]
+    return found or [name for name in ["z"] if name in group(idata, "posterior")]
+
+
+def size_names(idata: Any, var_name: str) -> list[str]:
+    """Name the statistics that hold the class sizes."""
+    stats = group(idata, "sample_stats")
+    return [name for k in range(MAX_CLASSES) if (name := f"{var_name}_size_{k}") in stats]
+
+
+class LabelDraws:
+    """The draws of one Potts variable."""
+
+    def __init__(self, idata: Any, var_name: str) -> None:
+        posterior = group(idata, "posterior")
+        check_choice(var_name, "variable in the posterior", [str(name) for name in posterior])
+        array = posterior[var_name]
+        missing = [dim for dim in ("chain", "draw") if dim not in array.dims]
+        self.array = (
+            array.expand_dims(missing).transpose("chain", "draw", ...)
+            if missing or array.dims[:2] != ("chain", "draw")
+            else array
+        )
+        self.n_chains, self.n_draws = self.array.shape[:2]
+        self.n_sites = math.prod(self.array.shape[2:])
+        self.n_classes = MAX_CLASSES
+        self.n_classes = len(size_names(idata, var_name)) or max(
+            int(part.max()) + 1 for *_, part in self
+        )
+
+    def __iter__(self) -> Iterator[tuple[int, slice, Array]]:
+        """Yield a chain, some of its draws, and their (draws, sites) labels."""
+        step = max(1, _LABELS_PER_READ // self.n_sites)
+        for chain in range(self.n_chains):
+            for start in range(0, self.n_draws, step):
+                draws = slice(start, start + step)
+                labels = self.array.variable[chain, draws].values.reshape(-1, self.n_sites)
+                if (
+                    labels.dtype.kind not in "iu"
+                    or labels.min() < 0
+                    or labels.max() >= self.n_classes
+                ):
+                    labels = as_indices(labels, f"The draws of {self.array.name}", self.n_classes)
+                yield chain, draws, np.ascontiguousarray(labels, np.int8)
+
+    def tally(self) -> tuple[Array, Array]:
+        """Count labels by (chain, class, site), and by (chain, draw, class)."""
+        by_site = np.zeros((self.n_chains, self.n_classes, self.n_sites), np.int32)
+        by_draw = np.zeros((self.n_chains, self.n_draws, self.n_classes), np.int64)
+        for chain, draws, labels in self:
+            _tally(labels, by_site[chain], by_draw[chain, draws])
+        return by_site, by_draw
+
+    def per_site(self, values: Array, name: str) -> xr.DataArray:
+        """Label values for each site, with or without a last axis of classes."""
+        sites = self.array.isel(chain=0, draw=0, drop=True)
+        if values.ndim == 1:
+            return xr.DataArray(values.reshape(sites.shape), sites.coords, sites.dims, name)
+        coords = {**sites.coords, "class": np.arange(self.n_classes)}
+        return xr.DataArray(values.reshape(*sites.shape, -1), coords, (*sites.dims, "class"), name)
+
+
+@kernel
+def _tally(labels: Array, by_site: Array, by_draw: Array) -> None:
+    # One class and one stretch of sites at a time, so that the loop vectorises and stays in cache.
+    for start in range(0, labels.shape[1], 4096):
+        for k in range(len(by_site)):
+            counts = by_site[k, start : start + 4096]
+            for draw in range(len(labels)):
+                row, size = labels[draw, start : start + 4096], np.int32(0)
+                for site in range(row.size):
+                    match = np.int32(row[site] == np.int8(k))
+                    counts[site] += match
+                    size = np.int32(size + match)
+                by_draw[draw, k] += size
+
+
+def class_probabilities(idata: Any, var_name: str = "z") -> xr.DataArray:
+    """Give each site's posterior probability of each class, from every draw.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of ``pm.sample`` or ``pp.sample``.
+    var_name : str
+        The Potts variable.
+
+    Returns
+    -------
+    xarray.DataArray
+        The variable's own axes, and then ``class``. On a masked lattice, ``graph.unmask`` makes
+        it full-size.
+    """
+    draws = LabelDraws(idata, var_name)
+    counts = draws.tally()[0].sum(axis=0)
+    return draws.per_site(counts.T / (draws.n_chains * draws.n_draws), "probability")
+
+
+def segmentation(idata: Any, var_name: str = "z") -> xr.DataArray:
+    """Give each site's most probable class; the arguments are :func:`class_probabilities`'."""
+    probabilities = class_probabilities(idata, var_name)
+    return probabilities.reduce(np.argmax, "class").rename("label")
+
+
+def entropy(result: Any, var_name: str = "z") -> Any:
+    """Give each site's uncertainty in nats, from 0 when it is certain up to log K.
+
+    Parameters
+    ----------
+    result : xarray.DataTree, EMFit or array_like
+        A posterior, a fit, or probabilities with the classes on the last axis.
+    var_name : str
+        The Potts variable of a posterior.
+    """
+    from scipy.special import entr
+
+    probabilities = as_probabilities(result, var_name)
+    if isinstance(probabilities, xr.DataArray):
+        return entr(probabilities).sum(probabilities.dims[-1], skipna=False).rename("entropy")
+    return entr(np.asarray(probabilities)).sum(axis=-1)
+
+
+def as_probabilities(result: Any, var_name: str = "z") -> Any:
+    """Take the class probabilities of a posterior or a fit, and pass arrays through."""
+    if isinstance(result, xr.DataTree):
+        return (
+            result["fit"]["probabilities"]
+            if "fit" in result.children
+            else class_probabilities(result, var_name)
+        )
+    return getattr(result, "probabilities", result)
+
+
+def class_sizes(idata: Any, var_name: str = "z", ci_prob: float = 0.95) -> Any:
+    """Summarise how many sites each class has.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of ``pm.sample`` or ``pp.sample``.
+    var_name : str
+        The Potts variable.
+    ci_prob : float
+        The probability of the equal-tailed credible interval.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each class, with ``mean``, ``sd``, ``lower`` and ``upper``.
+    """
+    import pandas as pd
+
+    sizes = LabelDraws(idata, var_name).tally()[1]
+    sizes = sizes.reshape(-1, sizes.shape[-1])
+    lower, upper = credible_interval(sizes, ci_prob)
+    table = {"mean": sizes.mean(axis=0), "sd": sizes.std(axis=0), "lower": lower, "upper": upper}
+    return pd.DataFrame(table).rename_axis("class")
+
+
+def credible_interval(draws: Array, ci_prob: float) -> Array:
+    """Give the equal-tailed interval over the first axis."""
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must be between 0 and 1, got {ci_prob!r}.")
+    return np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)

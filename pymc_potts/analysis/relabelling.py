@@ -1,0 +1,142 @@
+"""Undo label switching."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
+from pymc_potts.checks import Array, check_choice
+from pymc_potts.em.start import match_clusters
+from pymc_potts.jit import kernel
+from pymc_potts.storage import LabelFile
+
+_MOST_ROUNDS = 5
+
+
+def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None = None) -> Any:
+    """Permute the classes of every draw so that they mean the same throughout.
+
+    Each draw is matched to a consensus segmentation, which starts as the last draw of the first
+    chain. Classes that a fixed field or known labels identify are left alone.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of ``pm.sample`` or ``pp.sample``.
+    var_name : str
+        The Potts variable.
+    var_names : list of str, optional
+        The variables that have a value for each class. By default, every one with a dimension
+        named ``class``, or an axis of length K whose permutation brings its draws closer together.
+
+    Returns
+    -------
+    xarray.DataTree
+        A relabelled copy.
+    """
+    draws = LabelDraws(idata, var_name)
+    new_class = _permutations(draws, movable_classes(idata, var_name, draws.n_classes))
+    old_class = np.argsort(new_class, axis=-1)
+    result, posterior = idata.copy(), group(idata, "posterior")
+    for name in var_names or ():
+        check_choice(name, "variable in the posterior", [str(each) for each in posterior])
+    if (new_class == np.arange(draws.n_classes)).all():
+        return result
+    for name in var_names or [
+        each for each in posterior if each not in {var_name, *potts_names(idata)}
+    ]:
+        posterior[name] = _permuted(posterior[name], old_class, required=var_names is not None)
+    posterior[var_name] = draws.array.copy(deep=False, data=_relabelled(draws, new_class))
+    result["posterior"] = posterior
+    if names := size_names(idata, var_name):
+        stats = group(idata, "sample_stats")
+        sizes = np.take_along_axis(
+            np.stack([stats[name] for name in names], axis=-1), old_class, -1
+        )
+        result["sample_stats"] = stats.assign(
+            {name: (("chain", "draw"), sizes[..., k]) for k, name in enumerate(names)}
+        )
+    return result
+
+
+def movable_classes(idata: Any, var_name: str, n_classes: int) -> Array:
+    """List the classes that nothing identifies."""
+    recorded = group(idata, "sample_stats").get(f"{var_name}_identified")
+    bits = 0 if recorded is None else int(recorded.values.flat[0])
+    return np.array([k for k in range(n_classes) if not bits >> k & 1], int)
+
+
+def best_permutation(overlap: Array, movable: Array) -> Array:
+    """Give each row's column, moving only some classes."""
+    result = np.arange(len(overlap))
+    if movable.size > 1:
+        result[movable] = movable[match_clusters(overlap[np.ix_(movable, movable)])]
+    return result
+
+
+def _permutations(draws: LabelDraws, movable: Array) -> Array:
+    """Find the new name of each (chain, draw, class)."""
+    k = draws.n_classes
+    new_class = np.tile(np.arange(k), (draws.n_chains, draws.n_draws, 1))
+    consensus = draws.array.variable[0, -1].values.ravel().astype(np.int8).clip(0, k - 1)
+    for _ in range(_MOST_ROUNDS if movable.size > 1 else 0):
+        before, votes = new_class.copy(), np.zeros((draws.n_sites, k), np.int32)
+        for chain, some, labels in draws:
+            for row, permutation in zip(labels, new_class[chain, some], strict=True):
+                permutation[:] = best_permutation(_overlap(row, consensus, k), movable)
+                _vote(row, permutation, votes)
+        consensus = votes.argmax(axis=1).astype(np.int8)
+        if np.array_equal(before, new_class):
+            break
+    return new_class
+
+
+@kernel
+def _overlap(first: Array, second: Array, n_classes: int) -> Array:
+    counts = np.zeros((4, n_classes, n_classes), np.int64)  # four tables, so that adds can overlap
+    for site in range(first.size):
+        counts[site & 3, np.uint8(first[site]), np.uint8(second[site])] += 1
+    return counts[0] + counts[1] + counts[2] + counts[3]  # type: ignore[no-any-return]
+
+
+@kernel
+def _vote(labels: Array, permutation: Array, votes: Array) -> None:
+    for site in range(labels.size):
+        votes[site, np.uint8(permutation[np.uint8(labels[site])])] += 1
+
+
+def _relabelled(draws: LabelDraws, new_class: Array) -> Any:
+    """Rewrite the labels: to a file if they are bytes, as from ``pp.sample``, or else in memory."""
+    shape, on_disk = draws.array.shape, draws.array.dtype == np.int8
+    file, in_memory = (
+        LabelFile(shape[2:], draws.n_draws),
+        np.empty(0 if on_disk else shape, draws.array.dtype),
+    )
+    for chain, some, labels in draws:
+        for draw, row in zip(range(draws.n_draws)[some], labels, strict=True):
+            renamed = new_class[chain, draw].astype(np.int8)[row]
+            if on_disk:
+                file.append(chain, renamed)
+            else:
+                in_memory[chain, draw] = renamed.reshape(shape[2:])
+    return file.as_array(list(range(draws.n_chains)), draws.n_draws) if on_disk else in_memory
+
+
+def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.DataArray:
+    """Permute the axis of length K that leaves the draws least spread, or perhaps none."""
+    variable = variable.transpose("chain", "draw", ...)
+    axes = [axis for axis in range(2, variable.ndim) if variable.shape[axis] == old_class.shape[-1]]
+    if named := [axis for axis in axes if variable.dims[axis] == "class"]:
+        axes, required = named, True
+    if required and not axes:
+        raise ValueError(f"{variable.name} has no axis with a value for each class.")
+    if not axes:
+        return variable
+    values = variable.values
+    candidates = [] if required else [values]
+    for axis in axes:
+        others = [each for each in range(2, values.ndim) if each != axis]
+        candidates.append(np.take_along_axis(values, np.expand_dims(old_class, others), axis))
+    return variable.copy(data=min(candidates, key=lambda each: each.var(axis=(0, 1)).sum()))

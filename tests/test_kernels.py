@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+from oracle import agreement, assert_mean, features, log_weights
+from scipy.special import softmax
+
+import pymc_potts as pp
+from pymc_potts import Graph
+from pymc_potts.graph.layout import LANES
+from pymc_potts.jit import kernel
+from pymc_potts.kernels import lane_math, random, simd
+from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.tables import make_table
+
+HOLE = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])
+GRAPHS = {
+    "line": lambda: Graph.lattice(7),
+    "ring": lambda: Graph.lattice(6, periodic=True),
+    "square": lambda: Graph.lattice((2, 4)),
+    "odd torus": lambda: Graph.lattice((3, 3), periodic=True),
+    "cylinder": lambda: Graph.lattice((4, 2), periodic=True, connectivity=2),
+    "masked diagonal": lambda: Graph.lattice((3, 3), connectivity=2, mask=HOLE),
+    "spaced": lambda: Graph.lattice((2, 3), connectivity=2, spacing=(1, 2)),
+    "cube 6": lambda: Graph.lattice((2, 2, 2)),
+    "cube 18": lambda: Graph.lattice((2, 2, 2), connectivity=2),
+    "cube 26": lambda: Graph.lattice((2, 2, 2), connectivity=3),
+    "weighted": lambda: Graph.from_edges(
+        [[0, 1], [1, 2], [2, 0], [3, 4]], n_sites=6, weights=[2, 0.3, 1, 1.5]
+    ),
+    "points": lambda: Graph.from_points(np.random.default_rng(0).random((7, 2))),
+}
+UPDATES = {
+    "gibbs": lambda chain, target: chain.gibbs(target, 1),
+    "logarithmic": Chain.sweep,
+    "swendsen-wang": Chain.swendsen_wang,
+}
+
+
+@kernel
+def _fill_with_bits(streams, out):
+    for row in range(len(out)):
+        simd.store(out, (row, 0), random.next_bits(streams, 0))
+
+
+@kernel
+def _exp_and_log(x, out):
+    for start in range(0, x.size, LANES):
+        simd.store(out, (0, start), lane_math.exp(simd.load(x, start)))
+        simd.store(out, (1, start), lane_math.log(simd.load(out, (0, start))))
+
+
+def test_generator_gives_the_published_xoshiro128plus_vector():
+    out = np.empty((10, LANES), np.uint32)
+    _fill_with_bits(np.repeat(np.uint32([1, 2, 3, 4]), LANES)[None], out)
+    published = [
+        5,
+        12295,
+        25178119,
+        27286542,
+        39879690,
+        1140358681,
+        3276312097,
+        4110231701,
+        399823256,
+        2144435200,
+    ]
+    np.testing.assert_array_equal(out.T, np.tile(published, (LANES, 1)))
+
+
+def test_exp_and_log_are_as_accurate_as_their_argument():
+    x = np.linspace(-86, 86, 200 * LANES, dtype=np.float32)
+    x[:2] = -np.inf, -1e30
+    out = np.empty((2, x.size), np.float32)
+    _exp_and_log(x, out)
+    assert not out[0, :2].any()
+    x, (powers, logs) = x[2:].astype(float), out[:, 2:]
+    assert (np.abs(powers / np.exp(x) - 1) < 3e-7 + 1e-7 * np.abs(x)).all()
+    np.testing.assert_allclose(logs, np.log(powers.astype(float)), rtol=3e-7, atol=3e-7)
+
+
+@pytest.mark.parametrize("update", UPDATES)
+@pytest.mark.parametrize("name", GRAPHS)
+def test_label_frequencies_match_enumeration(name, update, rng):
+    graph = GRAPHS[name]()
+    field = 0.5 * rng.normal(size=(graph.n_sites, 3))
+    field[1, 0] = -np.inf
+    beta = 3 / graph.max_degree
+    target = Target(graph, make_table(graph.layout, field), beta)
+    chain, draws = Chain.independent(graph, target.table, rng), []
+    for _ in range(20_000):
+        UPDATES[update](chain, target)
+        draws.append(chain.labels())
+    z, logs = log_weights(graph, 3, beta, field)
+    assert not (np.array(draws)[:, 1] == 0).any()
+    assert_mean(features(graph, np.array(draws), 3), softmax(logs) @ features(graph, z, 3))
+
+
+@pytest.mark.parametrize("n_classes", [2, 5, 64])
+@pytest.mark.parametrize("method", ["gibbs", "swendsen-wang"])
+def test_any_number_of_classes_on_a_long_line(n_classes, method):
+    """A line's edges agree independently, and it spans many groups and blocks."""
+    graph, beta = Graph.lattice(100_001), 1.2
+    z = pp.simulate(graph, n_classes, beta, method=method, sweeps=60, random_seed=1)
+    assert_mean(z[1:] == z[:-1], np.exp(beta) / (np.exp(beta) + n_classes - 1))
+    assert_mean(z[:, None] == np.arange(n_classes), 1 / n_classes)
+
+
+def test_a_strong_field_balances_a_huge_beta(rng):
+    """Each term is far beyond float32's exponent, and the odds are still e to 1."""
+    graph, beta = Graph.lattice((3, 3, 3), connectivity=3), 50.0
+    field = np.tile([0.0, -np.inf], (27, 1))
+    field[13] = 0, 26 * beta + 1
+    z = pp.simulate(
+        graph, 2, beta, field=field, draws=4000, method="gibbs", sweeps=2, random_seed=rng
+    )
+    assert_mean(z[:, 1, 1, 1], np.e / (1 + np.e))
+
+
+@pytest.mark.parametrize(("beta", "field"), [(0.6, None), (2.5, None), (1.5, [0.2, 0, -0.1])])
+def test_default_draws_are_at_equilibrium_and_independent(beta, field):
+    graph = Graph.lattice((3, 3))
+    draws = pp.simulate(graph, 3, beta, field=field, draws=2000, random_seed=3).reshape(-1, 9)
+    z, logs = log_weights(graph, 3, beta, field)
+    assert_mean(features(graph, draws, 3), softmax(logs) @ features(graph, z, 3))
+    assert abs(np.corrcoef(draws[1:, 0], draws[:-1, 0])[0, 1]) < 4.5 / np.sqrt(2000)
+
+
+@pytest.mark.parametrize(
+    ("beta", "mean", "variance"), [(0.88, 16638.539, 22219), (1.3, 19482.063, 1429.5)]
+)
+def test_first_draw_is_at_equilibrium_at_and_above_the_critical_point(beta, mean, variance):
+    graph = Graph.lattice((100, 100))
+    s = [
+        agreement(graph, pp.simulate(graph, 2, beta, random_seed=seed).ravel())
+        for seed in range(100)
+    ]
+    assert abs(np.mean(s) - mean) < 4 * np.sqrt(variance / 100)
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    graph = Graph.lattice((800, 800))
+
+    def run(n):
+        with pp.threads(n):
+            z = pp.simulate(graph, 3, 0.5, random_seed=0)
+            y = z + np.random.default_rng(0).normal(0, 0.3, z.shape)
+            fits = [pp.fit_em(y, 3, method=m, random_seed=0) for m in ("gibbsian", "mean-field")]
+        return [z, *(fit.probabilities for fit in fits)]
+
+    for one, three in zip(run(1), run(3), strict=True):
+        np.testing.assert_array_equal(one, three)
