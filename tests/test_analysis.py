@@ -28,7 +28,9 @@ def idata(model):
 
 @pytest.fixture(scope="module")
 def fits():
-    return {m: pp.fit_em(IMAGE, 3, method=m, random_seed=0) for m in ("mean-field", "mcvem", "mc2em")}
+    return {
+        m: pp.fit_em(IMAGE, 3, method=m, random_seed=0) for m in ("mean-field", "mcvem", "mc2em")
+    }
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +45,9 @@ def swapped(idata):
     for chain, draws, new in (1, slice(None), [1, 2, 0]), (0, slice(100, 150), [1, 0, 2]):
         posterior["z"].values[chain, draws] = np.array(new)[posterior["z"].values[chain, draws]]
         for name in "mu", "sigma", "mu_standard":
-            posterior[name].values[chain, draws] = posterior[name].values[chain, draws][:, np.argsort(new)]
+            posterior[name].values[chain, draws] = posterior[name].values[chain, draws][
+                :, np.argsort(new)
+            ]
     result["posterior"] = posterior.rename({"class": "anything"})
     return result
 
@@ -60,7 +64,9 @@ def test_per_site_summaries(idata):
 
 def test_probabilities_are_calibrated(idata):
     confidence = pp.class_probabilities(idata).max("class").mean()
-    assert 1 - pp.error_rate(pp.segmentation(idata), TRUTH) == pytest.approx(confidence, abs=0.015)
+    assert 1 - pp.error_rate(pp.segmentation(idata), TRUTH) == pytest.approx(
+        float(confidence), abs=0.015
+    )
 
 
 def test_metrics_ignore_the_order_of_labels_and_masked_sites():
@@ -111,7 +117,9 @@ def test_compare_places_the_methods_around_the_posterior(idata, fits):
 @pytest.mark.filterwarnings("ignore::UserWarning:zarr", "ignore:.*[Cc]onsolidated metadata")
 @pytest.mark.parametrize("form", ["netcdf", "zarr"])
 def test_round_trips(idata, fits, form, tmp_path):
-    for number, tree in enumerate([idata.isel(draw=slice(20), missing_dims="ignore"), fits["mcvem"].to_datatree()]):
+    for number, tree in enumerate(
+        [idata.isel(draw=slice(20), missing_dims="ignore"), fits["mcvem"].to_datatree()]
+    ):
         getattr(tree, f"to_{form}")(path := tmp_path / f"{number}.{form}")
         with xr.open_datatree(path, engine="zarr" if form == "zarr" else "h5netcdf") as stored:
             xr.testing.assert_equal(stored, tree)
@@ -126,9 +134,13 @@ def test_pointwise_log_likelihood_gives_the_exact_leave_one_out_density():
     z, prior = oracle.log_weights(graph, 2, 0.8)
     logs = stats.norm.logpdf(y.ravel(), z, 0.25)
     joint = prior + logs.sum(axis=1)
-    oracle.assert_mean(np.exp(-idata.log_likelihood["y"][0]), np.exp(logsumexp(joint[:, None] - logs, 0) - logsumexp(joint)).reshape(2, 3))
+    oracle.assert_mean(
+        np.exp(-idata.log_likelihood["y"][0]),
+        np.exp(logsumexp(joint[:, None] - logs, 0) - logsumexp(joint)).reshape(2, 3),
+    )
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning:arviz")
 def test_arviz_and_the_spatial_check(model, idata):
     thin = idata.isel(draw=slice(None, None, 12), missing_dims="ignore")
     pm.sample_posterior_predictive(thin, model, extend_inferencedata=True, **QUIET)
@@ -145,12 +157,17 @@ def test_maps_draw_what_they_are_given(idata, fits, rng):
     _, ax = plt.subplots()
     assert pp.plot_segmentation(idata, ax=ax) is ax
     np.testing.assert_array_equal(ax.images[0].get_array(), pp.segmentation(idata))
-    np.testing.assert_array_equal(pp.plot_probabilities(fits["mcvem"])[2].images[0].get_array(), fits["mcvem"].probabilities[..., 2])
+    np.testing.assert_array_equal(
+        pp.plot_probabilities(fits["mcvem"])[2].images[0].get_array(),
+        fits["mcvem"].probabilities[..., 2],
+    )
     mask = rng.random((4, 5, 6)) < 0.7
     graph, halves = pp.Graph.lattice(mask.shape, mask=mask), np.full((mask.sum(), 2), 0.5)
     drawn = pp.plot_uncertainty(halves, graph=graph, axis=0, index=1).images[0].get_array()
     np.testing.assert_allclose(drawn.filled(0), np.log(2) * mask[1])
-    assert pp.plot_segmentation([0, 1, 1], xy=np.eye(3)[:, :2]).collections[0].get_array().tolist() == [0, 1, 1]
+    assert pp.plot_segmentation([0, 1, 1], xy=np.eye(3)[:, :2]).collections[
+        0
+    ].get_array().tolist() == [0, 1, 1]
     with pytest.raises(ValueError, match="xy="):
         pp.plot_segmentation([0, 1, 1])
 
@@ -164,4 +181,6 @@ def test_curves_draw_what_they_are_given(idata, fits):
     assert axes[0].lines[1].get_xdata()[0] == fit.beta
     assert len(axes[0].get_legend().texts) == 1
     table = pp.select_n_classes(IMAGE[:, :3], [2, 3], method="icm", random_seed=0)
-    assert pp.plot_selection(table).lines[0].get_ydata().tolist() == table["bic"].sort_index().tolist()
+    assert (
+        pp.plot_selection(table).lines[0].get_ydata().tolist() == table["bic"].sort_index().tolist()
+    )

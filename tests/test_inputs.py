@@ -1,6 +1,5 @@
 """Data as users hold it: awkward, in other containers, or wrong."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,8 +107,15 @@ def mapped(values, folder):
 
 
 def containers(values, folder):
-    yield from (values.astype(dtype) for dtype in ("u1", "i1", "i8", "u8", "f2", "f4", ">f8", ">i2", "g"))
-    yield from (np.asfortranarray(values), values.repeat(2, axis=0)[::2], read_only(values), mapped(values, folder))
+    yield from (
+        values.astype(dtype) for dtype in ("u1", "i1", "i8", "u8", "f2", "f4", ">f8", ">i2", "g")
+    )
+    yield from (
+        np.asfortranarray(values),
+        values.repeat(2, axis=0)[::2],
+        read_only(values),
+        mapped(values, folder),
+    )
     yield from (values.tolist(), np.ma.array(values), xr.DataArray(values))
     if values.ndim == 2:
         yield from (pd.DataFrame(values), pd.DataFrame(values).astype("Int64"))
@@ -127,19 +133,28 @@ def test_every_container_gives_the_same_field(tmp_path, rng):
     graph, field = Graph.lattice(12), rng.integers(3, size=(12, 3)).astype(float)
 
     def results(field):
-        return [*pp.simulate(graph, 3, 0.5, field=field, random_seed=0), pp.log_normalizer(graph, 3, field=field)(0.5)]
+        return [
+            *pp.simulate(graph, 3, 0.5, field=field, random_seed=0),
+            pp.log_normalizer(graph, 3, field=field)(0.5),
+        ]
 
     assert all(results(each) == results(field) for each in containers(field, tmp_path))
 
 
 def test_masked_values_are_missing_values():
     expected = fit(np.where(HOLES, np.nan, WHOLE)).probabilities
-    for y in np.ma.array(WHOLE.astype(int), mask=HOLES), pd.DataFrame(WHOLE).astype("Int64").mask(HOLES):
+    for y in (
+        np.ma.array(WHOLE.astype(int), mask=HOLES),
+        pd.DataFrame(WHOLE).astype("Int64").mask(HOLES),
+    ):
         np.testing.assert_array_equal(fit(y).probabilities, expected)
 
 
 def test_coordinates_carry_through():
-    y = xr.DataArray(np.stack([IMAGE, IMAGE.T]), {"band": ["a", "b"], "lat": np.arange(30) / 2, "lon": np.arange(30) + 5})
+    y = xr.DataArray(
+        np.stack([IMAGE, IMAGE.T]),
+        {"band": ["a", "b"], "lat": np.arange(30) / 2, "lon": np.arange(30) + 5},
+    )
     result = fit(y, channel_axis="band")
     assert result.probabilities.dims == ("lat", "lon", "class")
     for found in result.labels, result.predict(y), result.to_datatree()["fit"]:
@@ -179,7 +194,11 @@ BAD_DATA = [
     (TRUTH, {"emission": "poisson", "exposure": 0}, "exposure"),
     (TRUTH, {"exposure": 1}, "only to emission='poisson'"),
     (TRUTH, {"emission": "bernoulli"}, "0 or 1"),
-    (IMAGE, {"field": np.where(HOLES[..., None], -np.inf, np.zeros(3))}, "forbids every class at site"),
+    (
+        IMAGE,
+        {"field": np.where(HOLES[..., None], -np.inf, np.zeros(3))},
+        "forbids every class at site",
+    ),
     (IMAGE, {"field": [0, 1]}, "last axis must have 3"),
     (IMAGE, {"emission": "gamma"}, "'normal', 'student-t'"),
     (IMAGE, {"covariance": "round"}, "'full', 'diagonal', 'tied'"),

@@ -14,6 +14,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import pymc_potts as pp
+from pymc_potts.bayes.plan import Plan
 
 GRAPH = pp.Graph.lattice((2, 3))
 Y = np.array([[-0.3, 0.9, 1.4], [0.2, 0.1, 2.0]])
@@ -158,14 +159,16 @@ LIKELIHOODS = {
 
 
 @pytest.mark.parametrize("name", LIKELIHOODS)
-def test_likelihoods(name, caplog):
+def test_likelihoods(name, caplog, monkeypatch):
     collapsed, likelihood, logs = LIKELIHOODS[name]
+    plans = []
+    monkeypatch.setattr(
+        "pymc_potts.bayes.step.Plan", lambda *args: plans.append(Plan(*args)) or plans[-1]
+    )
     with caplog.at_level(logging.INFO, "pymc.potts"):
-        idata, _ = check(
-            lambda a, b: likelihood(pp.Potts("z", a, 2, GRAPH), b), potts(A) + total(logs())
-        )
+        check(lambda a, b: likelihood(pp.Potts("z", a, 2, GRAPH), b), potts(A) + total(logs()))
     assert "couples" not in caplog.text
-    assert bool((idata.sample_stats["n_steps"] == 0).any()) <= collapsed
+    assert (plans[0].is_collapsed, len(plans)) == (collapsed, 1)
 
 
 def plain(a, b, **options):

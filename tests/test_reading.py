@@ -74,7 +74,8 @@ def read(steps, ending):
     return likelihood, density, likelihood.log_likelihoods(point)
 
 
-@settings(max_examples=150)
+@pytest.mark.filterwarnings("ignore:PyTensor could not link")
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(list(ANY)), max_size=4), st.sampled_from(list(ENDINGS)))
 def test_table_and_coupled_terms_reproduce_the_density(steps, ending):
     with np.errstate(all="ignore"):
@@ -110,6 +111,15 @@ COMMON = {
         True,
         lambda z, m: pm.MvNormal(
             "y", (m[:, None] * m)[z.ravel()], pt.diag(m) + 0.3, observed=np.tile(TABLE, (3, 1))
+        ),
+    ),
+    "class cholesky": (
+        True,
+        lambda z, m: pm.MvNormal(
+            "y",
+            (m[:, None] * m[:2])[z],
+            chol=(m[:, None, None] * np.tri(2))[z],
+            observed=np.stack([TABLE, TABLE.T], -1),
         ),
     ),
     "exposure": (True, lambda z, m: pm.Poisson("y", m[0] * (2 + TABLE) * m[z], observed=ROWS)),

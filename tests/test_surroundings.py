@@ -33,7 +33,9 @@ def test_damaged_files_are_rebuilt_and_never_unpickled(cache):
     expected, files = table_value(), sorted(cache.rglob("*.json"))
     good = [file.read_bytes() for file in files]
     evil = f"cos\nmkdir\n(V{cache / 'unpickled'}\ntR.".encode()
-    for file, damage in zip(files, [good[0][:20], b"\xff\x00", evil, good[3].replace(b"[", b"[1"), good[0]], strict=True):
+    for file, damage in zip(
+        files, [good[0][:20], b"\xff\x00", evil, good[3].replace(b"[", b"[1"), good[0]], strict=True
+    ):
         file.write_bytes(damage)
     assert table_value() == expected
     assert [file.read_bytes() for file in files] == good
@@ -55,7 +57,9 @@ def test_an_unwritable_or_full_cache_changes_nothing(cache, monkeypatch):
 
 
 def test_two_processes_build_one_table(cache):
-    both = [subprocess.Popen([sys.executable, "-c", TABLE], stdout=subprocess.PIPE) for _ in range(2)]
+    both = [
+        subprocess.Popen([sys.executable, "-c", TABLE], stdout=subprocess.PIPE) for _ in range(2)
+    ]
     assert [float(process.communicate()[0]) for process in both] == [table_value()] * 2
 
 
@@ -88,7 +92,9 @@ def test_kernels_compile_with_a_damaged_cache_or_a_read_only_install(tmp_path, m
 )
 def test_ctrl_c_stops_a_long_call(call, cache):
     code = f"import numpy as np, pymc_potts as pp; large = pp.Graph.lattice((1000, 1000)); print(flush=True); {call}"
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
         process.stdout.readline()
         time.sleep(2)
         process.send_signal(signal.SIGINT)
@@ -118,7 +124,9 @@ def test_a_dask_cluster_gives_the_same_fits():
         table = pp.select_n_classes(y, [2, 3], method="mean-field", random_seed=0)
         return [*table["bic"], pp.fit_em(y, 3, n_init=2, random_seed=0).beta]
 
-    with Client(n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1") as client:
+    with Client(
+        n_workers=1, threads_per_worker=2, dashboard_address=None, host="127.0.0.1"
+    ) as client:
         with joblib.parallel_config(backend="dask", n_jobs=-1):
             remote = run()
         assert client.run(lambda: "pymc_potts.em.fit" in sys.modules).popitem()[1]
@@ -128,6 +136,14 @@ def test_a_dask_cluster_gives_the_same_fits():
 def test_properties_hold_with_bounds_checking(tmp_path):
     # numba's cache does not tell checked code from unchecked.
     env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", Path(__file__).with_name("test_properties.py")]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name("test_properties.py"),
+    ]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

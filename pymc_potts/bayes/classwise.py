@@ -75,6 +75,10 @@ class Reader:
                 return Classwise(sites.reshape(shape), by_class)
         if isinstance(op, Subtensor | AdvancedSubtensor):
             index = unflatten_index_variables(self.fixed_values(rest), op.idx_list)
+            if isinstance(op, Subtensor) and all(
+                each == slice(None) for each in index[: sites.ndim]
+            ):
+                return Classwise(sites, by_class[(slice(None), *index[sites.ndim :])])
             used = sum(each.ndim if np.asarray(each).dtype == bool else 1 for each in index)
             if used <= sites.ndim and np.ndim(sites[index]):
                 return Classwise(sites[index], by_class)

@@ -13,7 +13,7 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Sum
 
-from pymc_potts.bayes.symbolic import Compiled, Point, Tensor, reads
+from pymc_potts.bayes.symbolic import Compiled, Point, Tensor, reads, value_ancestors
 from pymc_potts.bayes.tags import FREE, Coupled, site_tags
 from pymc_potts.checks import Array
 from pymc_potts.progress import log
@@ -122,7 +122,7 @@ def _terms(total: Tensor, z: Tensor) -> list[Tensor]:
         return [term for each in node.inputs for term in _terms(each, z)]
     if isinstance(operation, ps.Sub):
         return [*_terms(first, z), *(-1.0 * term for term in _terms(others[0], z))]
-    varying = [each for each in node.inputs if reads(each, {z})]
+    varying = [each for each in node.inputs if z in value_ancestors(each)]
     linear = isinstance(operation, ps.Mul | ps.Neg) and len(varying) == 1
     if linear or (isinstance(operation, ps.TrueDiv) and varying == [first]):
         return [

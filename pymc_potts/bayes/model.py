@@ -160,7 +160,9 @@ class _Priors:
     def _variances(self) -> tuple[Tensor, Tensor]:
         """Give free standard deviations, and the floor that keeps the posterior proper."""
         shape = (self._n_spreads(), len(self._values))
-        free = pm.HalfNormal("sigma_standard", 0.5, shape=shape) * pm.Data("sigma_scale", self._span()[1])
+        free = pm.HalfNormal("sigma_standard", 0.5, shape=shape) * pm.Data(
+            "sigma_scale", self._span()[1]
+        )
         return free, pm.Data("sigma_floor", SIGMA_FLOOR * noise_scale(self._values)) ** 2
 
     def _sigma(self) -> Tensor:
@@ -171,23 +173,24 @@ class _Priors:
 
     def _cov(self) -> Tensor:
         (free, floor), n = self._variances(), len(self._values)
-        correlation = np.eye(n)
+        cov = free[:, :, None] ** 2 * np.eye(n)
         if self._problem.covariance != "diagonal" and n > 1:
-            correlation = _correlation(self._n_spreads(), n)
-        cov = free[:, :, None] * correlation * free[:, None, :] + floor * np.eye(n)
+            scale = self._span()[1]
+            root = _unit_triangles(self._n_spreads(), n) * pm.Data(
+                "slope_scale", scale[:, None] / scale
+            )
+            root = root * free[:, None, :]
+            cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
+        cov = cov + floor * np.eye(n)
         cov = pt.broadcast_to(cov, (self._k, n, n))
         return pm.Deterministic("cov", cov, dims=(*self._dims, "channel_2"))
 
 
-def _correlation(batch: int, n: int) -> Tensor:
-    """Build LKJ(2) correlation matrices from their partial correlations."""
-    rows, columns = np.tril_indices(n, -1)
-    shape = 2 + (n - 2 - columns) / 2
-    partial = 2 * pm.Beta("partial_correlation", shape, shape, shape=(batch, rows.size)) - 1
-    matrix = pt.zeros((batch, n, n))[:, rows, columns].set(partial)
-    logs = pt.log1p(-(matrix**2)) / 2
-    root = (matrix + np.eye(n)) * pt.exp(logs.cumsum(axis=2) - logs)
-    return (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles far faster than a matmul
+def _unit_triangles(batch: int, n: int) -> Tensor:
+    """Give the slopes of each channel on the earlier channels' own noise, with 1 on the diagonal."""
+    below = np.broadcast_to(np.tri(n, k=-1, dtype=int), (batch, n, n))
+    slopes = pm.Normal("slope_standard", 0, 2, shape=int(below.sum()))
+    return slopes[(below.cumsum() - 1).clip(0)].reshape(below.shape) * below + np.eye(n)
 
 
 def _observe(

@@ -8,7 +8,12 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
-from pytensor.link.numba.dispatch.basic import get_numba_type, numba_funcify, numba_njit, register_funcify_default_op_cache_key
+from pytensor.link.numba.dispatch.basic import (
+    get_numba_type,
+    numba_funcify,
+    numba_njit,
+    register_funcify_default_op_cache_key,
+)
 
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import Tensor
@@ -138,7 +143,9 @@ class NormalLogDensity(_PythonOp):
         """Run the kernel."""
         return tuple(map(np.asarray, normal_log_density(*map(np.array, inputs))))
 
-    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]) -> list[Tensor]:
+    def pullback(
+        self, inputs: list[Tensor], outputs: list[Tensor], cotangents: list[Tensor]
+    ) -> list[Tensor]:
         """Use the gradients that came with the value; the sizes are data."""
         return [inputs[0].zeros_like(), cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
 

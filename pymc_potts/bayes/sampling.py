@@ -67,7 +67,7 @@ def sample(
         "idata_kwargs": idata_kwargs,
     }
     if not ours["var_names"]:
-        ours["trace"] = _PlaceholderTrace(model)
+        ours["trace"] = _PlaceholderTrace(model=model, vars=[pt.constant(0, name=_PLACEHOLDER)])
     idata = pm.sample(
         draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
     )
@@ -83,11 +83,9 @@ def sample(
 class _PlaceholderTrace(NDArray):
     """Records a constant, because PyMC takes a trace with no variables to have no draws."""
 
-    def __init__(self, model: pm.Model) -> None:
-        super().__init__(model=model, vars=[pt.constant(0, name=_PLACEHOLDER)])
-
-    def __copy__(self) -> "_PlaceholderTrace":
-        return _PlaceholderTrace(self.model)
+    def __copy__(self) -> NDArray:
+        """Give each chain its own storage."""
+        return NDArray(model=self.model, vars=self.vars)
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:

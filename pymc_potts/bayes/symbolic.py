@@ -27,14 +27,19 @@ def reads(output: Tensor, variables: Collection[Tensor]) -> bool:
     return any(each in variables for each in ancestors([output]))
 
 
-def is_random(output: Tensor) -> bool:
-    """Say whether an expression's values, and not just its shape, depend on more than data."""
+def value_ancestors(output: Tensor) -> set[Tensor]:
+    """Collect the variables whose values, and not just whose shapes, an expression reads."""
 
     def expand(variable: Tensor) -> Sequence[Tensor]:
         node = variable.owner
         return () if node is None or isinstance(node.op, Shape | Shape_i) else node.inputs
 
-    roots = [each for each in walk([output], expand) if each.owner is None]
+    return set(walk([output], expand))
+
+
+def is_random(output: Tensor) -> bool:
+    """Say whether an expression's values depend on more than constants and data."""
+    roots = [each for each in value_ancestors(output) if each.owner is None]
     return bool(inputs_of(roots)) or any(isinstance(root.type, RandomType) for root in roots)
 
 

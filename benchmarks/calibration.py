@@ -1,0 +1,74 @@
+"""Simulation-based calibration on 32×32: the truth's rank among the draws must be uniform."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pymc as pm
+from joblib import Parallel, delayed
+from scipy import stats
+
+import pymc_potts as pp
+
+N_DATA_SETS, N_RANKS, THIN = 200, 50, 6
+GRAPH, MEANS = pp.Graph.lattice((32, 32)), np.array([0.0, 1.5, 3.0])
+NAMES = ["beta", "mu[0]", "mu[1]", "mu[2]", "size[0]", "size[1]", "size[2]", "weight"]
+
+
+def ranks(seed, random_field):
+    rng = np.random.default_rng([seed, random_field])
+    beta, mu, weight = (
+        rng.uniform(0.2, 1),
+        rng.normal(MEANS, 0.25),
+        rng.normal(0, 0.05) * random_field,
+    )
+    z = pp.simulate(GRAPH, 3, beta, field=[0, 0, weight], random_seed=rng)
+    with pm.Model():
+        field = [0, 0, pm.Normal("weight", 0, 0.05)] if random_field else None
+        labels = pp.Potts("z", pm.Uniform("beta", 0.2, 1), 3, GRAPH, field)
+        pm.Normal("y", pm.Normal("mu", MEANS, 0.25)[labels], 0.6, observed=rng.normal(mu[z], 0.6))
+        idata = pm.sample(
+            (N_RANKS - 1) * THIN,
+            tune=150,
+            chains=1,
+            random_seed=rng,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+    found = idata.posterior.isel(chain=0, draw=slice(THIN - 1, None, THIN))
+    sizes = (found["z"].values[..., None] == np.arange(3)).sum(axis=(1, 2))
+    draws = np.column_stack(
+        [found["beta"], found["mu"], sizes, *([found["weight"]] if random_field else [])]
+    )
+    truth = np.r_[beta, mu, np.bincount(z.ravel(), minlength=3), weight][: draws.shape[1]]
+    return (draws < truth).sum(axis=0) + rng.integers(1 + (draws == truth).sum(axis=0))
+
+
+def tables():
+    figure, panels = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+    grid, rows = np.arange(1, N_RANKS + 1) / N_RANKS, []
+    for random_field, ax in enumerate(panels):
+        title = "exchange, random class weight" if random_field else "tabulated normaliser"
+        found = np.array(
+            Parallel(2)(delayed(ranks)(seed, random_field) for seed in range(N_DATA_SETS))
+        )
+        band = stats.kstwo.ppf(0.95, N_DATA_SETS)
+        ax.axhspan(-band, band, color="0.92", label="95% of one curve")
+        row = {"p-value of uniform ranks": title}
+        for number, (name, column) in enumerate(zip(NAMES, found.T, strict=False)):
+            counts = np.bincount(column, minlength=N_RANKS)
+            colour = plt.get_cmap("viridis")(number / len(NAMES))
+            ax.plot(
+                grid,
+                counts.cumsum() / N_DATA_SETS - grid,
+                color=colour,
+                linestyle="-" if number < 4 else "--",
+                label=name,
+            )
+            row[name] = stats.chisquare(counts.reshape(10, -1).sum(axis=1)).pvalue
+        ax.set(title=title, xlabel="fractional rank", ylim=(-0.16, 0.16))
+        rows.append(row)
+    panels[0].set_ylabel("empirical minus uniform CDF")
+    panels[1].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize="small")
+    figure.savefig(Path(__file__).parents[1] / "docs" / "figures" / "calibration.png", dpi=100)
+    yield rows
