@@ -118,8 +118,8 @@ def _ordered_share(target: Target, field: Array) -> float:
 
     if len(field) > 1:
         raise RuntimeError(
-            f"With this per-site field, chains at beta={target.beta:g} stay in different states, so "
-            "no draw is known to be at equilibrium. Lower beta, or pass method and sweeps."
+            f"With this per-site field, chains at beta={target.beta:g} stay in different states, "
+            "so no draw is known to be at equilibrium. Lower beta, or pass method and sweeps."
         )
     return MonteCarloNormalizer(target.graph, len(target.table), field).ordered_share(target.beta)[
         0

@@ -104,6 +104,20 @@ def test_relabel_leaves_identified_classes_alone():
     assert before[..., 1:].min() > 0.2 > 0.05 > after[..., 1:].mean(["z_dim_0", "z_dim_1"]).min()
 
 
+def test_relabel_moves_variables_that_share_classes_together():
+    z = np.array([[[0, 0, 1], [1, 1, 0]]])
+    posterior = {"a": (("chain", "draw", "site"), z), "b": (("chain", "draw", "site"), 1 - z)}
+    recorded = {f"{name}_agreement": (("chain", "draw"), [[1, 1]]) for name in "ab"}
+    tree = xr.DataTree.from_dict(
+        {"posterior": xr.Dataset(posterior), "sample_stats": xr.Dataset(recorded)}
+    )
+    with pytest.raises(ValueError, match="var_names"):
+        pp.relabel(tree, "a")
+    assert pp.relabel(tree, "a", var_names=["b"]).posterior["b"].values.tolist() == [
+        [[0, 0, 1]] * 2
+    ]
+
+
 def test_compare_places_the_methods_around_the_posterior(idata, fits):
     backwards = pp.fit_em(IMAGE, 3, method="mc2em", start={"mu": [3, 2, 1]}, random_seed=0)
     table = pp.compare(fits | {"backwards": backwards}, idata, TRUTH)

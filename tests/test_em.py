@@ -249,5 +249,6 @@ def test_bic_finds_the_number_of_classes():
 
 
 def test_fit_em_does_not_import_pymc():
-    code = "import sys, pymc_potts as pp; pp.fit_em([[0, 0.1, 1, 1.1]] * 4, 2); print({'pymc', 'pytensor'} & set(sys.modules))"
+    code = "import sys, pymc_potts as pp; pp.fit_em([[0, 0.1, 1, 1.1]] * 4, 2); "
+    code += "print({'pymc', 'pytensor'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -69,6 +69,35 @@ def test_chains_start_from_the_data_under_an_off_centre_prior():
     assert idata.posterior["row"][-1] == 58
 
 
+def test_a_step_of_labels_alone_keeps_its_start_and_follows_new_data():
+    with design_model(12 + 2 * IMAGE):
+        step = pp.PottsGibbs()
+        first = pm.sample(step=step, **SHORT)
+        pm.set_data({"data": 12 + 2 * IMAGE.T})
+        second = pm.sample(step=step, **SHORT)
+    assert (pp.segmentation(first) == TRUTH).mean() > 0.98
+    assert (pp.segmentation(second) == TRUTH.T).mean() > 0.98
+
+
+def test_a_scaled_infinite_field_is_refused_by_name():
+    with pm.Model():
+        field = pm.HalfNormal("scale") * np.where(np.eye(3)[TRUTH], 0.5, -np.inf)
+        pp.Potts("z", 0.5, 3, shape=TRUTH.shape, field=field)
+        with pytest.raises(SamplingError, match="added as a constant"), np.errstate(all="ignore"):
+            pm.sample(**SHORT)
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_which_missing_values_are_summed_out():
+    y = np.array([0, 1, np.nan])
+    with pm.Model() as model:
+        z = pp.Potts("z", 0.5, 2, shape=3)
+        pm.Bernoulli("binary", 0.2 + 0.6 * z, observed=y)
+        pm.CustomDist("custom", z, logp=lambda y, z: -((y - z) ** 2), observed=y)
+    assert list(pm.sampling.mcmc.assign_step_methods(model)[1]) == [pp.PottsGibbs]
+    assert pp.PottsGibbs(model.value_vars, model=model).plan.imputed[0] == ["binary_unobserved"]
+
+
 def test_a_start_that_fits_is_kept():
     with pm.Model():
         z = pp.Potts("z", 1.0, 3, shape=IMAGE.shape)

@@ -16,7 +16,8 @@ from oracle import stripes
 import pymc_potts as pp
 from pymc_potts.jit import kernel
 
-TABLE = "import pymc_potts as pp; print(pp.log_normalizer(pp.Graph.lattice((9, 9)), 2, method='mc').mean(0.2))"
+TABLE = "import pymc_potts as pp; "
+TABLE += "print(pp.log_normalizer(pp.Graph.lattice((9, 9)), 2, method='mc').mean(0.2))"
 
 
 def table_value():
@@ -86,12 +87,13 @@ def test_kernels_compile_with_a_damaged_cache_or_a_read_only_install(tmp_path, m
     [
         "pp.simulate(large, 2, 0.5, method='gibbs', sweeps=10**9)",
         "pp.log_normalizer(large, 4, beta_range=(1.09, 1.11))",
-        "pp.fit_em(np.random.default_rng(0).normal(size=large.shape), 6, method='mean-field', tol=1e-99, max_iter=10**6)",
+        "pp.fit_em(np.random.rand(1000, 1000), 6, method='mean-field', tol=1e-99, max_iter=10**6)",
         "pp.log_normalizer(pp.Graph.lattice((3000, 14)), 2, method='exact')(np.arange(9))",
     ],
 )
 def test_ctrl_c_stops_a_long_call(call, cache):
-    code = f"import numpy as np, pymc_potts as pp; large = pp.Graph.lattice((1000, 1000)); print(flush=True); {call}"
+    code = "import numpy as np, pymc_potts as pp; large = pp.Graph.lattice((1000, 1000)); "
+    code += f"print(flush=True); {call}"
     with subprocess.Popen(
         [sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as process:

@@ -42,8 +42,8 @@ def align(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
     for method, fit in fits.items():
         if fit.site_probabilities.T.shape != probabilities.shape:
             raise ValueError(
-                f"{method} has {fit.graph.n_sites} sites and {fit.n_classes} classes, but {var_name} "
-                f"has {len(probabilities)} and {probabilities.shape[1]}."
+                f"{method} has {fit.graph.n_sites} sites and {fit.n_classes} classes, but "
+                f"{var_name} has {len(probabilities)} and {probabilities.shape[1]}."
             )
         new_class = match_clusters(fit.site_probabilities @ probabilities)
         result.labels[method] = new_class[fit.site_probabilities.argmax(axis=0)]

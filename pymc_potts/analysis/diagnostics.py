@@ -106,8 +106,8 @@ def _disagreements(name: str, counts: Array, n_draws: int, movable: Array) -> li
         )
     if disputed > _DISPUTED_SHARE:
         problems.append(
-            f"The chains disagree on the segmentation {name} at {disputed:.0%} of the sites, whatever "
-            "the classes are named, so they sit in different modes or have not mixed."
+            f"The chains disagree on the segmentation {name} at {disputed:.0%} of the sites, "
+            "however the classes are named, so they sit in different modes or have not mixed."
         )
     return problems
 

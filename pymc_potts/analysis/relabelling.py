@@ -30,6 +30,7 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
     var_names : list of str, optional
         The variables that have a value for each class. By default, every one with a dimension
         named ``class``, or an axis of length K whose permutation brings its draws closer together.
+        With several Potts variables it is required, and may list those that share the classes.
 
     Returns
     -------
@@ -44,20 +45,25 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
         check_choice(name, "variable in the posterior", [str(each) for each in posterior])
     if (new_class == np.arange(draws.n_classes)).all():
         return result
-    for name in var_names or [
-        each for each in posterior if each not in {var_name, *potts_names(idata)}
-    ]:
-        posterior[name] = _permuted(posterior[name], old_class, required=var_names is not None)
-    posterior[var_name] = draws.array.copy(deep=False, data=_relabelled(draws, new_class))
+    labels, stats = {var_name, *potts_names(idata)}, group(idata, "sample_stats")
+    if len(labels) > 1 and var_names is None:
+        raise ValueError(
+            f"With several Potts variables, list in var_names what shares {var_name}'s classes."
+        )
+    for name in {var_name, *(map(str, posterior) if var_names is None else var_names)}:
+        if name not in labels:
+            posterior[name] = _permuted(posterior[name], old_class, required=var_names is not None)
+            continue
+        own = LabelDraws(idata, name)
+        posterior[name] = own.array.copy(deep=False, data=_relabelled(own, new_class))
+        if names := size_names(idata, name):
+            sizes = np.take_along_axis(np.stack([stats[each] for each in names], -1), old_class, -1)
+            stats = stats.assign(
+                {each: (("chain", "draw"), sizes[..., k]) for k, each in enumerate(names)}
+            )
     result["posterior"] = posterior
-    if names := size_names(idata, var_name):
-        stats = group(idata, "sample_stats")
-        sizes = np.take_along_axis(
-            np.stack([stats[name] for name in names], axis=-1), old_class, -1
-        )
-        result["sample_stats"] = stats.assign(
-            {name: (("chain", "draw"), sizes[..., k]) for k, name in enumerate(names)}
-        )
+    if stats:
+        result["sample_stats"] = stats
     return result
 
 

@@ -4,4 +4,5 @@ import pymc as pm
 
 from pymc_potts.bayes.step import PottsGibbs
 
-pm.step_methods.STEP_METHODS.append(PottsGibbs)
+# First in the list, because the first of several equally competent steps wins.
+pm.step_methods.STEP_METHODS.insert(0, PottsGibbs)

@@ -12,7 +12,13 @@ from pymc_potts.bayes.ops import NormalLogDensity
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import Point, Tensor, evaluate, is_random
 from pymc_potts.checks import Array
-from pymc_potts.em.counts import Features, check_binary, check_counts, events_and_chances
+from pymc_potts.em.counts import (
+    Features,
+    check_binary,
+    check_counts,
+    events_and_chances,
+    root_rates,
+)
 from pymc_potts.em.data import MAX_CHANNELS
 from pymc_potts.em.elliptical import NORMAL, Part
 
@@ -187,11 +193,11 @@ def _collapse(
         linear.features = values
         return linear
     check_counts(values)
-    if not (exposure > 0).all():
+    if not ((exposure > 0) | ((exposure == 0) & (y == 0))).all():
         raise NotClasswise
     rate = pt.mul(*by_class) if len(by_class) > 1 else by_class[0]
     chances = _by_site(np.broadcast_to(exposure, y.shape), sites, spec.graph.n_sites)
     coefficients = [_log(rate, rate >= 0), pt.switch(rate >= 0, -rate, _NEVER)]
     linear = _Linear(name, spec, events_and_chances(values, chances), coefficients)
-    linear.features = np.sqrt(values / chances)
+    linear.features = root_rates(values, chances)
     return linear

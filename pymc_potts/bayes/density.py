@@ -15,6 +15,11 @@ from pymc_potts.checks import Array
 from pymc_potts.normalizer.curve import LogNormalizer, Window
 from pymc_potts.progress import log
 
+NOT_FINITE = (
+    "Check that beta is not negative, that the data are finite and possible under the likelihood, "
+    "and that any -inf in a field is added as a constant, not scaled by a random variable."
+)
+
 
 class TabulatedLogZ:
     """One chain's view of a tabulated normaliser.

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 
-from pymc_potts.bayes.density import Density, covariance_from, score_covariance
+from pymc_potts.bayes.density import NOT_FINITE, Density, covariance_from, score_covariance
 from pymc_potts.bayes.labels import Labels, membership
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
@@ -82,9 +82,10 @@ class Exchange:
     def _scores(self, values: Point, n_runs: int, n_cycles: int) -> Array:
         """Record (runs, readings, θ) scores along auxiliary runs of twice ``n_cycles``."""
         q, targets = self._rest.condition(values), self._targets(values)
-        if targets is None:
+        own = self._energy_of([each.chain for each in self._labels], values)(q)[1]
+        if targets is None or not np.isfinite(own).all():
             raise pm.exceptions.SamplingError(
-                "A Potts variable has a negative beta or an invalid field."
+                f"The Potts prior has no finite gradient. {NOT_FINITE}"
             )
         times = np.unique(np.linspace(0, 2 * n_cycles, 2 * _READINGS + 1).round().astype(int))
         scores = np.empty((n_runs, times.size - 1, q.size))
@@ -141,8 +142,8 @@ class Exchange:
                 names = ", ".join(each.name for each in self._labels)
                 raise pm.exceptions.SamplingError(
                     f"The exchange step for {names} cannot be made accurate: auxiliary runs of "
-                    f"{MAX_CYCLES} cycles still depend on their start. Use a fixed field, which has "
-                    "a tabulated normaliser, or accept the approximation normalizer='pseudo'."
+                    f"{MAX_CYCLES} cycles still depend on their start. Use a fixed field, which "
+                    "has a tabulated normaliser, or accept the approximation normalizer='pseudo'."
                 )
         self.n_cycles = n_cycles
 

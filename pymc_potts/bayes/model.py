@@ -17,6 +17,7 @@ from pymc_potts.em.result import EMFit
 from pymc_potts.graph import Graph
 from pymc_potts.normalizer.curve import LogNormalizer, critical_scale
 
+_RESERVED = ("y", "z", "beta", "class", "channel")
 _MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
 
 
@@ -59,21 +60,17 @@ def hidden_potts_model(
     data, graph, k = problem.data, problem.graph, problem.n_classes
     like = problem.likelihood.update(graph.layout.zeros(dtype=np.uint8), None, {})
     held = problem.likelihood.as_params(fixed or {}, like, "fixed")
-    if start is not None and (
-        start.graph.shape,
-        {n: v.shape for n, v in start.params.items() if n != "weights"},
-    ) != (
-        graph.shape,
-        {name: value.shape for name, value in like.items()},
-    ):
-        raise ValueError("start must be a fit of the same sites, classes, channels and emission.")
-    ordered = not problem.field.any() and not any(
-        np.ptp(value, axis=0).any() for value in held.values()
-    )
+    distinct = any(np.ptp(value, axis=0).any() for value in held.values())
+    ordered = not (distinct or problem.field.any())
+    labels = None if start is None else _starting_labels(start, graph, like, ordered)
 
-    dims = data.axes.dims if graph.mask is None else ("site",)
-    coords = {dim: np.arange(size) for dim, size in zip(dims, graph.shape, strict=True)}
-    coords |= {dim: np.asarray(data.axes.coords[dim]) for dim in dims if dim in data.axes.coords}
+    given = data.axes.dims if graph.mask is None else ("site",)
+    # PyMC lets no dimension share a variable's name, and rasters call theirs "y" and "x".
+    dims = tuple(f"{dim}_dim" if dim in {*like, *_RESERVED} else dim for dim in given)
+    coords = {
+        dim: np.asarray(data.axes.coords[name]) if name in data.axes.coords else np.arange(size)
+        for dim, name, size in zip(dims, given, graph.shape, strict=True)
+    }
     coords["class"] = np.arange(k)
     if data.has_channels:
         coords |= dict.fromkeys(("channel", "channel_2"), np.arange(len(data.values)))
@@ -84,11 +81,20 @@ def hidden_potts_model(
             strength = pm.Uniform("beta", 0, highest, initval=first)
         else:
             strength = as_beta(beta)
-        labels = None if start is None else start.site_probabilities.argmax(axis=0)
         z = Potts("z", strength, k, graph, field, normalizer, dims=dims, initval=labels)
         parameters = _Priors(problem, held, ordered).build()
         _observe(problem, z, parameters, dims)
     return model
+
+
+def _starting_labels(fit: EMFit, graph: Graph, like: Mapping[str, Array], ordered: bool) -> Array:
+    shapes = {name: value.shape for name, value in like.items()}
+    if fit.graph.shape != graph.shape or any(
+        np.shape(fit.params.get(k)) != v for k, v in shapes.items()
+    ):
+        raise ValueError("start must be a fit of the same sites, classes, channels and emission.")
+    means = fit.params[next(iter(like))].reshape(fit.n_classes, -1)[:, 0]
+    return fit.site_probabilities[np.argsort(means) if ordered else ...].argmax(axis=0)  # type: ignore[no-any-return]
 
 
 class _Priors:
@@ -187,9 +193,9 @@ class _Priors:
 
 
 def _unit_triangles(batch: int, n: int) -> Tensor:
-    """Give the slopes of each channel on the earlier channels' own noise, with 1 on the diagonal."""
+    """Give each channel's slopes on the earlier channels' own noise, with 1 on the diagonal."""
     below = np.broadcast_to(np.tri(n, k=-1, dtype=int), (batch, n, n))
-    slopes = pm.Normal("slope_standard", 0, 2, shape=int(below.sum()))
+    slopes = pm.Normal("slope_standard", 0, 2, shape=(batch, n * (n - 1) // 2)).ravel()
     return slopes[(below.cumsum() - 1).clip(0)].reshape(below.shape) * below + np.eye(n)
 
 

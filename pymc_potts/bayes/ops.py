@@ -107,8 +107,8 @@ class PriorLogZ(_PythonOp):
         if self.random_field and spec.transfer is None:
             raise MissingNormalizerError(
                 "The normaliser of this Potts variable depends on a random field, so its density "
-                "cannot be evaluated. Sample with pm.sample() and no step=, which uses the exchange "
-                "algorithm, or ask for the approximation normalizer='pseudo'."
+                "cannot be evaluated. Sample with pm.sample() and no step=, which uses the "
+                "exchange algorithm, or ask for the approximation normalizer='pseudo'."
             )
         slopes = np.zeros(field.shape)
         if not 0 <= beta < np.inf or not np.isfinite(field.max(axis=1)).all():

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
 
-from pymc_potts.bayes.density import Density, covariance_from, score_covariance
+from pymc_potts.bayes.density import NOT_FINITE, Density, covariance_from, score_covariance
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
@@ -172,8 +172,7 @@ class ParameterMoves:
         if not (math.isfinite(logp) and np.isfinite(gradient).all()):
             state = {name: values[name] for name in self._density.slices}
             raise pm.exceptions.SamplingError(
-                f"The model's density or its gradient is not finite at {state}. Check that beta is "
-                "not negative, and that the data are finite and possible under the likelihood."
+                f"The model's density or its gradient is not finite at {state}. {NOT_FINITE}"
             )
         if self.tuning:
             self._gradients.append(gradient)

@@ -5,8 +5,8 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.step_methods import CompoundStep
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.step_methods import CompoundStep
 
 from pymc_potts.bayes.collapsed import recognise
 from pymc_potts.bayes.density import Density, TabulatedLogZ

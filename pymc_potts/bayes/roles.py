@@ -5,6 +5,7 @@ from functools import cached_property
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
@@ -88,7 +89,7 @@ def is_imputed(model: pm.Model, rv: Tensor) -> bool:
     on it would pin its site to the class that it was last drawn from.
     """
     op = rv.owner.op
-    if not isinstance(op, RandomVariable) or is_potts(rv):
+    if not isinstance(op, RandomVariable) or isinstance(op, PottsRV | CustomDistRV):
         return False
     if type(model.rvs_to_transforms[rv]) is not type(_default_transform(op, rv)):
         return False

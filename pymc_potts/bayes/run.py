@@ -19,6 +19,7 @@ _SWEEPS = 3  # for each table, which costs as much as several
 _COSTLY_EVERY = 6  # draws, for cluster updates and NUTS where the cycles do the work
 _LARGEST_OPTIMISED = 50  # values of one variable, for each class
 _EXCHANGE_CYCLES_PER_DRAW = 40
+_HOLD = 50  # draws
 # A draw without NUTS repeats the statistics of the last one, except for these.
 _NO_TRAJECTORY = {
     "tree_size": 0,
@@ -48,6 +49,7 @@ class Run:
     ) -> None:
         self._plan, self._tune, self._rng = plan, tune, rng
         self._draw = 0
+        self._held: set[str] = set()  # labels that wait for another step to fit their parameters
         self._nuts_stats: dict[str, Any] = {}
         # Until this draw the moves only approach the posterior, and build no normaliser.
         self._settled = min(tune // 4, 40 if plan.exchange else 20)
@@ -100,7 +102,8 @@ class Run:
 
     def _update_labels(self, values: Point, clusters: bool, publish: bool) -> None:
         for each in self._plan.labels:
-            sampled = each in self._plan.sampled
+            held = each.name in self._held and self._draw < min(_HOLD, self._tune // 4)
+            sampled = each in self._plan.sampled and not held
             if sampled:
                 each.update(values, _SWEEPS, clusters)
                 if publish:
@@ -128,6 +131,8 @@ class Run:
             # An ordered transform of equal starting values is infinite.
             values[name] = np.asarray(np.nan_to_num(values[name], posinf=0, neginf=0))
         for each in plan.sampled:
+            if plan.parents[each.name] - {*(plan.density.slices if plan.density else ())}:
+                self._held.add(each.name)
             if each.name not in chosen:
                 known = plan.features[each.name], values, plan.parents[each.name], chosen
                 values[each.name] = starting_labels(each, *known, self._rng).reshape(

@@ -7,11 +7,14 @@ from typing import Any
 import pymc as pm
 from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_potts.bayes.plan import Plan
 from pymc_potts.bayes.roles import is_claimed, is_potts
 from pymc_potts.bayes.run import Run, stat_dtypes
 from pymc_potts.bayes.symbolic import Point, Tensor
+from pymc_potts.graph.graph import digest
 from pymc_potts.progress import log
 
 # Past this many labels in a trace, PyMC's checks take minutes and the labels gigabytes.
@@ -23,6 +26,17 @@ def _callers() -> list[Any]:
     while frame := frame and frame.f_back:
         frames.append(frame)
     return frames
+
+
+def _data_digest(model: pm.Model) -> str:
+    shared = [
+        each
+        for each in ancestors(
+            model.basic_RVs + model.potentials + list(model.rvs_to_values.values())
+        )
+        if isinstance(each, TensorSharedVariable)
+    ]
+    return digest(*sorted(digest(each.get_value(borrow=True)) for each in shared))
 
 
 class PottsGibbs(BlockedStep):
@@ -70,9 +84,8 @@ class PottsGibbs(BlockedStep):
         self.rng = get_random_generator(rng)
         self.tune = True
         self._nuts = nuts
-        point = model.initial_point() if initial_point is None else initial_point
-        with model:
-            self.plan = Plan(model, self.vars, point, compile_kwargs or {})
+        self._options = compile_kwargs or {}
+        self._read(model, model.initial_point() if initial_point is None else initial_point)
         self._run: Run | None = None
         self._n_tune = 0
         shapes = dict(pm.NUTS.stats_dtypes_shapes) if self.plan.density else {}
@@ -82,6 +95,11 @@ class PottsGibbs(BlockedStep):
         }
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]
         _suggest_sample(sum(each.graph.n_sites for each in self.plan.sampled))
+
+    def _read(self, model: pm.Model, point: Point) -> None:
+        with model:
+            self.plan = Plan(model, self.vars, point, self._options)
+        self._data = _data_digest(model)
 
     @staticmethod
     def competence(var: Tensor, has_grad: bool) -> Competence:
@@ -102,8 +120,10 @@ class PottsGibbs(BlockedStep):
         )
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """Forget the previous chain."""
+        """Forget the previous chain, and read the model again if ``pm.set_data`` has changed it."""
         super().setup_chain(rng, tune, draws)
+        if _data_digest(model := self.plan.model) != self._data:
+            self._read(model, model.initial_point())
         self._run, self._n_tune, self.tune = None, tune, True
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:

@@ -43,6 +43,11 @@ def events_and_chances(events: Array, chances: Array | float) -> Array:
     return np.concatenate([np.where(missing, 0, events), np.where(missing, 0, chances)])
 
 
+def root_rates(counts: Array, exposure: Array | float) -> Array:
+    """Put counts on a scale that suits k-means."""
+    return np.sqrt(counts / np.where(exposure, exposure, np.nan))
+
+
 class _Ratio(Likelihood):
     """A parameter whose estimate is a class's events divided by its chances."""
 
@@ -107,7 +112,7 @@ class Poisson(_Ratio):
 
     def features(self) -> Array:
         """Use the root of each site's rate."""
-        return np.sqrt(self.data.values / np.where(self._chances, self._chances, np.nan))
+        return root_rates(self.data.values, self._chances)
 
     def check_parameter(self, name: str, value: Array) -> str | None:
         """Require rates of at least 0."""

@@ -44,7 +44,7 @@ def sum_by_cluster(labels: Array, values: Array) -> Array:
 
 
 def _raw_and_smooth(graph: Graph, features: Array) -> tuple[Array, Array, Array]:
-    """Standardise in slot order, smooth, fill gaps from neighbours, and list the slots with data."""
+    """Standardise in slot order, smooth, fill the gaps, and list the slots that have data."""
     layout = graph.layout
     low, high = bulk_range(features)
     scale = noise_scale(features)[:, None]

@@ -55,7 +55,7 @@ def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
 
 @kernel
 def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) -> tuple[Array, int]:
-    """Number the clusters. Bonds are random, so the loops avoid branching on each one."""
+    """Give each site its cluster. Bonds are random, so the loops avoid branching on each one."""
     parent = np.empty(z.size, np.uint32)
     for site in range(z.size):
         parent[site] = site

@@ -178,7 +178,7 @@ class LogNormalizer(ABC):
                     return
 
     def solve(self, agreement: float, guess: float, largest: float) -> float:
-        """Find the β up to ``largest`` with E[S] = ``agreement``, building tiles from a guess on."""
+        """Find the β up to ``largest`` with E[S] = ``agreement``, searching from a guess."""
         from scipy.optimize import brentq
 
         piece = None

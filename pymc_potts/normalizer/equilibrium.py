@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES
 from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.parallel import thread_map

@@ -1,0 +1,41 @@
+"""Classify tissue in a noisy MNI152 brain template, with a mask and an atlas."""
+
+import numpy as np
+from common import options, panels, print_summary, save, show_image, show_posterior
+from nilearn import datasets
+from scipy import ndimage
+
+import pymc_potts as pp
+
+args = options(__doc__)
+stride = 10 if args.small else 2
+image, grey, white, mask = (
+    np.rot90(
+        getattr(datasets, f"load_mni152_{name}")(resolution=1).get_fdata()[
+            ::stride, ::stride, ::stride
+        ]
+    )
+    for name in ("template", "gm_template", "wm_template", "brain_mask")
+)
+tissues = np.stack([1 - grey - white, grey, white], axis=-1).clip(0)
+truth = np.where(mask > 0, tissues.argmax(axis=-1), -1)
+y = np.random.default_rng(0).normal(image, 0.09 * image[truth == 2].mean())
+# The tissue maps are also the truth here, so blur them as a population's atlas would be.
+atlas = np.log(ndimage.gaussian_filter(tissues, 3, axes=(0, 1, 2)) + 0.02)
+
+graph = pp.Graph.lattice(y.shape, mask=mask)
+settings = {"graph": graph, "field": atlas, "beta": 0.7}
+fit = pp.fit_em(y, 3, random_seed=0, **settings)
+with pp.hidden_potts_model(y, 3, start=fit, **settings):
+    idata = pp.sample(**{"draws": 300, "tune": 300} | args.sampling)
+
+print_summary(idata, ["mu", "sigma"])
+print(pp.class_sizes(idata))
+print(
+    "Dice for CSF, grey and white matter:",
+    pp.dice(graph.unmask(pp.segmentation(idata)), truth).round(3),
+)
+axes = panels(1, 3)
+show_image(axes[0], np.where(mask, y, np.nan)[..., y.shape[2] // 2], "scan")
+show_posterior(axes[1:], idata, graph=graph)
+save(args, "brain")
