@@ -6,7 +6,7 @@ import numpy as np
 
 import pymc_potts as pp
 from benchmarks.common import cold_cache, mcising_sweep, plain_model, potts_image
-from tests.reference import NARROW, SQUARE, TORUS
+from benchmarks.reference import NARROW, SQUARE, TORUS
 
 
 def cpu_seconds(call):

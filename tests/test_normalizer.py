@@ -5,9 +5,9 @@ import oracle
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from reference import NARROW, SQUARE, TORUS
 
 import pymc_potts as pp
+from benchmarks.reference import NARROW, SQUARE, TORUS
 from pymc_potts import Graph
 from pymc_potts.normalizer.curve import Window
 

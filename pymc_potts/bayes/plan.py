@@ -42,15 +42,15 @@ class Plan:
         self.model, self._point, self._options = model, point, options
         self.default_point = default_point(model)
         priors = read_priors(model)
+        exchanged = exchange_variables(priors)
         imputed = [v for v in variables if is_imputed(model, model.values_to_rvs[v])]
         self.imputed = [v.name for v in imputed], self._redraw(imputed) if imputed else None
-        with exchange_is_handled():
-            rvs = [
-                rv
-                for rv in model.basic_RVs + model.potentials
-                if model.rvs_to_values.get(rv) not in imputed
-            ]
-            self._own_factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
+        rvs = [
+            rv
+            for rv in model.basic_RVs + model.potentials
+            if model.rvs_to_values.get(rv) not in imputed
+        ]
+        self._own_factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
         self._factors = dict(
             self._own_factors
         )  # with statistics in place of labels, where possible
@@ -60,7 +60,6 @@ class Plan:
         self.sampled = [each for each in self.labels if each.prior.value in variables]
         self._tables = self._reduce_priors()
 
-        exchanged = exchange_variables(priors)
         if left_out := [
             v.name for v in exchanged if v not in variables and set(variables) & set(exchanged)
         ]:

@@ -99,10 +99,15 @@ class Monitor:
         return bool(np.ptp(_standardise(self._problem, history[-4:]), axis=0).max() <= tol)
 
     def _batches_agree(self, history: list[Estimate], state: Array) -> bool:
-        """Cut the second half into four, and allow their means to differ by one standard error."""
+        """Cut the second half into four, and allow their means to differ by one standard error.
+
+        Where the labels hide most of the information, the iterates' own spread is that error. A
+        drift cannot pass for it, since it makes the means differ by over twice the spread.
+        """
         problem, n, size = self._problem, len(history), len(history) // 8
-        batches = [average(history[start : start + size]) for start in range(n - 4 * size, n, size)]
+        iterates = _standardise(problem, history[n - 4 * size :])
+        means = iterates.reshape(4, size, *iterates.shape[1:]).mean(axis=1)
         sizes = class_sizes(problem.graph.layout, state, problem.n_classes)
-        errors = 1 / np.sqrt(np.append(sizes, problem.graph.n_sites / 4).clip(1e-3))
-        spread = np.ptp(_standardise(problem, batches), axis=0).max(axis=1)
-        return bool((spread <= np.maximum(self._tol or 1e-2, errors)).all())
+        errors = 1 / np.sqrt(np.append(sizes, problem.graph.n_sites / 4).clip(1e-3))[:, None]
+        allowed = np.maximum(errors.clip(self._tol or 1e-2), iterates.std(axis=0))
+        return bool((np.ptp(means, axis=0) <= allowed).all())

@@ -212,7 +212,7 @@ class EMFit:
             f"  beta: {self.beta:.4g}",
         ]
         for name, value in self.params.items():
-            text = np.array2string(value, precision=4, threshold=40, prefix=f"  {name}: ")
+            text = np.array2string(value, precision=4, threshold=40, edgeitems=1, prefix=f"  {name}: ")
             lines.append(f"  {name}: {text}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
