@@ -27,7 +27,7 @@ def as_floats(values: Any, name: str) -> Array:
         if np.iscomplexobj(values):
             raise TypeError("got complex numbers")
         if np.ma.isMaskedArray(values):
-            return np.asarray(values.astype(float).filled(np.nan))
+            return np.asarray(np.ma.filled(values.astype(float), np.nan))
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a regular array of real numbers: {error}") from None

@@ -44,7 +44,7 @@ def n_threads() -> int:
         return 1
     if chosen := _chosen.get():
         return chosen
-    return 1 if multiprocessing.current_process().daemon else config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return 1 if multiprocessing.current_process().daemon else config.NUMBA_NUM_THREADS
 
 
 @cache

@@ -160,6 +160,8 @@ def test_coordinates_carry_through():
     for found in result.labels, result.predict(y), result.to_datatree()["fit"]:
         xr.testing.assert_equal(found["lon"], y["lon"])
     assert pp.hidden_potts_model(y, 3, channel_axis="band").coords["lat"][1] == 0.5
+    atlas = xr.DataArray(9 * np.eye(3)[TRUTH].T, dims=("tissue", "lon", "lat"))
+    np.testing.assert_array_equal(fit(y[0], field=atlas).labels, TRUTH)
     raster = pp.hidden_potts_model(y.rename(lat="y", lon="x"), 3, channel_axis="band")
     assert raster.named_vars_to_dims["z"] == ("y_dim", "x")
     series = pd.Series(IMAGE[0], pd.Index(range(100, 130), name="county"))

@@ -63,4 +63,4 @@ def dice(labels: Any, truth: Any) -> Array:
         Two segmentations of the same shape. Sites that are negative or NaN in either are ignored.
     """
     counts, n_true = _aligned(labels, truth)
-    return (2 * counts.diagonal() / (counts.sum(axis=0) + counts.sum(axis=1)).clip(1))[:n_true]  # type: ignore[no-any-return]
+    return (2 * counts.diagonal() / (counts.sum(axis=0) + counts.sum(axis=1)).clip(1))[:n_true]

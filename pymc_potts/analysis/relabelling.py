@@ -104,7 +104,7 @@ def _overlap(first: Array, second: Array, n_classes: int) -> Array:
     counts = np.zeros((4, n_classes, n_classes), np.int64)  # four tables, so that adds can overlap
     for site in range(first.size):
         counts[site & 3, np.uint8(first[site]), np.uint8(second[site])] += 1
-    return counts[0] + counts[1] + counts[2] + counts[3]  # type: ignore[no-any-return]
+    return counts[0] + counts[1] + counts[2] + counts[3]
 
 
 @kernel
@@ -143,6 +143,6 @@ def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.Da
     values = variable.values
     candidates = [] if required else [values]
     for axis in axes:
-        others = [each for each in range(2, values.ndim) if each != axis]
+        others = tuple(each for each in range(2, values.ndim) if each != axis)
         candidates.append(np.take_along_axis(values, np.expand_dims(old_class, others), axis))
     return variable.copy(data=min(candidates, key=lambda each: each.var(axis=(0, 1)).sum()))

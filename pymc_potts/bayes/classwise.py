@@ -70,8 +70,8 @@ class Reader:
         if isinstance(op, SpecifyShape):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:
-            shape = np.hstack(self.fixed_values(rest))
-            if isinstance(op, Reshape) or tuple(shape) == sites.shape:
+            shape = tuple(np.hstack(self.fixed_values(rest)))
+            if isinstance(op, Reshape) or shape == sites.shape:
                 return Classwise(sites.reshape(shape), by_class)
         if isinstance(op, Subtensor | AdvancedSubtensor):
             index = unflatten_index_variables(self.fixed_values(rest), op.idx_list)

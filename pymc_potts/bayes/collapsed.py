@@ -96,24 +96,24 @@ class _Normal(Collapsed):
 
 
 class _Linear(Collapsed):
-    """A log-likelihood that is linear in two features for each channel."""
+    """A log-likelihood that is linear in two terms for each channel."""
 
     def __init__(
-        self, name: str, spec: PottsSpec, features: Array, coefficients: list[Tensor]
+        self, name: str, spec: PottsSpec, terms: Array, coefficients: list[Tensor], features: Array
     ) -> None:
         super().__init__(name, spec)
-        self._features = Features(spec.graph.layout, features)
+        self.features, self._terms = features, Features(spec.graph.layout, terms)
         self.parameters = [
-            pt.concatenate([self._full(each, len(features) // 2) for each in coefficients], axis=1)
+            pt.concatenate([self._full(each, len(terms) // 2) for each in coefficients], axis=1)
         ]
-        total = (self.parameters[0] * self._input(self.name, len(features))).sum()
+        total = (self.parameters[0] * self._input(self.name, len(terms))).sum()
         self.logp = pt.switch(total > _NEVER / 1e6, total, -np.inf)
 
     def tabulate(self, parameters: list[Array], base: Array, table: Array) -> None:
-        self._features.tabulate(parameters[0], base, table)
+        self._terms.tabulate(parameters[0], base, table)
 
     def publish(self, parameters: list[Array], state: Array, values: Point) -> None:
-        values[self.name] = self._features.sums(state, self.n_classes)
+        values[self.name] = self._terms.sums(state, self.n_classes)
 
 
 def _log(value: Tensor, valid: Tensor) -> Tensor:
@@ -186,18 +186,13 @@ def _collapse(
         check_binary(values)
         (p,) = by_class
         valid = (p >= 0) & (p <= 1)
-        chances = 1 - values
-        linear = _Linear(
-            name, spec, events_and_chances(values, chances), [_log(p, valid), _log(1 - p, valid)]
-        )
-        linear.features = values
-        return linear
+        coefficients = [_log(p, valid), _log(1 - p, valid)]
+        return _Linear(name, spec, events_and_chances(values, 1 - values), coefficients, values)
     check_counts(values)
     if not ((exposure > 0) | ((exposure == 0) & (y == 0))).all():
         raise NotClasswise
     rate = pt.mul(*by_class) if len(by_class) > 1 else by_class[0]
     chances = _by_site(np.broadcast_to(exposure, y.shape), sites, spec.graph.n_sites)
     coefficients = [_log(rate, rate >= 0), pt.switch(rate >= 0, -rate, _NEVER)]
-    linear = _Linear(name, spec, events_and_chances(values, chances), coefficients)
-    linear.features = root_rates(values, chances)
-    return linear
+    terms = events_and_chances(values, chances)
+    return _Linear(name, spec, terms, coefficients, root_rates(values, chances))

@@ -161,6 +161,11 @@ class Density:
         return (rows + rows.T) / 2
 
 
+def acceptance(log_ratio: float) -> float:
+    """Give the Metropolis-Hastings probability; a ratio that overflowed or is NaN gets 0."""
+    return math.exp(min(log_ratio, 0.0)) if log_ratio < math.inf else 0.0
+
+
 def covariance_from(precision: Array) -> Array:
     """Invert a symmetric matrix, after making it safely positive definite."""
     diagonal = np.abs(precision.diagonal())
@@ -168,11 +173,11 @@ def covariance_from(precision: Array) -> Array:
     unit = precision * np.outer(scale, scale)
     np.fill_diagonal(unit, 1)
     values, vectors = np.linalg.eigh(unit)
-    return (vectors / np.abs(values).clip(1e-6)) @ vectors.T * np.outer(scale, scale)  # type: ignore[no-any-return]
+    return (vectors / np.abs(values).clip(1e-6)) @ vectors.T * np.outer(scale, scale)
 
 
 def score_covariance(scores: Array) -> Array:
     """Estimate the Fisher information, with correlations shrunk as far as the sample needs."""
     covariance = np.atleast_2d(np.cov(scores.T))
     shrinkage = min(1.0, (scores.shape[1] / len(scores)) ** 2 * 4)
-    return (1 - shrinkage) * covariance + shrinkage * np.diag(covariance.diagonal())  # type: ignore[no-any-return]
+    return (1 - shrinkage) * covariance + shrinkage * np.diag(covariance.diagonal())

@@ -71,7 +71,7 @@ def _draw_from_numba(op: PottsRV, node: Apply) -> tuple[Any, None]:
 
     @numba_njit
     def random(rng: np.random.Generator, beta: Array, field: Array) -> Array:
-        seed, rows = rng.integers(0, 2**62), field.copy()
+        seed, rows = int(rng.integers(0, 2**62)), field.copy()
         with numba.objmode(labels=result_type):
             labels = draw(seed, beta, rows)
         return labels

@@ -12,7 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 
-from pymc_potts.bayes.density import NOT_FINITE, Density, covariance_from, score_covariance
+from pymc_potts.bayes.density import (
+    NOT_FINITE,
+    Density,
+    acceptance,
+    covariance_from,
+    score_covariance,
+)
 from pymc_potts.bayes.labels import Labels, membership
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
@@ -111,7 +117,7 @@ class Exchange:
         """Move part of the way to the approximate mode; ``gradient`` is that of the other terms."""
         local = self._local
         slope = gradient + score - local.mean_score - local.information @ (q - local.origin)
-        return q + drift * (local.covariance @ slope)  # type: ignore[no-any-return]
+        return q + drift * (local.covariance @ slope)
 
     def approach(self, values: Point) -> None:
         """Take a bounded Newton step with no test, early in tuning: exchange crawls from afar."""
@@ -177,7 +183,7 @@ class Exchange:
             self._advance(chains, targets, self.n_cycles)
             energy = self._energy_of(chains, values)
             gain += energy(q)[0] - energy(proposal)[0]
-            chance = math.exp(min(gain, 0.0)) if gain < math.inf else 0.0
+            chance = acceptance(float(gain))
         self.accepted = chance
         if self.tuning:
             goal, largest = (0.45, 1.0) if guided else (0.3, 3.0)

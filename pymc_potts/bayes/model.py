@@ -81,7 +81,9 @@ def hidden_potts_model(
             strength = pm.Uniform("beta", 0, highest, initval=first)
         else:
             strength = as_beta(beta)
-        z = Potts("z", strength, k, graph, field, normalizer, dims=dims, initval=labels)
+        z = Potts(
+            "z", strength, k, graph, problem.field.squeeze(), normalizer, dims=dims, initval=labels
+        )
         parameters = _Priors(problem, held, ordered).build()
         _observe(problem, z, parameters, dims)
     return model
@@ -90,11 +92,11 @@ def hidden_potts_model(
 def _starting_labels(fit: EMFit, graph: Graph, like: Mapping[str, Array], ordered: bool) -> Array:
     shapes = {name: value.shape for name, value in like.items()}
     if fit.graph.shape != graph.shape or any(
-        np.shape(fit.params.get(k)) != v for k, v in shapes.items()
+        np.shape(fit.params.get(k, ())) != v for k, v in shapes.items()
     ):
         raise ValueError("start must be a fit of the same sites, classes, channels and emission.")
     means = fit.params[next(iter(like))].reshape(fit.n_classes, -1)[:, 0]
-    return fit.site_probabilities[np.argsort(means) if ordered else ...].argmax(axis=0)  # type: ignore[no-any-return]
+    return fit.site_probabilities[np.argsort(means) if ordered else ...].argmax(axis=0)
 
 
 class _Priors:

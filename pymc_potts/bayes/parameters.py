@@ -9,7 +9,13 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
 
-from pymc_potts.bayes.density import NOT_FINITE, Density, covariance_from, score_covariance
+from pymc_potts.bayes.density import (
+    NOT_FINITE,
+    Density,
+    acceptance,
+    covariance_from,
+    score_covariance,
+)
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
@@ -88,7 +94,7 @@ class ParameterMoves:
         """Set the metric from the gradients so far or, while they still drift, the curvature."""
         q = self._density.condition(values)
         scores = np.array(self._gradients[len(self._gradients) // 4 :])
-        secants = np.array(self._secants[len(self._secants) // 4 :])
+        secants: Array = np.array(self._secants[len(self._secants) // 4 :])
         self._gradients, self._secants = [], []
         if q.size > LARGEST_DENSE:
             information = scores.var(axis=0) if len(scores) > 4 else np.ones(q.size)
@@ -156,7 +162,7 @@ class ParameterMoves:
             - old_logp
             + _reversal(old_gradient, new_gradient, noise, self._root, self._reach)
         )
-        chance = math.exp(min(gain, 0.0)) if gain < math.inf else 0.0
+        chance = acceptance(gain)
         if self.tuning:
             self._reach = min(self._reach * math.exp(0.03 * (chance - 0.78)), _LONGEST_REACH)
         if self._rng.random() < chance and not self._density.widen():
@@ -184,7 +190,7 @@ def _secant_curvature(secants: Array) -> Array:
     moves, changes = secants[:, 0], secants[:, 1]
     scale = moves.std(axis=0)
     slopes = np.linalg.lstsq(moves / scale, changes)[0] / scale[:, None]
-    return (slopes + slopes.T) / 2  # type: ignore[no-any-return]
+    return (slopes + slopes.T) / 2
 
 
 @kernel
@@ -202,7 +208,7 @@ def _propose(q: Array, gradient: Array, noise: Array, root: Array, reach: float)
 def _reversal(old: Array, new: Array, noise: Array, root: Array, reach: float) -> float:
     """Give the log ratio of the backward to the forward proposal density."""
     back = noise + math.sqrt(reach / (2 - reach)) * _whitened(old + new, root)
-    return (noise * noise - back * back).sum() / 2  # type: ignore[no-any-return]
+    return (noise * noise - back * back).sum() / 2
 
 
 @kernel

@@ -13,7 +13,7 @@ from pymc_potts.bayes.density import Density, TabulatedLogZ
 from pymc_potts.bayes.distribution import exchange_is_handled
 from pymc_potts.bayes.factors import GeneralLikelihood
 from pymc_potts.bayes.labels import Labels
-from pymc_potts.bayes.roles import Prior, exchange_variables, is_imputed, read_priors
+from pymc_potts.bayes.roles import Prior, exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.start import default_point, observed_features
 from pymc_potts.bayes.symbolic import Compiled, Point, Tensor, inputs_of, reads
 from pymc_potts.checks import Array
@@ -51,9 +51,8 @@ class Plan:
             if model.rvs_to_values.get(rv) not in imputed
         ]
         self._own_factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
-        self._factors = dict(
-            self._own_factors
-        )  # with statistics in place of labels, where possible
+        # The same, with statistics in place of the labels wherever that is possible.
+        self._factors = dict(self._own_factors)
         self.features: dict[str, list[Array]] = {}
         self.parents: dict[str, set[str]] = {}
         self.labels = [self._read_labels(prior, prior.value in variables) for prior in priors]
@@ -101,12 +100,10 @@ class Plan:
             for rv, f in self._own_factors.items()
             if hidden and rv is not prior.rv and reads(f, {z})
         ]
-        other_labels = {model.rvs_to_values[p.rv] for p in read_priors(model)} - {z}
+        other_labels = {model.rvs_to_values[rv] for rv in model.free_RVs if is_potts(rv)} - {z}
         collapsed, general = [], []
         for rv in readers:
-            alone = rv in model.observed_RVs and not reads(
-                self._own_factors[rv], other_labels & set(model.value_vars)
-            )
+            alone = rv in model.observed_RVs and not reads(self._own_factors[rv], other_labels)
             if found := alone and recognise(model, rv, z, spec, self._point):
                 collapsed.append(found)
                 self._factors[rv] = found.logp

@@ -32,12 +32,12 @@ class Prior:
     @property
     def name(self) -> str:
         """The variable's name."""
-        return self.rv.name  # type: ignore[no-any-return]
+        return self.rv.name
 
     @property
     def spec(self) -> PottsSpec:
         """The graph, K and the choice of normaliser."""
-        return self.rv.owner.op.spec  # type: ignore[no-any-return]
+        return self.rv.owner.op.spec
 
     @cached_property
     def route(self) -> str:

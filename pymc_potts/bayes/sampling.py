@@ -45,7 +45,7 @@ def sample(
     model = pm.modelcontext(kwargs.get("model"))
     variables = list(filter(is_potts, model.free_RVs))
     if not variables:
-        return pm.sample(draws, **kwargs)  # type: ignore[no-any-return]
+        return pm.sample(draws, **kwargs)
     if kwargs.get("trace") is not None or not kwargs.get("return_inferencedata", True):
         raise ValueError(
             "pp.sample returns a DataTree; use pm.sample for trace= or return_inferencedata=False."

@@ -90,7 +90,7 @@ class PottsGibbs(BlockedStep):
         self._n_tune = 0
         shapes = dict(pm.NUTS.stats_dtypes_shapes) if self.plan.density else {}
         shapes.pop("model_logp", None)
-        self.stats_dtypes_shapes = shapes | {
+        self.stats_dtypes_shapes: dict[str, Any] = shapes | {
             name: (dtype, []) for name, dtype in stat_dtypes(self.plan).items()
         }
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]

@@ -69,4 +69,4 @@ class Compiled:
 
     def __call__(self, values: Mapping[str, Array], *first: Any) -> list[Array]:
         """Evaluate every output."""
-        return self.function(*first, *self.arguments(values))  # type: ignore[no-any-return]
+        return self.function(*first, *self.arguments(values))

@@ -84,7 +84,7 @@ class _Ratio(Likelihood):
     def standardise(self, params: Params, reference: Params) -> Array:
         """Take square roots, which make the variance of a count constant."""
         value = params[self.name].reshape(self.n_classes, -1)
-        return 2 * np.sqrt(value * self._chances_per_site)  # type: ignore[no-any-return]
+        return 2 * np.sqrt(value * self._chances_per_site)
 
 
 class Poisson(_Ratio):

@@ -21,6 +21,11 @@ class Axes:
     dims: tuple[str, ...]
     coords: dict[str, Any]
 
+    def aligned(self, values: Any) -> Any:
+        """Put the axes of other per-site input in the data's order, if both name them."""
+        named = set(self.dims) <= set(getattr(values, "dims", ()))
+        return values.transpose(*self.dims, ...) if named else values
+
     def wrap(self, values: Array) -> Any:
         """Return per-site results, with or without a class axis, in the user's container."""
         if self.container == "xarray":
@@ -93,7 +98,7 @@ def read_data(y: Any, graph: Graph | None, channel_axis: Any, exposure: Any) -> 
     if empty.any():
         where = "" if empty.all() else f" in channel {empty.argmax()}"
         raise ValueError(f"All the data are missing (NaN){where}.")
-    exposure = None if exposure is None else _read_exposure(exposure, graph, values)
+    exposure = None if exposure is None else _read_exposure(axes.aligned(exposure), graph, values)
     return Data(graph, values, exposure, -1 if axis == np.ndim(y) - 1 else axis, axes)
 
 

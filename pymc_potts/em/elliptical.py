@@ -57,7 +57,7 @@ class Part:
         blocks = np.empty((self.layout.n_blocks, len(mu), 4 + len(self.y) + self.pairs[0].size))
         model = (np.ascontiguousarray(mu), np.ascontiguousarray(cov), nu, self.diagonal)
         over_blocks(elliptical_moments, self.layout, self.y, self.present, state, *model, blocks)
-        return np.add.reduce(blocks)  # type: ignore[no-any-return]
+        return np.add.reduce(blocks)
 
     def moments(self, state: Array, mu: Array, cov: Array, nu: Array) -> Moments:
         """Unpack the statistics."""
@@ -120,10 +120,11 @@ class Elliptical(Likelihood):
             return self._first_estimate(state)
         mu, cov, nu = self._unpack(params)
         parts = [(mu.shape[1], self._complete.moments(state, mu, cov, nu))]
-        parts += [
-            (c.size, self._completed(state, mu, cov, nu, c, *rest)) for c, *rest in self._partial
-        ]
-        total = Moments(*map(sum, zip(*(moments for _, moments in parts), strict=True)))
+        for channels, slots, part in self._partial:
+            parts.append(
+                (channels.size, self._completed(state, mu, cov, nu, channels, slots, part))
+            )
+        total = Moments._make(map(sum, zip(*(moments for _, moments in parts), strict=True)))
         used = total.size > EMPTY_CLASS
         step = (
             total.first / total.weight.clip(1e-300)[:, None] * (used[:, None] & ("mu" not in fixed))
@@ -174,11 +175,11 @@ class Elliptical(Likelihood):
         # The second bound keeps the matrix positive definite after rounding.
         values = np.maximum(values, np.maximum(1, 1e-13 * values[:, -1:]))
         floored = (vectors * values[:, None]) @ vectors.mT * self._floor
-        return (floored + floored.mT) / 2  # type: ignore[no-any-return]
+        return (floored + floored.mT) / 2
 
     def at_floor(self, params: Params) -> Array:
         """Test the narrowest direction of each class."""
-        return np.linalg.eigvalsh(self._unpack(params)[1] / self._floor)[:, 0] < 1.01  # type: ignore[no-any-return]
+        return np.linalg.eigvalsh(self._unpack(params)[1] / self._floor)[:, 0] < 1.01
 
     def standardise(self, params: Params, reference: Params) -> Array:
         """Measure in units of each class's own spread."""
@@ -224,4 +225,4 @@ def _next_nu(nu: Array, parts: list[tuple[int, Moments]]) -> Array:
         curve += (m.weight_squares - 2 * m.weight) / both
     information = np.maximum(-(curve * nu**4 + 2 * slope * nu**3), 1e-6)
     step = (-slope * nu**2 / information).clip(-0.2 / nu, 0.2 / nu)
-    return (1 / (1 / nu + step)).clip(*NU_RANGE)  # type: ignore[no-any-return]
+    return (1 / (1 / nu + step)).clip(*NU_RANGE)

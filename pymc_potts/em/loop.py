@@ -75,7 +75,7 @@ def _next_weights(problem: Problem, weights: Array, state: Array) -> Array:
     prior = np.exp(problem.field) * weights
     expected = (prior / prior.sum(axis=1, keepdims=True)).mean(axis=0)
     weights = weights * sizes / expected.clip(1e-300) + 1e-300
-    return weights / weights.sum()  # type: ignore[no-any-return]
+    return weights / weights.sum()
 
 
 def run_em(

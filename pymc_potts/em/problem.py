@@ -54,8 +54,7 @@ class Problem:
         """Build log Z of the prior."""
         from pymc_potts.normalizer.choose import log_normalizer
 
-        field = self.field[0] if len(self.field) == 1 else self.field
-        return log_normalizer(self.graph, self.n_classes, field=field, method=method)
+        return log_normalizer(self.graph, self.n_classes, field=self.field.squeeze(), method=method)
 
     def log_likelihoods(self, params: Params) -> tuple[Array, float]:
         """Give float64 (n_sites, K) log-likelihoods, and the sum of the shifts taken out."""
@@ -98,5 +97,5 @@ def make_problem(data: Data, n_classes: int, emission: Any, covariance: Any, fie
         raise ValueError("covariance applies only to the 'normal' and 'student-t' emissions.")
     if data.exposure is not None and emission != "poisson":
         raise ValueError("exposure applies only to emission='poisson'.")
-    field = data.graph.as_field(field, n_classes)
+    field = data.graph.as_field(data.axes.aligned(field), n_classes)
     return Problem(data, n_classes, emission, covariance, field - field.max(axis=1, keepdims=True))

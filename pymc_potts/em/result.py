@@ -212,13 +212,15 @@ class EMFit:
             f"  beta: {self.beta:.4g}",
         ]
         for name, value in self.params.items():
-            text = np.array2string(value, precision=4, threshold=40, edgeitems=1, prefix=f"  {name}: ")
+            text = np.array2string(
+                value, precision=4, threshold=40, edgeitems=1, prefix=f"  {name}: "
+            )
             lines.append(f"  {name}: {text}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
 
 def _normalised(probabilities: Array) -> Array:
-    return (probabilities / probabilities.sum(axis=0, dtype=float)).T  # type: ignore[no-any-return]
+    return (probabilities / probabilities.sum(axis=0, dtype=float)).T
 
 
 def _full_size(problem: Problem, values: Array) -> Any:

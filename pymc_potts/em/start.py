@@ -34,7 +34,7 @@ def match_clusters(gain: Array) -> Array:
 
     finite = np.abs(gain[np.isfinite(gain)]).max(initial=1)
     bounded = np.nan_to_num(gain / finite, nan=-1e3, neginf=-1e3)
-    return linear_sum_assignment(bounded + 1e-11 * np.eye(len(gain)), maximize=True)[1]  # type: ignore[no-any-return]
+    return linear_sum_assignment(bounded + 1e-11 * np.eye(len(gain)), maximize=True)[1]
 
 
 def sum_by_cluster(labels: Array, values: Array) -> Array:

@@ -148,7 +148,7 @@ def _triangulate(points: Array, numbers: Array) -> Array:
     centred = points - points.mean(axis=0)
     _, extents, axes = np.linalg.svd(centred, full_matrices=False)
     noise = 4 * np.finfo(float).eps * np.abs(points).max() * np.sqrt(len(points))
-    rank = max(1, np.count_nonzero(extents > 1e-9 * extents[0] + noise))
+    rank = int(np.count_nonzero(extents > 1e-9 * extents[0] + noise)) or 1
     if rank == 1:
         order = np.argsort(centred @ axes[0])
         return np.stack([order[:-1], order[1:]], axis=1)

@@ -235,7 +235,7 @@ class Graph:
         leading = values.shape[: values.ndim - n_trailing]
         trailing = values.shape[len(leading) :]
         if self.mask is not None and leading == self.full_shape:
-            return values[self.mask]  # type: ignore[no-any-return]
+            return values[self.mask]
         if leading not in (self.full_shape, (self.n_sites,)):
             expected = " or ".join(map(str, {self.full_shape: 0, self.shape: 0}))
             raise ValueError(

@@ -57,8 +57,8 @@ def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
 def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) -> tuple[Array, int]:
     """Give each site its cluster. Bonds are random, so the loops avoid branching on each one."""
     parent = np.empty(z.size, np.uint32)
-    for site in range(z.size):
-        parent[site] = site
+    for i in range(z.size):
+        parent[i] = i
     low, high = ends[0], ends[1]
     # A site's first bond needs no search. Only a link that is displaced needs a real merge.
     links = np.zeros((3, _BATCH + LANES), np.uint32)
@@ -70,10 +70,10 @@ def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) ->
         while bonds:
             edge = np.uint64(start + trailing_zeros(bonds))
             bonds &= bonds - 1
-            site = np.uint32(low[edge])
-            old, new = parent[site], parent[np.uint32(high[edge])]
-            parent[site] = max(old, new)
-            links[0, n_links], links[1, n_links], links[2, n_links] = site, old, new
+            child = np.uint32(low[edge])
+            old, new = parent[child], parent[np.uint32(high[edge])]
+            parent[child] = max(old, new)
+            links[0, n_links], links[1, n_links], links[2, n_links] = child, old, new
             n_links += one
         if n_links > _BATCH - LANES or start == 0:
             _merge_displaced(parent, links, n_links)

@@ -23,7 +23,7 @@ def groups_of(layout: Layout, block: int) -> range:
 @inlined
 def first_slot(layout: Layout, group: int) -> int:
     """Find where a group starts."""
-    return layout.groups[np.uint64(group)]  # type: ignore[no-any-return]
+    return layout.groups[np.uint64(group)]
 
 
 @inlined
