@@ -1,4 +1,4 @@
-"""What all the plots share. matplotlib is the ``plot`` extra."""
+"""What all the plots share."""
 
 from typing import Any
 
