@@ -87,7 +87,7 @@ def test_a_scaled_infinite_field_is_refused_by_name():
             pm.sample(**SHORT)
 
 
-@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning", "ignore:invalid value")
 def test_which_missing_values_are_summed_out():
     y = np.array([0, 1, np.nan])
     with pm.Model() as model:

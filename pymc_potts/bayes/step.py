@@ -21,11 +21,16 @@ from pymc_potts.progress import log
 _MANY_LABELS = 5 * 10**7
 
 
-def _callers() -> list[Any]:
-    frames, frame = [], inspect.currentframe()
+def _locals_of_pymc(function: str) -> dict[str, Any]:
+    """Look into a calling function of PyMC's sampler, for what it does not pass to a step."""
+    frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        frames.append(frame)
-    return frames
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
+            "pymc.sampling.mcmc",
+            function,
+        ):
+            return dict(frame.f_locals)
+    return {}
 
 
 def _data_digest(model: pm.Model) -> str:
@@ -106,18 +111,9 @@ class PottsGibbs(BlockedStep):
         """Claim Potts variables, and the others of their model that this step does better."""
         if is_potts(var):
             return Competence.IDEAL
-        # PyMC passes no model, but its caller has one. Without it, the stock steps are still right.
-        models = (
-            frame.f_locals.get("model")
-            for frame in _callers()
-            if frame.f_code.co_name == "assign_step_methods"
-        )
-        model = next(models, None)
-        return (
-            Competence.IDEAL
-            if model and is_claimed(model, var, has_grad)
-            else Competence.INCOMPATIBLE
-        )
+        model = _locals_of_pymc("assign_step_methods").get("model")
+        claimed = model is not None and is_claimed(model, var, has_grad)
+        return Competence.IDEAL if claimed else Competence.INCOMPATIBLE
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Forget the previous chain, and read the model again if ``pm.set_data`` has changed it."""
@@ -143,8 +139,8 @@ class PottsGibbs(BlockedStep):
 
 def _suggest_sample(n_sites: int) -> None:
     """Name ``pp.sample`` if the calling ``pm.sample`` is about to store a great many labels."""
-    calls = [frame for frame in _callers() if frame.f_code is inspect.unwrap(pm.sample).__code__]
-    if calls and (given := calls[0].f_locals)["var_names"] is None:
+    given = _locals_of_pymc("sample")
+    if given and given.get("var_names") is None:
         n_labels = n_sites * given["chains"] * (given["draws"] + (given["tune"] or 1000))
         if n_labels > _MANY_LABELS:
             log.info(
