@@ -17,10 +17,10 @@ def cpu_seconds(call):
 
 def cost(side, peers_seconds):
     """Take the difference between a cold and a warm run of a posterior."""
-    model, graph = plain_model(potts_image(side)[1]), pp.Graph.lattice((side, side))
+    y, graph = potts_image(side)[1], pp.Graph.lattice((side, side))
 
-    def run():
-        pp.sample(200, tune=200, chains=1, model=model, random_seed=0, quiet=True)
+    def run():  # a model keeps its table, so each run builds its own
+        pp.sample(200, tune=200, chains=1, model=plain_model(y), random_seed=0, quiet=True)
 
     run()  # compiles
     with cold_cache():

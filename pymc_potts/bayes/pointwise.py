@@ -6,12 +6,11 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
-from scipy.special import logsumexp
 
 from pymc_potts.bayes.factors import GeneralLikelihood
 from pymc_potts.bayes.roles import read_priors
 from pymc_potts.bayes.symbolic import Compiled, Point, Tensor, reads
-from pymc_potts.checks import MAX_CELLS, check_choice, check_limit
+from pymc_potts.checks import MAX_CELLS, Array, check_choice, check_limit
 
 
 def compute_log_likelihood(
@@ -74,8 +73,8 @@ def compute_log_likelihood(
         logits = spec.restricted(
             beta * (adjacency @ np.eye(spec.n_classes)[point[var_name].ravel()]) + field
         )[sites]
-        logs = np.nan_to_num(likelihood.log_likelihoods(point)[sites], nan=-np.inf, neginf=-np.inf)
-        result[index] = logsumexp(logits + logs, axis=1) - logsumexp(logits, axis=1)
+        logs = np.fmax(likelihood.log_likelihoods(point)[sites], -np.inf)  # NaN counts as -inf
+        result[index] = _log_total(logits + logs) - _log_total(logits)
 
     if sites.size == spec.graph.n_sites:
         values = xr.DataArray(result.reshape(labels.shape), labels.coords, labels.dims)
@@ -87,3 +86,10 @@ def compute_log_likelihood(
         return group
     idata["log_likelihood"] = group
     return idata
+
+
+def _log_total(logs: Array) -> Array:
+    """Sum (sites, K) log-weights by site. SciPy's logsumexp is slow over so short an axis."""
+    by_class = np.ascontiguousarray(logs.T)
+    top = by_class.max(axis=0)
+    return top + np.log(np.exp(by_class - top).sum(axis=0))

@@ -44,6 +44,11 @@ class LabelStep(ABC):
     def expect(self, params: Params, beta: float) -> Expectation:
         """Do one E-step."""
 
+    def burn_in(self, params: Params, beta: float) -> None:
+        """Forget the starting labels, if the method draws them."""
+        if self.stochastic:
+            self.chain.gibbs(self._target(params, beta), 100)
+
     def probabilities(self, params: Params, beta: float) -> Array:
         """Give the final (K, slots) class probabilities."""
         self.chain.sweep(self._target(params, beta), KEEP, self.q, 1.0)

@@ -146,8 +146,7 @@ class EMFit:
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
         logs, _ = problem.log_likelihoods(self.params)
         step = METHODS[self.method].label_step(problem, (logs + problem.field).argmax(axis=1), rng)
-        for _ in range(30 if step.stochastic else 0):  # forget the start
-            step.expect(self.params, self.beta)
+        step.burn_in(self.params, self.beta)
         return problem, data.graph.layout.gather(step.probabilities(self.params, self.beta))
 
     def _graph_for(self, shape: tuple[int, ...], channel_axis: Any, y: Any) -> Graph:
