@@ -1,7 +1,7 @@
 """The decorators that compile every kernel."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numba
@@ -37,3 +37,16 @@ def inlined(function: Callable[..., Any]) -> Any:
     # Without the runtime there is no reference counting, whose atomic operations stall threads.
     options: Any = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return numba.njit(error_model="numpy", **options)(function)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Undo the SystemError that numba makes of a Ctrl-C while it returns a tuple of arrays."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while cause := cause and (cause.__cause__ or cause.__context__):
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+        raise

@@ -106,6 +106,17 @@ def test_ctrl_c_stops_a_long_call(call, cache):
             process.kill()
 
 
+def test_ctrl_c_inside_a_cluster_update_is_still_a_keyboard_interrupt():
+    graph = pp.Graph.lattice((1000, 1000))
+    pp.simulate(graph, 2, 0.8, method="swendsen-wang", sweeps=1)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(5):  # most of the time goes in the kernel that returns a tuple
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            pp.simulate(graph, 2, 0.8, method="swendsen-wang", sweeps=10**4)
+    signal.signal(signal.SIGALRM, previous)
+
+
 def test_long_jobs_show_progress(capsys, monkeypatch, cache):
     monkeypatch.setattr("pymc_potts.progress.QUIET_SECONDS", 0)
     table_value()

@@ -15,6 +15,7 @@ from pymc_potts.bayes.roles import is_claimed, is_potts
 from pymc_potts.bayes.run import Run, stat_dtypes
 from pymc_potts.bayes.symbolic import Point, Tensor
 from pymc_potts.graph.graph import digest
+from pymc_potts.jit import interruptible
 from pymc_potts.progress import log
 
 # Past this many labels in a trace, PyMC's checks take minutes and the labels gigabytes.
@@ -122,6 +123,7 @@ class PottsGibbs(BlockedStep):
             self._read(model, model.initial_point())
         self._run, self._n_tune, self.tune = None, tune, True
 
+    @interruptible()
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
         """Give the next draw and its statistics."""
         self._run = self._run or Run(self.plan, self._n_tune, self._nuts, self.rng)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout, arrange, whole_groups
-from pymc_potts.jit import kernel
+from pymc_potts.jit import interruptible, kernel
 
 _STRETCH = 32 * LANES
 
@@ -50,6 +50,7 @@ def _greedy_colours(indptr: Array, indices: Array, order: Array) -> Array:
     return colours
 
 
+@interruptible()
 @kernel
 def _links(
     indptr: Array, indices: Array, weights: Array, slots: Array, sites: Array

@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_potts.checks import MAX_SITES, Array, as_count, as_floats, check_limit
 from pymc_potts.graph.layout import Layout, arrange, whole_groups
-from pymc_potts.jit import kernel
+from pymc_potts.jit import interruptible, kernel
 
 # Below this share of occupied cells, listing the links is cheaper than sweeping the grid.
 _SPARSEST_GRID = 0.05
@@ -189,6 +189,7 @@ def _crop(mask: Array, wraps: Array) -> Array:
     return mask[tuple(box)]
 
 
+@interruptible()
 @kernel
 def _list_edges(others: Array, n_edges: int) -> tuple[Array, Array]:
     edges = np.empty((n_edges, 2), np.int32)

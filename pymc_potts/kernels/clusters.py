@@ -5,7 +5,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout, whole_groups
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import inlined, interruptible, kernel
 from pymc_potts.kernels.lane_math import exp
 from pymc_potts.kernels.neighbours import refresh_ghosts
 from pymc_potts.kernels.random import next_uniform
@@ -53,6 +53,7 @@ def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
             _merge(parent, links[1, link], links[2, link])
 
 
+@interruptible()
 @kernel
 def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) -> tuple[Array, int]:
     """Give each site its cluster. Bonds are random, so the loops avoid branching on each one."""

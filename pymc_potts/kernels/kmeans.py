@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import interruptible, kernel
 from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of
 from pymc_potts.kernels.simd import load, store
 
@@ -21,6 +21,7 @@ def neighbour_sums(layout: Layout, first: int, last: int, values: Array, sums: A
                 store(sums, (row, slot), load(support, (row, 0)))
 
 
+@interruptible()
 @kernel
 def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
     """Give the closest centre to each column of ``points``, and its squared distance."""

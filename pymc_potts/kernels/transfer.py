@@ -8,9 +8,10 @@ everything behind it, and the mean and variance of S, so that no β or field can
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import inlined, interruptible, kernel
 
 
+@interruptible()
 @kernel
 def plan_frontier(
     indptr: Array, indices: Array, weights: Array, order: Array, widest: int
