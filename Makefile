@@ -16,6 +16,7 @@ lint: .venv/lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: .venv/docs
 	$(BIN)/sphinx-build -W --keep-going -q docs build/docs

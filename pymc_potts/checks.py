@@ -1,12 +1,16 @@
 """Limits, and the checks that turn what users hold into clean arrays and numbers."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorVariable
+
 type Array = NDArray[Any]
+type Tensor = TensorVariable[Any, Any]  # evaluated lazily, so PyTensor is not loaded
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 MAX_CLASSES = 64

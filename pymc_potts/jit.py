@@ -1,15 +1,31 @@
 """The decorators that compile every kernel."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
 
 
+@cache
+def source_stamp() -> str:
+    """Hash every file whose code or constants can end up inside another file's kernel."""
+    package = Path(__file__).parent
+    files = sorted([Path(__file__), *package.glob("graph/*.py"), *package.glob("kernels/*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
 class _OptionalCache(FunctionCache):
     """numba's disk cache, for which a full folder or a damaged file costs only a recompile."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba stamps a kernel by its own file alone, so an upgraded helper would go unnoticed.
+        self._cache_file._source_stamp = (self._cache_file._source_stamp, source_stamp())
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

@@ -180,6 +180,20 @@ def test_other_emissions_maximise_the_exact_likelihood(emission, rng):
     assert np.abs(optimize.approx_fprime(value, exact, 1e-7)).max() < 0.2
 
 
+def test_gamma_maximises_the_exact_likelihood(rng):
+    z = noisy_image((200, 4), 2, 1.0)[0]
+    y = rng.gamma(2 + 3 * z, 1 + z)
+
+    def exact(theta):
+        logs = stats.gamma.logpdf(y[..., None], theta[2:], 0, theta[:2] / theta[2:])
+        return strip_log_z(y.shape, 1, logs) - strip_log_z(y.shape, 1, np.zeros(2))
+
+    fit = pp.fit_em(y, 2, emission="gamma", method="exact", beta=1.0, random_seed=0)
+    theta = np.r_[fit.params["mu"], fit.params["shape"]]
+    assert fit.log_likelihood == pytest.approx(exact(theta), abs=1e-6)
+    assert np.abs(optimize.approx_fprime(theta, exact, 1e-7)).max() < 0.05
+
+
 def test_fields_starts_and_fixed_values_identify_classes():
     z, y = stripes()
     order = np.array([2, 0, 1])

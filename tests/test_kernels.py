@@ -84,7 +84,7 @@ def test_label_frequencies_match_enumeration(name, update, rng):
     field = 0.5 * rng.normal(size=(graph.n_sites, 3))
     field[1, 0] = -np.inf
     beta = 3 / graph.max_degree
-    target = Target(graph, make_table(graph.layout, field), beta)
+    target = Target(graph, make_table(graph, field), beta)
     chain, draws = Chain.independent(graph, target.table, rng), []
     for _ in range(20_000):
         UPDATES[update](chain, target)

@@ -9,7 +9,7 @@ import pytest
 import pymc_potts as pp
 from benchmarks.reference import NARROW, SQUARE, TORUS
 from pymc_potts import Graph
-from pymc_potts.normalizer.curve import Window
+from pymc_potts.prior.window import Window
 
 
 @pytest.mark.parametrize(("shape", "k", "beta", "log_z", "mean", "variance"), NARROW)
@@ -84,10 +84,11 @@ def test_the_table_does_not_depend_on_what_was_asked_or_cached(tmp_path, monkeyp
 
 def test_the_samplers_window_is_exact_inside_and_a_lower_bound_outside():
     f = pp.log_normalizer(Graph.lattice((8, 5)), 3)
-    window = Window(f, 0.9, 0.9)
+    window = Window((f.piece(0.9),))
     assert window(2.0)[0] - window(0.9)[0] < f(2.0) - f(0.9)
-    while window.widen(2.0) or window.widen(0.1):
-        pass
+    for beta in 2.0, 0.1:
+        while (wider := window.towards(f, beta)) is not window:
+            window = wider
     for beta in 0.1, 0.77, 2.0:
         assert window(beta)[0] - window(0.9)[0] == pytest.approx(f(beta) - f(0.9), abs=1e-3)
         assert f.solve(f.mean(beta), 1.3, 10) == pytest.approx(beta, abs=1e-4)

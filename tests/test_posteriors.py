@@ -1,6 +1,7 @@
 """``pm.sample()`` against enumeration of the labels, with quadrature over two parameters.
 
-Every model has ``a ~ Uniform(0, 1.5)``, ``b ~ Normal(0.5, 0.6)`` and six labels ``z``.
+Every model has ``a ~ Uniform(0, 1.5)``, ``b ~ Normal(0.5, 0.6)`` and six labels ``z``, of two
+classes or three.
 """
 
 import logging
@@ -14,8 +15,8 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import pymc_potts as pp
-from pymc_potts.bayes import parameters
-from pymc_potts.bayes.plan import Plan
+from pymc_potts.bayes.moves import parameters
+from pymc_potts.bayes.schedule import Schedule
 
 GRAPH = pp.Graph.lattice((2, 3))
 Y = np.array([[-0.3, 0.9, 1.4], [0.2, 0.1, 2.0]])
@@ -33,7 +34,7 @@ _NODES, _A_WEIGHTS = np.polynomial.legendre.leggauss(24)
 A = (0.75 * (_NODES + 1))[:, None, None, None, None]
 B = np.linspace(-3, 4, 141)[:, None, None, None]
 Z = oracle.labellings(6, 2).reshape(-1, 2, 3)
-S = oracle.agreement(GRAPH, Z.reshape(-1, 6))
+Z3 = oracle.labellings(6, 3).reshape(-1, 2, 3)
 normal = stats.norm.logpdf
 
 
@@ -41,9 +42,11 @@ def total(logs):
     return np.nansum(logs, axis=(-2, -1))
 
 
-def potts(beta, field=0.0):
-    """Give the log prior of each labelling, where ``field`` favours class 1."""
-    logs = total(beta * np.ones((1, 1))) * S + total(field * Z)
+def potts(beta, field=0.0, z=Z):
+    """Give the log prior of each labelling, where ``field`` multiplies the label."""
+    logs = total(beta * np.ones((1, 1))) * oracle.agreement(GRAPH, z.reshape(-1, 6)) + total(
+        field * z
+    )
     return logs - logsumexp(logs, axis=-1, keepdims=True)
 
 
@@ -51,22 +54,24 @@ def means(b):
     return pt.stack([0.0, 1 + b])
 
 
-def check(build, log_density, draws=5000, step=None):
+def check(build, log_density, draws=5000, step=None, k=2):
+    labellings = oracle.labellings(6, k)
     with pm.Model() as model:
         build(pm.Uniform("a", 0, 1.5), pm.Normal("b", 0.5, 0.6))
         steps = step and step(model)
     idata = pm.sample(draws, tune=500, step=steps, model=model, random_seed=1, **QUIET)
     prior = np.log(_A_WEIGHTS)[:, None, None] + total(normal(B, 0.5, 0.6))
-    p = softmax(np.broadcast_to(prior + log_density, (24, 141, 64)))
+    p = softmax(np.broadcast_to(prior + log_density, (24, 141, k**6)))
     found = idata.posterior.isel(chain=0)
     for name, grid in ("a", total(A)), ("b", total(B)):
         for power in 1, 2:
             oracle.assert_mean(found[name] ** power, (p * grid**power).sum(), f"{name}^{power}")
     if "z" in found:
         z = found["z"].values.reshape(-1, 6)
-        expected = p.sum(axis=(0, 1)) @ oracle.features(GRAPH, Z.reshape(-1, 6), 2)
-        oracle.assert_mean(oracle.features(GRAPH, z, 2), expected, "labels")
-        oracle.assert_mean(found["a"] * oracle.agreement(GRAPH, z), (p * total(A) * S).sum(), "a S")
+        expected = p.sum(axis=(0, 1)) @ oracle.features(GRAPH, labellings, k)
+        oracle.assert_mean(oracle.features(GRAPH, z, k), expected, "labels")
+        expected = (p * total(A) * oracle.agreement(GRAPH, labellings)).sum()
+        oracle.assert_mean(found["a"] * oracle.agreement(GRAPH, z), expected, "a S")
     return idata, p
 
 
@@ -112,13 +117,16 @@ LIKELIHOODS = {
         ),
         lambda: stats.bernoulli.logpmf(COUNTS > 0, expit(MEAN)) + normal(Y, Z),
     ),
-    "student-t, negative binomial": (
-        False,
+    "student-t, gamma": (
+        True,
         lambda z, b: (
-            pm.StudentT("y", 3, mu=means(b)[z], sigma=0.6, observed=Y),
-            pm.NegativeBinomial("n", mu=1 + 3 * z, alpha=2, observed=COUNTS),
+            pm.StudentT("y", pt.exp(b), mu=means(b)[z], sigma=0.6, observed=Y),
+            pm.Gamma("g", 1 + 2 * z, pt.exp(b), observed=X),
         ),
-        lambda: stats.t.logpdf(Y, 3, MEAN, 0.6) + stats.nbinom.logpmf(COUNTS, 2, 2 / (3 + 3 * Z)),
+        lambda: (
+            stats.t.logpdf(Y, np.exp(B), MEAN, 0.6)
+            + stats.gamma.logpdf(X, 1 + 2 * Z, 0, np.exp(-B))
+        ),
     ),
     "mixture": (
         False,
@@ -127,12 +135,16 @@ LIKELIHOODS = {
         ),
         lambda: np.logaddexp(np.log(0.8) + normal(Y, MEAN, 0.4), np.log(0.2) + normal(Y, MEAN, 2)),
     ),
-    "censored": (
+    "censored, negative binomial": (
         False,
-        lambda z, b: pm.Censored(
-            "y", pm.Normal.dist(means(b)[z], 0.7), None, 1.0, observed=Y.clip(max=1)
+        lambda z, b: (
+            pm.Censored("y", pm.Normal.dist(means(b)[z], 0.7), None, 1.0, observed=Y.clip(max=1)),
+            pm.NegativeBinomial("n", mu=1 + 3 * z, alpha=2, observed=COUNTS),
         ),
-        lambda: np.where(Y < 1, normal(Y, MEAN, 0.7), stats.norm.logsf(1, MEAN, 0.7)),
+        lambda: (
+            np.where(Y < 1, normal(Y, MEAN, 0.7), stats.norm.logsf(1, MEAN, 0.7))
+            + stats.nbinom.logpmf(COUNTS, 2, 2 / (3 + 3 * Z))
+        ),
     ),
     "CustomDist, Potential": (
         False,
@@ -162,14 +174,14 @@ LIKELIHOODS = {
 @pytest.mark.parametrize("name", LIKELIHOODS)
 def test_likelihoods(name, caplog, monkeypatch):
     collapsed, likelihood, logs = LIKELIHOODS[name]
-    plans = []
+    built = []
     monkeypatch.setattr(
-        "pymc_potts.bayes.step.Plan", lambda *args: plans.append(Plan(*args)) or plans[-1]
+        "pymc_potts.bayes.step.Schedule", lambda r: built.append(Schedule(r)) or built[-1]
     )
     with caplog.at_level(logging.INFO, "pymc.potts"):
         check(lambda a, b: likelihood(pp.Potts("z", a, 2, GRAPH), b), potts(A) + total(logs()))
     assert "couples" not in caplog.text
-    assert (plans[0].is_collapsed, len(plans)) == (collapsed, 1)
+    assert (built[0].reading.is_collapsed, len(built)) == (collapsed, 1)
 
 
 def plain(a, b, **options):
@@ -199,8 +211,29 @@ def test_reflection_uses_the_ratio_of_its_own_proposal_densities(reach, rng):
     assert parameters._reversal(old, new, noise, root, reach) == pytest.approx(expected)
 
 
-def test_monte_carlo_normalizer():
-    check(lambda a, b: plain(a, b, normalizer="mc"), potts(A) + PLAIN)
+SPREADS = np.array([0.5, 0.9, 0.7])
+THREE_CLASSES = {
+    "statistics, Monte Carlo table": (
+        "mc",
+        lambda z, b: pm.Normal("y", (b * np.arange(3))[z], pt.as_tensor(SPREADS)[z], observed=Y),
+        lambda: normal(Y, B * Z3, SPREADS[Z3]),
+    ),
+    "general": (
+        "auto",
+        lambda z, b: pm.Logistic("y", b * z * X, pt.as_tensor(SPREADS)[z], observed=Y),
+        lambda: stats.logistic.logpdf(Y, B * Z3 * X, SPREADS[Z3]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", THREE_CLASSES)
+def test_three_classes(name):
+    normalizer, likelihood, logs = THREE_CLASSES[name]
+    check(
+        lambda a, b: likelihood(pp.Potts("z", a, 3, GRAPH, normalizer=normalizer), b),
+        potts(A, z=Z3) + total(logs()),
+        k=3,
+    )
 
 
 def test_gaussian_process_added_to_the_means():
@@ -231,11 +264,11 @@ def test_imputed_values_do_not_pin_their_labels():
 
 def test_blurred_likelihood_is_exact_and_named(caplog):
     def build(a, b):
-        pm.Normal("y", BLUR @ means(b)[pp.Potts("z", a, 2, GRAPH).ravel()], 0.5, observed=Y.ravel())
+        pm.Normal("y", BLUR @ (b * pp.Potts("z", a, 3, GRAPH).ravel()), 0.5, observed=Y.ravel())
 
-    blurred = (MEAN.reshape(141, 64, 6) @ BLUR).reshape(MEAN.shape)
+    blurred = B * (Z3.reshape(-1, 6) @ BLUR).reshape(Z3.shape)
     with caplog.at_level(logging.INFO, "pymc.potts"):
-        check(build, potts(A) + total(normal(Y, blurred, 0.5)))
+        check(build, potts(A, z=Z3) + total(normal(Y, blurred, 0.5)), k=3)
     (line,) = [message for message in caplog.messages if "couples" in message]
     assert "Matmul" in line
 
@@ -267,12 +300,12 @@ def test_partly_observed_labels_with_a_fixed_field():
 
 
 @pytest.mark.parametrize("normalizer", ["auto", "exchange"])
-def test_random_class_weight(normalizer):
+def test_random_weights_of_three_classes(normalizer):
     def build(a, b):
-        z = pp.Potts("z", a, 2, GRAPH, field=[0, b], normalizer=normalizer)
-        pm.Normal("y", 2 * z - 0.5, 0.7, observed=Y)
+        z = pp.Potts("z", a, 3, GRAPH, field=[0, b, 2 * b], normalizer=normalizer)
+        pm.Normal("y", z - 0.5, 0.7, observed=Y)
 
-    idata, _ = check(build, potts(A, B) + total(normal(Y, 2 * Z - 0.5, 0.7)))
+    idata, _ = check(build, potts(A, B, Z3) + total(normal(Y, Z3 - 0.5, 0.7)), k=3)
     assert ("exchange_cycles" in idata.sample_stats) == (normalizer == "exchange")
 
 

@@ -14,7 +14,7 @@ from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.kernels.statistics import class_sizes, pseudo_likelihood
 from pymc_potts.kernels.sweeps import KEEP
 from pymc_potts.kernels.tables import make_table
-from pymc_potts.normalizer.transfer import plan_transfer
+from pymc_potts.prior.transfer import plan_transfer
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 
@@ -55,7 +55,7 @@ def test_no_edge_joins_two_sites_of_one_colour(graph):
 @given(graphs(), st.sampled_from([2, 3, 64]), st.sampled_from([0, 0.7, 40]), seeds)
 def test_kernels_see_the_neighbours_that_the_edges_list(graph, k, beta, rng):
     field = rng.normal(size=(graph.n_sites, k))
-    target = Target(graph, make_table(graph.layout, field), beta)
+    target = Target(graph, make_table(graph, field), beta)
     chain = Chain(graph, rng.integers(k, size=graph.n_sites), rng)
     chain.swendsen_wang(target)
     chain.gibbs(target, 2)
@@ -65,9 +65,7 @@ def test_kernels_see_the_neighbours_that_the_edges_list(graph, k, beta, rng):
     chain.sweep(target, KEEP, found, 1.0)
     np.testing.assert_allclose(graph.layout.gather(found).T, expected, atol=2e-4)
     assert chain.agreement() == pytest.approx(oracle.agreement(graph, z), rel=1e-6)
-    np.testing.assert_array_equal(
-        class_sizes(graph.layout, chain.state, k), np.bincount(z, minlength=k)
-    )
+    np.testing.assert_array_equal(class_sizes(graph, chain.state, k), np.bincount(z, minlength=k))
     score = ((np.eye(k)[z] - expected) * support).sum()
     assert pseudo_likelihood(
         graph, chain.state, chain.state, target.table, beta

@@ -1,6 +1,8 @@
 """The distribution, and the rest of PyMC."""
 
 import logging
+import pickle
+import re
 
 import numpy as np
 import oracle
@@ -79,6 +81,50 @@ def test_a_step_of_labels_alone_keeps_its_start_and_follows_new_data():
     assert (pp.segmentation(second) == TRUTH.T).mean() > 0.98
 
 
+def test_a_built_step_notices_two_arrays_being_swapped():
+    with design_model() as model:
+        pm.Normal("unrelated", observed=pm.Data("other", IMAGE.T))
+        step = pp.PottsGibbs(model.free_RVs)
+        pm.set_data({"data": IMAGE.T, "other": IMAGE})
+        assert (pp.segmentation(pm.sample(step=step, **SHORT)) == TRUTH.T).mean() > 0.98
+
+
+@pytest.mark.parametrize("normalizer", ["auto", "exchange"])
+def test_sampling_state_restores_a_chain_in_another_step(normalizer):
+    model = design_model(IMAGE[:, ::-1] + TRUTH.T, normalizer=normalizer)
+
+    def run(step, point, draws):
+        for draw in draws:
+            step.tune = draw < 50
+            point, _ = step.step(point)
+        return point
+
+    first, second = (pp.PottsGibbs(model.free_RVs, model=model) for _ in range(2))
+    first.setup_chain(np.random.default_rng(0), 50, 10)
+    point = run(first, model.initial_point(), range(30))
+    saved = pickle.dumps(first.sampling_state)
+    expected = run(first, point, range(30, 60))
+    for step in first, second:
+        step.sampling_state = pickle.loads(saved)
+        np.testing.assert_equal(run(step, point, range(30, 60)), expected)
+
+
+def test_a_printed_step_names_each_route_and_its_cause():
+    with design_model() as model:
+        z, mu = model["z"], model["mu"]
+        pm.Normal("lit", mu[z] * pm.Data("light", IMAGE), observed=IMAGE)
+        pm.Potential("edges", -abs(z[1:] - z[:-1]))
+        text = str(pp.PottsGibbs(model.free_RVs, compile_kwargs={"mode": "FAST_COMPILE"}))
+    for line in [
+        r"z: site by site \(slow\), as Sub\(Subtensor\(z.* couples them",
+        "beta, mu, sigma: NUTS",
+        "normaliser of z: a table",
+        "y given z: the normal family",
+        r"lit given z: .*\(slow\), since Mul\(.*light\) depends on more than each site's class",
+    ]:
+        assert re.search(line, text), text
+
+
 def test_a_scaled_infinite_field_is_refused_by_name():
     with pm.Model():
         field = pm.HalfNormal("scale") * np.where(np.eye(3)[TRUTH], 0.5, -np.inf)
@@ -95,7 +141,7 @@ def test_which_missing_values_are_summed_out():
         pm.Bernoulli("binary", 0.2 + 0.6 * z, observed=y)
         pm.CustomDist("custom", z, logp=lambda y, z: -((y - z) ** 2), observed=y)
     assert list(pm.sampling.mcmc.assign_step_methods(model)[1]) == [pp.PottsGibbs]
-    assert pp.PottsGibbs(model.value_vars, model=model).plan.imputed[0] == ["binary_unobserved"]
+    assert "  binary_unobserved: summed out" in str(pp.PottsGibbs(model.value_vars, model=model))
 
 
 def test_a_start_that_fits_is_kept():
@@ -194,7 +240,7 @@ def test_exchange_agrees_with_the_table_on_an_image():
 
 
 def test_exchange_stops_if_its_runs_cannot_be_long_enough(monkeypatch):
-    monkeypatch.setattr("pymc_potts.bayes.exchange.MAX_CYCLES", 8)
+    monkeypatch.setattr("pymc_potts.bayes.moves.exchange.MAX_CYCLES", 8)
     with pm.Model():
         pp.Potts(
             "z",

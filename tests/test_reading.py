@@ -2,15 +2,20 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pytensor.graph.replace import graph_replace
 
 import pymc_potts as pp
-from pymc_potts.bayes.collapsed import recognise
-from pymc_potts.bayes.factors import GeneralLikelihood
+from pymc_potts.bayes.reader.classwise import NotClasswise
+from pymc_potts.bayes.reader.collapsed import collapse
+from pymc_potts.bayes.reader.factors import GeneralLikelihood
+from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import evaluate
+from pymc_potts.kernels.states import as_state
 
 PYTHON = {"mode": "FAST_COMPILE"}
 TABLE = np.array([[0.3, 1.0, -1.0], [2.0, 0.1, 0.5], [-0.4, 0.9, 1.5]])
@@ -71,7 +76,7 @@ def read(steps, ending):
     density = model.compile_fn(
         factor.sum(), inputs=model.value_vars, on_unused_input="ignore", **PYTHON
     )
-    return likelihood, density, likelihood.log_likelihoods(point)
+    return likelihood, density, likelihood.log_likelihoods(point.get)
 
 
 @pytest.mark.filterwarnings("ignore:PyTensor could not link")
@@ -84,7 +89,7 @@ def test_table_and_coupled_terms_reproduce_the_density(steps, ending):
             assert likelihood.coupled is None
         ours, theirs = [], []
         for z in np.random.default_rng(0).integers(3, size=(12, 3, 3)):
-            rest = likelihood.coupled({"z": z})[0] if likelihood.coupled else 0
+            rest = likelihood.coupled({"z": z}.get)[0] if likelihood.coupled else 0
             ours.append(table[np.arange(9), z.ravel()].sum() + rest)
             theirs.append(density({"z": z}))
     possible = np.isfinite(theirs)
@@ -124,6 +129,27 @@ COMMON = {
     ),
     "exposure": (True, lambda z, m: pm.Poisson("y", m[0] * (2 + TABLE) * m[z], observed=ROWS)),
     "certain class": (True, lambda z, m: pm.Bernoulli("y", pt.sigmoid(m)[z], observed=MASK)),
+    "gamma": (True, lambda z, m: pm.Gamma("y", mu=m[z], sigma=m[0], observed=2 + TABLE)),
+    "student-t": (
+        True,
+        lambda z, m: pm.StudentT("y", m[z], mu=z * m[0], sigma=m[1], observed=TABLE),
+    ),
+    "multivariate t": (
+        True,
+        lambda z, m: pm.MvStudentT(
+            "y",
+            nu=m[z],
+            mu=(m[:, None] * m[:2])[z],
+            scale=pt.diag(m[1:]) + 0.3,
+            observed=np.stack([TABLE, TABLE.T], -1),
+        ),
+    ),
+    "independent t channels": (
+        False,
+        lambda z, m: pm.StudentT(
+            "y", 3, mu=(m[:, None] * m[:2])[z], observed=np.stack([TABLE, TABLE.T], -1)
+        ),
+    ),
     "site sigma": (False, lambda z, m: pm.Normal("y", m[z], 2 + TABLE, observed=TABLE)),
     "row sigma": (False, lambda z, m: pm.Normal("y", m[z], m, observed=TABLE)),
     "two sites": (False, lambda z, m: pm.Normal("y", m[z], m[z.T], observed=TABLE)),
@@ -144,17 +170,22 @@ def test_statistics_reproduce_the_density_or_are_not_used(name, rng):
     with pm.Model() as model:
         z = pp.Potts("z", 1.0, 3, shape=(3, 3))
         y = likelihood(z, pm.HalfNormal("m", shape=3))
-    spec = z.owner.op.spec
-    found = recognise(model, y, model.rvs_to_values[z], spec, model.initial_point())
-    assert (found is not None) == expected
-    gaps = []
-    for _ in range(4 * expected):
+    (prior,) = read_priors(model)
+    if not expected:
+        with pytest.raises(NotClasswise):
+            collapse(model, y, prior, model.initial_point(), PYTHON)
+        return
+    found, gaps = collapse(model, y, prior, model.initial_point(), PYTHON), []
+    for _ in range(4):
         point = {"z": rng.integers(3, size=(3, 3)), "m_log__": 0.3 * rng.normal(size=3)}
-        found.publish(
-            evaluate(found.parameters, point),
-            spec.graph.layout.scatter(point["z"].ravel(), np.uint8, 255),
-            point,
-        )
-        point["m_log__"] = 0.3 * rng.normal(size=3)
-        gaps.append(np.subtract(*evaluate([found.logp, model.logp(y)], point)))
-    np.testing.assert_allclose(gaps, gaps[:1] * len(gaps), atol=1e-4)
+        state = as_state(prior.spec.graph, point["z"].ravel())
+        sums = found.family.statistics(state, evaluate(found.canonical, point))
+        if found.is_sufficient:
+            point["m_log__"] = 0.3 * rng.normal(size=3)
+        gap = graph_replace(
+            found.logp, dict(zip(found.inputs, map(pt.constant, sums), strict=True)), strict=False
+        ) - model.logp(y)
+        value, gradient = evaluate([gap, pytensor.grad(gap, model.value_vars[1])], point)
+        np.testing.assert_allclose(gradient, 0, atol=1e-4)
+        gaps.append(value)
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-4)

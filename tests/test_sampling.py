@@ -89,6 +89,7 @@ CASES = {
         np.random.default_rng(0).poisson(EXPOSURE * 3**TRUTH),
         {"emission": "poisson", "exposure": EXPOSURE},
     ),
+    "gamma": (np.random.default_rng(0).gamma(9, 3**TRUTH), {"emission": "gamma"}),
     "bernoulli": (
         np.random.default_rng(0).random((30, 30, 8)) < 0.1 + 0.4 * TRUTH[..., None],
         {"emission": "bernoulli", "channel_axis": 2},

@@ -9,7 +9,7 @@ from pymc_potts.analysis.draws import class_probabilities, credible_interval, gr
 from pymc_potts.analysis.metrics import error_rate
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.em.result import EMFit
-from pymc_potts.em.start import match_clusters
+from pymc_potts.search.matching import match_clusters
 
 
 class Aligned(NamedTuple):

@@ -17,7 +17,7 @@ from pymc_potts.analysis.style import (
 )
 from pymc_potts.checks import as_betas, check_choice
 from pymc_potts.em.result import EMFit
-from pymc_potts.normalizer.curve import LogNormalizer
+from pymc_potts.prior.curve import LogNormalizer
 
 
 def plot_history(fit: EMFit, var_names: Sequence[str] | None = None, *, ax: Any = None) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.checks import Array, as_floats
-from pymc_potts.em.start import match_clusters
+from pymc_potts.search.matching import match_clusters
 
 _MOST_LABELS = 1000
 

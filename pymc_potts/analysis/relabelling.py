@@ -8,9 +8,9 @@ import xarray as xr
 
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
 from pymc_potts.checks import Array, check_choice
-from pymc_potts.em.start import match_clusters
+from pymc_potts.data.label_file import LabelFile
 from pymc_potts.jit import kernel
-from pymc_potts.storage import LabelFile
+from pymc_potts.search.matching import match_clusters
 
 _MOST_ROUNDS = 5
 

@@ -1,8 +1,5 @@
 """The Potts distribution."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numba
@@ -10,33 +7,41 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import _support_point
 from pymc.distributions.shape_utils import convert_dims, shape_from_dims
-from pymc.logprob.abstract import _logprob
 from pytensor.graph.basic import Apply, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_potts.bayes.ops import PriorLogZ
-from pymc_potts.bayes.spec import NORMALIZERS, PottsSpec
-from pymc_potts.bayes.symbolic import Tensor, evaluate, is_random
-from pymc_potts.checks import Array, as_beta, as_floats, as_indices, as_n_classes, check_choice
+from pymc_potts.bayes.compat import register_logp, register_support_point
+from pymc_potts.bayes.normalizers import NORMALIZERS, choose_normalizer
+from pymc_potts.bayes.spec import PottsSpec
+from pymc_potts.bayes.symbolic import evaluate, is_random
+from pymc_potts.checks import (
+    Array,
+    Tensor,
+    as_beta,
+    as_floats,
+    as_indices,
+    as_n_classes,
+    check_choice,
+)
 from pymc_potts.graph.graph import Graph, as_graph
-from pymc_potts.normalizer.curve import LogNormalizer
-from pymc_potts.simulation import simulate
+from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.field import as_field
+from pymc_potts.prior.simulation import simulate
 
 _NO_BATCH = (
     "Potts does not support a batch size or a batched beta or field. Declare one variable for each "
     "image; they can share beta."
 )
-_exchange_is_handled: ContextVar[bool] = ContextVar("exchange_is_handled", default=False)
 
 
 class PottsRV(RandomVariable):
     """Labels, given a scalar β and a field of shape (1, K) or (n_sites, K)."""
 
-    __props__ = (*RandomVariable.__props__, "spec")
+    __props__ = (*RandomVariable.__props__, "spec")  # type: ignore[assignment]
     _print_name = ("Potts", "\\operatorname{Potts}")
 
     def __init__(self, spec: PottsSpec, **options: Any) -> None:
@@ -45,9 +50,9 @@ class PottsRV(RandomVariable):
         # Narrower labels would wrap in a user's arithmetic.
         super().__init__(**{"name": "potts", "signature": signature, "dtype": "int64", **options})
 
-    def make_node(self, rng: Tensor, size: Tensor, *params: Tensor) -> Apply:
+    def make_node(self, *inputs: Any) -> Apply:
         """Refuse batches."""
-        node = super().make_node(rng, size, *params)
+        node = super().make_node(*inputs)
         if self.batch_ndim(node):
             raise NotImplementedError(_NO_BATCH)
         return node
@@ -79,17 +84,7 @@ def _draw_from_numba(op: PottsRV, node: Apply) -> tuple[Any, None]:
     return random, None
 
 
-@contextmanager
-def exchange_is_handled() -> Iterator[None]:
-    """Build densities without the normalisers that are constant for every step but exchange."""
-    token = _exchange_is_handled.set(True)
-    try:
-        yield
-    finally:
-        _exchange_is_handled.reset(token)
-
-
-@_logprob.register(PottsRV)
+@register_logp(PottsRV)
 def _logp(
     op: PottsRV,
     values: list[Tensor],
@@ -108,24 +103,11 @@ def _logp(
     valid = pt.eq(z, given)
     if spec.known is not None:
         valid &= pt.eq(z, spec.known) | (spec.known < 0)
-    sites = np.arange(graph.n_sites)
-    random_field = is_random(field)
-    route = spec.route(random_field)
-    if route == "pseudo":
-        near, far = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
-        support = pt.zeros((graph.n_sites, spec.n_classes))[near, z[far]].inc(
-            np.tile(graph.weights, 2)
-        )
-        logp = pt.special.log_softmax(beta * support + field, axis=1)[sites, z].sum()
-    else:
-        agreement = (pt.eq(z[graph.edges[:, 0]], z[graph.edges[:, 1]]) * graph.weights.copy()).sum()
-        logp = beta * agreement + field[sites if field.type.shape[0] != 1 else 0, z].sum()
-        if not (route == "exchange" and _exchange_is_handled.get()):
-            logp -= PriorLogZ(spec, random_field)(beta, field)[0]
+    logp = choose_normalizer(spec, is_random(field)).log_density(z, beta, field)
     return check_parameters(pt.switch(valid.all(), logp, -np.inf), beta >= 0, msg="beta >= 0")
 
 
-@_support_point.register(PottsRV)
+@register_support_point(PottsRV)
 def _most_favoured(
     op: PottsRV, rv: Tensor, rng: Tensor, size: Tensor, beta: Tensor, field: Tensor
 ) -> Tensor:
@@ -186,7 +168,7 @@ class Potts(pm.Discrete):
         field: Any = None,
         normalizer: str | LogNormalizer = "auto",
         **kwargs: Any,
-    ) -> Tensor:
+    ) -> Any:
         """Check the labels that were given, and add the variable to the model."""
         n_classes = as_n_classes(n_classes)
         observed, dims = kwargs.pop("observed", None), convert_dims(kwargs.get("dims"))
@@ -204,7 +186,7 @@ class Potts(pm.Discrete):
             sites = as_indices(np.where(missing, 0, sites), "Observed labels", n_classes)
             if missing.any():
                 known = np.where(missing, -1, sites)
-            elif isinstance(observed, Variable):
+            elif isinstance(observed, TensorVariable):
                 kwargs["observed"] = (
                     observed
                     if labels.shape == graph.shape
@@ -230,7 +212,7 @@ class Potts(pm.Discrete):
         shape: Any = None,
         size: Any = None,
         known: Array | None = None,
-        rng: Tensor = None,
+        rng: Any = None,
     ) -> Tensor:
         """Create the distribution outside a model."""
         if size is not None and np.size(size):
@@ -242,8 +224,9 @@ class Potts(pm.Discrete):
             raise ValueError("normalizer was built for a different graph or number of classes.")
         spec = PottsSpec(graph, n_classes, normalizer, known)
         beta, field = _as_beta(beta, graph), _as_field(field, graph, n_classes)
-        if spec.route(is_random(field)) == "table" and normalizer != "auto":
-            spec.table(_value(field))  # refuses now what it would refuse later
+        chosen = choose_normalizer(spec, is_random(field))
+        if normalizer != "auto" and not chosen.random_field:
+            chosen.table(_value(field))  # refuses now what it would refuse later
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         return PottsRV(spec)(beta, field, rng=rng, return_next_rng=True)[1]
 
@@ -271,7 +254,7 @@ def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
 
 
 def _as_beta(beta: Any, graph: Graph) -> Tensor:
-    if not isinstance(beta, Variable):
+    if not isinstance(beta, TensorVariable):
         if np.ndim(beta):
             raise NotImplementedError(_NO_BATCH)
         return pt.constant(as_beta(beta), dtype="float64")
@@ -287,10 +270,10 @@ def _as_beta(beta: Any, graph: Graph) -> Tensor:
 def _as_field(field: Any, graph: Graph, n_classes: int) -> Tensor:
     if isinstance(field, list | tuple) and any(isinstance(each, Variable) for each in field):
         field = pt.stack(field)
-    if not isinstance(field, Variable):
-        return pt.constant(graph.as_field(field, n_classes))
+    if not isinstance(field, TensorVariable):
+        return pt.constant(as_field(graph, field, n_classes))
     if not is_random(field):
-        graph.as_field(_value(field), n_classes)
+        as_field(graph, _value(field), n_classes)
     if field.ndim == 0 or field.type.shape[-1] not in (None, n_classes):
         raise ValueError(
             f"field has shape {field.type.shape}, but its last axis must have {n_classes} classes."

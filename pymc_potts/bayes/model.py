@@ -8,14 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
-from pymc_potts.bayes.symbolic import Tensor
-from pymc_potts.checks import Array, as_beta, as_n_classes, check_choice
-from pymc_potts.em.data import Data, bulk_range, noise_scale, read_data
-from pymc_potts.em.elliptical import SIGMA_FLOOR
-from pymc_potts.em.problem import EMISSIONS, Problem, make_problem
+from pymc_potts.checks import Array, Tensor, as_beta, as_n_classes, check_choice
+from pymc_potts.data.observations import read_data, without_wild_values
+from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
+from pymc_potts.families.base import BuiltIn
+from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
-from pymc_potts.normalizer.curve import LogNormalizer, critical_scale
+from pymc_potts.kernels.states import as_state
+from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.interaction import critical_scale
 
 _RESERVED = ("y", "z", "beta", "class", "channel")
 _MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
@@ -54,12 +56,14 @@ def hidden_potts_model(
         ``y``. Classes are ordered by their first channel's mean, unless ``field`` or ``fixed``
         tells them apart. Sites that lack some channels are observed as ``y_1``, ``y_2`` and so on.
     """
-    check_choice(emission, "emission", EMISSIONS)
+    check_choice(emission, "emission", families())
     data = read_data(y, graph, channel_axis, exposure)
-    problem, _ = make_problem(data, as_n_classes(n_classes), emission, covariance, field).tamed()
-    data, graph, k = problem.data, problem.graph, problem.n_classes
-    like = problem.likelihood.update(graph.layout.zeros(dtype=np.uint8), None, {})
-    held = problem.likelihood.as_params(fixed or {}, like, "fixed")
+    data = without_wild_values(data) if emission == "normal" else data
+    problem = HiddenPotts.checked(data, as_n_classes(n_classes), emission, covariance, field)
+    graph, k, family = problem.graph, problem.n_classes, problem.family
+    assert isinstance(family, BuiltIn)
+    like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})
+    held = family.as_params(fixed or {}, like, "fixed")
     distinct = any(np.ptp(value, axis=0).any() for value in held.values())
     ordered = not (distinct or problem.field.any())
     labels = None if start is None else _starting_labels(start, graph, like, ordered)
@@ -84,8 +88,11 @@ def hidden_potts_model(
         z = Potts(
             "z", strength, k, graph, problem.field.squeeze(), normalizer, dims=dims, initval=labels
         )
-        parameters = _Priors(problem, held, ordered).build()
-        _observe(problem, z, parameters, dims)
+        parameters = {
+            name: pt.constant(held[name]) if name in held else family.prior(name, ordered)
+            for name in like
+        }
+        _observe(family, z, parameters, dims)
     return model
 
 
@@ -99,128 +106,19 @@ def _starting_labels(fit: EMFit, graph: Graph, like: Mapping[str, Array], ordere
     return fit.site_probabilities[np.argsort(means) if ordered else ...].argmax(axis=0)
 
 
-class _Priors:
-    """Weak priors on the scale of the data.
-
-    The scales are ``pm.Data``, so that a model of another image reuses the compiled code.
-    """
-
-    def __init__(self, problem: Problem, held: Mapping[str, Array], ordered: bool) -> None:
-        self._problem, self._held, self._ordered = problem, held, ordered
-        self._k, self._values = problem.n_classes, problem.data.values
-        self._dims = ("class", "channel") if problem.data.has_channels else ("class",)
-
-    def build(self) -> dict[str, Tensor]:
-        names = {"poisson": ["rate"], "bernoulli": ["p"]}.get(str(self._problem.emission))
-        if names is None:
-            names = ["mu", "cov" if self._problem.data.has_channels else "sigma"]
-            names += ["nu"] * (self._problem.emission == "student-t")
-        return {
-            name: pt.constant(self._held[name])
-            if name in self._held
-            else getattr(self, f"_{name}")()
-            for name in names
-        }
-
-    def _location(self, name: str, centre: Array, scale: Array, link: Any = lambda x: x) -> Tensor:
-        """Make a standard normal prior, shifted and scaled, in order of the first channel."""
-        spaced = np.linspace(-0.5, 0.5, self._k)
-        order = {"transform": pm.distributions.transforms.ordered} if self._ordered else {}
-        # The prior means differ by a hair, to give the ordered transform a valid default start.
-        first = pm.Normal(
-            f"{name}_standard", 1e-3 * spaced * self._ordered, 1, dims="class", **order
-        )[:, None]
-        if len(centre) > 1:
-            others = pm.Normal(f"{name}_standard_others", 0, 1, shape=(self._k, len(centre) - 1))
-            first = pt.concatenate([first, others], axis=1)
-        value = link(pm.Data(f"{name}_centre", centre) + pm.Data(f"{name}_scale", scale) * first)
-        return pm.Deterministic(
-            name, value if len(self._dims) > 1 else value[:, 0], dims=self._dims
-        )
-
-    def _span(self) -> tuple[Array, Array]:
-        low, high = (each[:, 0] for each in bulk_range(self._values))
-        whole = np.nanmax(self._values, axis=1) - np.nanmin(self._values, axis=1)
-        return (low + high) / 2, np.where(
-            high > low, high - low, np.maximum(whole, noise_scale(self._values))
-        )
-
-    def _mu(self) -> Tensor:
-        return self._location("mu", *self._span())
-
-    def _rate(self) -> Tensor:
-        data = self._problem.data
-        exposure = np.where(
-            np.isnan(self._values), 0, 1 if data.exposure is None else data.exposure
-        )
-        overall = (np.nansum(self._values, axis=1) + 0.5) / exposure.sum(axis=1)
-        return self._location("rate", np.log(overall), np.array(2.0), pt.exp)
-
-    def _p(self) -> Tensor:
-        return self._location("p", np.zeros(len(self._values)), np.array(2.5), pt.sigmoid)
-
-    def _nu(self) -> Tensor:
-        return pm.Gamma("nu", 2, 0.1, dims="class")
-
-    def _n_spreads(self) -> int:
-        return 1 if self._problem.covariance == "tied" else self._k
-
-    def _variances(self) -> tuple[Tensor, Tensor]:
-        """Give free standard deviations, and the floor that keeps the posterior proper."""
-        shape = (self._n_spreads(), len(self._values))
-        free = pm.HalfNormal("sigma_standard", 0.5, shape=shape) * pm.Data(
-            "sigma_scale", self._span()[1]
-        )
-        return free, pm.Data("sigma_floor", SIGMA_FLOOR * noise_scale(self._values)) ** 2
-
-    def _sigma(self) -> Tensor:
-        free, floor = self._variances()
-        return pm.Deterministic(
-            "sigma", pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self._k,)), dims="class"
-        )
-
-    def _cov(self) -> Tensor:
-        (free, floor), n = self._variances(), len(self._values)
-        cov = free[:, :, None] ** 2 * np.eye(n)
-        if self._problem.covariance != "diagonal" and n > 1:
-            scale = self._span()[1]
-            root = _unit_triangles(self._n_spreads(), n) * pm.Data(
-                "slope_scale", scale[:, None] / scale
-            )
-            root = root * free[:, None, :]
-            cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
-        cov = cov + floor * np.eye(n)
-        cov = pt.broadcast_to(cov, (self._k, n, n))
-        return pm.Deterministic("cov", cov, dims=(*self._dims, "channel_2"))
-
-
-def _unit_triangles(batch: int, n: int) -> Tensor:
-    """Give each channel's slopes on the earlier channels' own noise, with 1 on the diagonal."""
-    below = np.broadcast_to(np.tri(n, k=-1, dtype=int), (batch, n, n))
-    slopes = pm.Normal("slope_standard", 0, 2, shape=(batch, n * (n - 1) // 2)).ravel()
-    return slopes[(below.cumsum() - 1).clip(0)].reshape(below.shape) * below + np.eye(n)
-
-
 def _observe(
-    problem: Problem, z: Tensor, parameters: dict[str, Tensor], dims: tuple[str, ...]
+    family: BuiltIn, z: Tensor, parameters: dict[str, Tensor], dims: tuple[str, ...]
 ) -> None:
     """Observe the sites with all their channels, and then each group that lacks the same ones."""
-    data, shape = problem.data, problem.graph.shape
-    complete = ~np.isnan(data.values).any(axis=0)
-    every = np.arange(len(data.values))
+    data = family.data
+    complete, every = ~np.isnan(data.values).any(axis=0), np.arange(len(data.values))
     if complete.all():
-        sites = np.arange(complete.size).reshape(shape)
-        _emit(
-            "y",
-            problem,
-            z,
-            parameters,
-            every,
-            sites,
-            dims=(*dims, *["channel"] * data.has_channels),
-        )
+        sites = np.arange(complete.size).reshape(data.graph.shape)
+        _emit("y", family, z, parameters, every, sites, dims=dims + family.dims[1:])
         return
-    groups = [(every, np.flatnonzero(complete))] * bool(complete.any()) + data.partial_patterns()
+    groups = data.partial_patterns()
+    if complete.any():
+        groups.insert(0, (every, np.flatnonzero(complete)))
     if len(groups) > _MOST_PATTERNS:
         raise NotImplementedError(
             f"The data have {len(groups)} patterns of missing channels, past the limit of "
@@ -228,47 +126,32 @@ def _observe(
         )
     for number, (channels, sites) in enumerate(groups):
         _emit(
-            f"y_{number}" if number else "y", problem, z.ravel()[sites], parameters, channels, sites
+            f"y_{number}" if number else "y", family, z.ravel()[sites], parameters, channels, sites
         )
 
 
 def _emit(
     name: str,
-    problem: Problem,
+    family: BuiltIn,
     z: Tensor,
     parameters: dict[str, Tensor],
     channels: Array,
     sites: Array,
     **options: Any,
 ) -> None:
-    data: Data = problem.data
+    data = family.data
 
     def at_sites(values: Array) -> Array:
         picked = np.moveaxis(np.broadcast_to(values, data.values.shape)[channels][:, sites], 0, -1)
         return picked if data.has_channels else picked[..., 0]
 
-    def by_site(parameter: str) -> Tensor:
-        value = parameters[parameter]
-        if channels.size < len(data.values) and value.ndim > 1:
-            value = value[:, channels] if value.ndim == 2 else value[:, channels[:, None], channels]
-        return value[z]
+    def of_channels(value: Tensor) -> Tensor:
+        if channels.size == len(data.values) or value.ndim == 1:
+            return value
+        return value[:, channels] if value.ndim == 2 else value[:, channels[:, None], channels]
 
-    options["observed"] = at_sites(data.values)
-    if problem.emission == "poisson":
-        rate = by_site("rate")
-        pm.Poisson(
-            name, rate if data.exposure is None else rate * at_sites(data.exposure), **options
-        )
-    elif problem.emission == "bernoulli":
-        pm.Bernoulli(name, by_site("p"), **options)
-    elif problem.emission == "student-t" and data.has_channels:
-        pm.MvStudentT(name, nu=by_site("nu"), mu=by_site("mu"), scale=by_site("cov"), **options)
-    elif problem.emission == "student-t":
-        pm.StudentT(name, nu=by_site("nu"), mu=by_site("mu"), sigma=by_site("sigma"), **options)
-    elif not data.has_channels:
-        pm.Normal(name, by_site("mu"), by_site("sigma"), **options)
-    elif problem.covariance == "diagonal":
-        parameters = parameters | {"sigma": pt.sqrt(pt.diagonal(parameters["cov"], 0, 1, 2))}
-        pm.Normal(name, by_site("mu"), by_site("sigma"), **options)
-    else:
-        pm.MvNormal(name, by_site("mu"), cov=by_site("cov"), **options)
+    by_class = family.arguments({name: of_channels(value) for name, value in parameters.items()})
+    by_site = {name: value[z] for name, value in by_class.items()}
+    if data.exposure is not None:
+        by_site["exposure"] = pt.constant(at_sites(data.exposure))
+    family.observe(name, by_site, observed=at_sites(data.values), **options)

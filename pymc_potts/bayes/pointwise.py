@@ -7,10 +7,10 @@ import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
 
-from pymc_potts.bayes.factors import GeneralLikelihood
-from pymc_potts.bayes.roles import read_priors
-from pymc_potts.bayes.symbolic import Compiled, Point, Tensor, reads
-from pymc_potts.checks import MAX_CELLS, Array, check_choice, check_limit
+from pymc_potts.bayes.reader.factors import GeneralLikelihood
+from pymc_potts.bayes.reader.roles import read_priors
+from pymc_potts.bayes.symbolic import Compiled, Point, reads
+from pymc_potts.checks import MAX_CELLS, Array, Tensor, check_choice, check_limit
 
 
 def compute_log_likelihood(
@@ -69,11 +69,13 @@ def compute_log_likelihood(
     result = np.empty((*labels.shape[:2], sites.size))
     for index in np.ndindex(labels.shape[:2]):
         point = point_at(index)
-        beta, field = parameters(point)
+        beta, field = parameters(point.__getitem__)
         logits = spec.restricted(
             beta * (adjacency @ np.eye(spec.n_classes)[point[var_name].ravel()]) + field
         )[sites]
-        logs = np.fmax(likelihood.log_likelihoods(point)[sites], -np.inf)  # NaN counts as -inf
+        logs = np.fmax(
+            likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf
+        )  # NaN counts as -inf
         result[index] = _log_total(logits + logs) - _log_total(logits)
 
     if sites.size == spec.graph.n_sites:

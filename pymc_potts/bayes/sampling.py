@@ -1,22 +1,26 @@
 """``pm.sample`` with bounded memory, and convergence checks that suit label fields."""
 
 import math
+from collections.abc import Sequence
 from os import PathLike
-from types import SimpleNamespace
 from typing import Any
 
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pymc.backends.ndarray import NDArray
-from pymc.stats.convergence import log_warnings, run_convergence_checks
+from pymc.pytensorf import resolve_backend_compile_kwargs
 
-from pymc_potts.bayes.roles import is_potts
-from pymc_potts.bayes.symbolic import Tensor, evaluate, reads
+from pymc_potts.bayes.compat import (
+    PLACEHOLDER,
+    PlaceholderTrace,
+    log_convergence_problems,
+    stock_choices,
+)
+from pymc_potts.bayes.reader.roles import is_claimed, is_potts
+from pymc_potts.bayes.step import PottsGibbs
+from pymc_potts.bayes.symbolic import evaluate, reads
+from pymc_potts.checks import Tensor
+from pymc_potts.data.label_file import LabelFile
 from pymc_potts.progress import log
-from pymc_potts.storage import LabelFile
-
-_PLACEHOLDER = "placeholder for the labels"
 
 
 def sample(
@@ -44,6 +48,7 @@ def sample(
     """
     model = pm.modelcontext(kwargs.get("model"))
     variables = list(filter(is_potts, model.free_RVs))
+    kwargs = _with_our_step(model, kwargs)
     if not variables:
         return pm.sample(draws, **kwargs)
     if kwargs.get("trace") is not None or not kwargs.get("return_inferencedata", True):
@@ -67,7 +72,7 @@ def sample(
         "idata_kwargs": idata_kwargs,
     }
     if not ours["var_names"]:
-        ours["trace"] = _PlaceholderTrace(model=model, vars=[pt.constant(0, name=_PLACEHOLDER)])
+        ours["trace"] = PlaceholderTrace(model)
     idata = pm.sample(
         draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
     )
@@ -80,12 +85,26 @@ def sample(
     return idata
 
 
-class _PlaceholderTrace(NDArray):
-    """Records a constant, because PyMC takes a trace with no variables to have no draws."""
-
-    def __copy__(self) -> NDArray:
-        """Give each chain its own storage."""
-        return NDArray(model=self.model, vars=self.vars)
+def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Add a ``PottsGibbs`` for the variables that it claims, to any steps that the user gave."""
+    given = kwargs.get("step")
+    claimed = [
+        variable
+        for method, variables in stock_choices(model, given).items()
+        for variable in variables
+        if is_claimed(model, model.values_to_rvs[variable], has_grad=method is pm.NUTS)
+    ]
+    if not claimed:
+        return kwargs
+    kwargs = dict(kwargs)
+    nuts = dict(kwargs.pop("nuts", {}))
+    if "target_accept" in kwargs:
+        nuts["target_accept"] = kwargs.pop("target_accept")
+    options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))
+    claimed.sort(key=model.value_vars.index)
+    step = PottsGibbs(claimed, model=model, compile_kwargs=options, **nuts)
+    steps = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+    return kwargs | {"step": [*steps, step]}
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
@@ -110,7 +129,7 @@ def _with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile
     counts = list(files.values())[-1].counts
     chains = sorted(sorted(counts, key=counts.__getitem__)[-stats.sizes["chain"] :])
     n_draws = min(stats.sizes["draw"], *(counts[chain] for chain in chains))
-    posterior = idata["posterior"].to_dataset().drop_vars(_PLACEHOLDER, errors="ignore")
+    posterior = idata["posterior"].to_dataset().drop_vars(PLACEHOLDER, errors="ignore")
     posterior = posterior.isel(draw=slice(n_draws))
     for name, file in files.items():
         shape = model[name].type.shape
@@ -136,7 +155,4 @@ def _check_convergence(idata: xr.DataTree, model: pm.Model, labels: list[str]) -
     checked |= {k: v for k, v in stats.items() if str(k).startswith(prefixes) and v.min() < v.max()}
     if checked:
         tree = xr.DataTree.from_dict({"posterior": xr.Dataset(checked), "sample_stats": stats})
-        stand_in = SimpleNamespace(
-            free_RVs=[SimpleNamespace(name=k) for k in checked], deterministics=[]
-        )
-        log_warnings(run_convergence_checks(tree, stand_in))
+        log_convergence_problems(tree, checked)

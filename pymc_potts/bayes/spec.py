@@ -1,4 +1,4 @@
-"""What defines a Potts variable besides β and the field, and which normaliser it gets."""
+"""What defines a Potts variable besides β and the field."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +7,16 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.normalizer.choose import log_normalizer
-from pymc_potts.normalizer.curve import LogNormalizer
-from pymc_potts.normalizer.transfer import (
+from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.field import as_field
+from pymc_potts.prior.normalizer import log_normalizer
+from pymc_potts.prior.transfer import (
     MAX_MARGINAL_WORK,
     TransferMatrix,
     plan_transfer,
     require_transfer,
 )
 
-NORMALIZERS = ("auto", "exact", "mc", "pseudo", "exchange")
 # With a random field the transfer matrix runs for every gradient, so it must be this small.
 _AUTO_GRADIENT_WORK = 20_000
 
@@ -33,19 +33,6 @@ class PottsSpec:
     def __repr__(self) -> str:
         """Be short, since this appears in printed graphs."""
         return f"K={self.n_classes}"
-
-    def route(self, random_field: bool) -> str:
-        """Say how log Z is handled: by "table", "transfer", "exchange" or "pseudo"."""
-        if self.normalizer in ("pseudo", "exchange"):
-            return str(self.normalizer)
-        if not random_field:
-            return "table"
-        if self.normalizer not in ("auto", "exact"):
-            raise ValueError(
-                "A normaliser tabulated in beta is wrong for a random field, since log Z depends "
-                "on the field too. Use normalizer='auto' or 'exchange'."
-            )
-        return "exchange" if self.transfer is None else "transfer"
 
     @cached_property
     def transfer(self) -> TransferMatrix | None:
@@ -68,7 +55,7 @@ class PottsSpec:
 
     def checked_field(self, rows: Array) -> Array:
         """Check the (1, K) or (n_sites, K) value of the field parameter."""
-        return self.graph.as_field(rows[0] if len(rows) == 1 else rows, self.n_classes)
+        return as_field(self.graph, rows[0] if len(rows) == 1 else rows, self.n_classes)
 
     def table(self, rows: Array) -> LogNormalizer:
         """Give log Z for a fixed field, which ``pm.set_data`` may have changed."""

@@ -1,72 +1,101 @@
 """Small tools for PyTensor graphs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 import pymc as pm
 import pytensor
 from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, walk
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_potts.checks import Array
+from pymc_potts.checks import Array, Tensor
 
-type Tensor = Any
 type Point = dict[str, Array]
+type Options = Mapping[str, Any]  # of compilation
 
 
-def inputs_of(outputs: Iterable[Tensor]) -> list[Tensor]:
+type Lookup = Callable[[str], Array]  # gives a variable's value by name
+
+
+def tensors(variables: Iterable[Variable]) -> list[Tensor]:
+    """Type the variables of a graph, which PyTensor declares only by their base class."""
+    return cast("list[Tensor]", list(variables))
+
+
+def name_of(variable: Variable) -> str:
+    """Give the name that every variable of a model has."""
+    return str(variable.name)
+
+
+def describe(variable: Variable, depth: int = 3) -> str:
+    """Write the top of an expression on one line."""
+    node = variable.owner
+    if variable.name or node is None:
+        return variable.name or f"constant{getattr(variable.type, 'shape', '')}"
+    if isinstance(node.op, DimShuffle):
+        return describe(node.inputs[0], depth)
+    inputs = ", ".join(describe(each, depth - 1) for each in node.inputs) if depth > 1 else "…"
+    return f"{str(node.op).split('{')[0]}({inputs})"
+
+
+def inputs_of(outputs: Iterable[Variable]) -> list[Tensor]:
     """List the inputs that are neither constants nor data."""
-    return list(explicit_graph_inputs(list(outputs)))
+    return tensors(explicit_graph_inputs(list(outputs)))
 
 
-def reads(output: Tensor, variables: Collection[Tensor]) -> bool:
+def reads(output: Variable, variables: Collection[Variable]) -> bool:
     """Say whether an expression reads any of some variables."""
     return any(each in variables for each in ancestors([output]))
 
 
-def value_ancestors(output: Tensor) -> set[Tensor]:
+def value_ancestors(output: Variable) -> set[Variable]:
     """Collect the variables whose values, and not just whose shapes, an expression reads."""
 
-    def expand(variable: Tensor) -> Sequence[Tensor]:
+    def expand(variable: Variable) -> Sequence[Variable]:
         node = variable.owner
         return () if node is None or isinstance(node.op, Shape | Shape_i) else node.inputs
 
     return set(walk([output], expand))
 
 
-def is_random(output: Tensor) -> bool:
+def is_random(output: Variable) -> bool:
     """Say whether an expression's values depend on more than constants and data."""
     roots = [each for each in value_ancestors(output) if each.owner is None]
     return bool(inputs_of(roots)) or any(isinstance(root.type, RandomType) for root in roots)
 
 
-def evaluate(outputs: Sequence[Tensor], point: Mapping[str, Array] | None = None) -> list[Any]:
+def evaluate(outputs: Sequence[Variable], point: Point | None = None) -> list[Any]:
     """Compute expressions once, without the cost of compiling them."""
     inputs = inputs_of(outputs)
-    function = pytensor.function(inputs, list(outputs), mode=Mode("py", None), accept_inplace=True)
+    function = pytensor.function(
+        inputs, list(outputs), mode=Mode("py", "None"), accept_inplace=True
+    )
     with np.errstate(all="ignore"):
-        return list(function(*((point or {})[each.name] for each in inputs)))
+        return list(function(*((point or {})[name_of(each)] for each in inputs)))
 
 
 class Compiled:
-    """A compiled function that takes its inputs by name."""
+    """A compiled function of some ``leading`` inputs, and of the model's variables by name."""
 
     def __init__(
-        self, outputs: Sequence[Tensor], options: Mapping[str, Any], first: Tensor = None
+        self, outputs: Sequence[Variable], options: Options, leading: Sequence[Variable] = ()
     ) -> None:
-        rest = [each for each in inputs_of(outputs) if each is not first]
-        self.names = [each.name for each in rest]
-        inputs = rest if first is None else [first, *rest]
-        self.function = pm.compile(inputs, list(outputs), on_unused_input="ignore", **options)
+        rest = [each for each in inputs_of(outputs) if each not in leading]
+        self.names = [name_of(each) for each in rest]
+        self.function = pm.compile(
+            [*leading, *rest], list(outputs), on_unused_input="ignore", **options
+        )
         self.function.trust_input = True
 
-    def arguments(self, values: Mapping[str, Array]) -> list[Array]:
-        """Pick the inputs that follow ``first``."""
-        return [values[name] for name in self.names]
+    def arguments(self, value: Lookup) -> list[Array]:
+        """Pick the inputs that follow the leading ones."""
+        return list(map(value, self.names))
 
-    def __call__(self, values: Mapping[str, Array], *first: Any) -> list[Array]:
+    def __call__(self, value: Lookup, *leading: Any) -> list[Array]:
         """Evaluate every output."""
-        return self.function(*first, *self.arguments(values))
+        return self.function(*leading, *self.arguments(value))

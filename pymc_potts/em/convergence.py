@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.emission import Params
-from pymc_potts.em.problem import Problem
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.normalizer.curve import critical_scale
-from pymc_potts.normalizer.pseudo import largest_beta
+from pymc_potts.prior.interaction import critical_scale, largest_beta
 
 _MOMENTUM = 0.6
 
@@ -36,16 +35,16 @@ def default_tolerance(n_sites: int) -> float:
     return min(1e-2, 1e-5 + 1e-8 * n_sites)
 
 
-def _standardise(problem: Problem, estimates: list[Estimate]) -> Array:
+def _standardise(model: HiddenPotts, estimates: list[Estimate]) -> Array:
     """Give (estimates, K + 1, P) values, on a scale where one site's estimate errs by about 1.
 
     The last row is β.
     """
     params, beta = estimates[-1]
-    by_class = np.array([problem.likelihood.standardise(each.params, params) for each in estimates])
-    result = np.zeros((len(estimates), problem.n_classes + 1, by_class.shape[2]))
+    by_class = np.array([model.family.standardise(each.params, params) for each in estimates])
+    result = np.zeros((len(estimates), model.n_classes + 1, by_class.shape[2]))
     result[:, :-1] = by_class
-    unit = max(critical_scale(problem.graph, problem.n_classes), beta)
+    unit = max(critical_scale(model.graph, model.n_classes), beta)
     result[:, -1, 0] = [each.beta / unit for each in estimates]
     return result
 
@@ -53,40 +52,40 @@ def _standardise(problem: Problem, estimates: list[Estimate]) -> Array:
 class Momentum:
     """Nesterov's extrapolation, for as long as small steps keep pointing the same way."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, model: HiddenPotts) -> None:
+        self._model = model
         self._previous: Estimate | None = None
 
     def __call__(self, current: Estimate, updated: Estimate) -> Estimate:
         """Give the estimate that the next iteration should start from."""
-        problem, previous = self._problem, self._previous
+        model, previous = self._model, self._previous
         self._previous = updated
-        if previous is None or not isinstance(problem.emission, str):  # whose bounds we know
+        if previous is None or not isinstance(model.emission, str):  # whose bounds we know
             return updated
-        before, start, end = _standardise(problem, [previous, current, updated]).reshape(3, -1)
+        before, start, end = _standardise(model, [previous, current, updated]).reshape(3, -1)
         step, travel = end - start, end - before
         if np.abs(travel).max() > 0.5 or step @ travel <= 0:
             return updated
         params = {k: v + _MOMENTUM * (v - previous.params[k]) for k, v in updated.params.items()}
-        if any(problem.likelihood.check_parameter(*item) for item in params.items()):
+        if any(model.family.check_parameter(*item) for item in params.items()):
             return updated
         beta = updated.beta + _MOMENTUM * (updated.beta - previous.beta)
-        largest = max(updated.beta, largest_beta(problem.graph, problem.n_classes))
+        largest = max(updated.beta, largest_beta(model.graph, model.n_classes))
         return Estimate(params, min(max(beta, 0.0), largest))
 
 
 class Monitor:
     """Compares stretches of the history, since one step says little when progress is slow."""
 
-    def __init__(self, problem: Problem, tol: float | None, stochastic: bool) -> None:
-        self._problem = problem
+    def __init__(self, model: HiddenPotts, tol: float | None, stochastic: bool) -> None:
+        self._model = model
         self._tol = tol
         self._stochastic = stochastic
         self._next_check = 24 if stochastic else 6
 
     def has_settled(self, history: list[Estimate], objectives: list[float], state: Array) -> bool:
         """Say whether the run may stop."""
-        n, n_sites = len(history), self._problem.graph.n_sites
+        n, n_sites = len(history), self._model.graph.n_sites
         if n < self._next_check:
             return False
         if self._stochastic:
@@ -96,7 +95,7 @@ class Monitor:
             # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.
             return (objectives[-1] - objectives[-4]) / 3 <= 3e-6 * n_sites
         tol = self._tol or default_tolerance(n_sites)
-        return bool(np.ptp(_standardise(self._problem, history[-4:]), axis=0).max() <= tol)
+        return bool(np.ptp(_standardise(self._model, history[-4:]), axis=0).max() <= tol)
 
     def _batches_agree(self, history: list[Estimate], state: Array) -> bool:
         """Cut the second half into four, and allow their means to differ by one standard error.
@@ -104,10 +103,10 @@ class Monitor:
         Where the labels hide most of the information, the iterates' own spread is that error. A
         drift cannot pass for it, since it makes the means differ by over twice the spread.
         """
-        problem, n, size = self._problem, len(history), len(history) // 8
-        iterates = _standardise(problem, history[n - 4 * size :])
+        model, n, size = self._model, len(history), len(history) // 8
+        iterates = _standardise(model, history[n - 4 * size :])
         means = iterates.reshape(4, size, *iterates.shape[1:]).mean(axis=1)
-        sizes = class_sizes(problem.graph.layout, state, problem.n_classes)
-        errors = 1 / np.sqrt(np.append(sizes, problem.graph.n_sites / 4).clip(1e-3))[:, None]
+        sizes = class_sizes(model.graph, state, model.n_classes)
+        errors = 1 / np.sqrt(np.append(sizes, model.graph.n_sites / 4).clip(1e-3))[:, None]
         allowed = np.maximum(errors.clip(self._tol or 1e-2), iterates.std(axis=0))
         return bool((np.ptp(means, axis=0) <= allowed).all())

@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.emission import Params
-from pymc_potts.em.problem import Problem
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.kernels.tables import make_table
-from pymc_potts.normalizer.transfer import plan_transfer
+from pymc_potts.prior.transfer import plan_transfer
 from pymc_potts.progress import progress
 
 _EXACT_WORK = 3 * 10**7
@@ -18,23 +18,23 @@ _SEGMENTS = 32
 
 
 def log_likelihood(
-    problem: Problem, params: Params, beta: float, rng: np.random.Generator
+    model: HiddenPotts, params: Params, beta: float, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Give log Z with the likelihood as a field, less log Z without it, and the standard error."""
     from scipy.special import logsumexp
 
-    graph, prior = problem.graph, problem.field
+    graph, prior = model.graph, model.field
     if beta == 0 and "weights" in params:
         prior = prior + np.log(params["weights"])
-    logs, shift = problem.log_likelihoods(params)
+    logs, shift = model.log_likelihoods(params)
     posterior = logs + prior
     at_zero = shift + logsumexp(posterior, axis=1).sum()
     if beta == 0:
         return float(at_zero - logsumexp(prior, axis=1).mean() * graph.n_sites), 0.0
-    if plan := plan_transfer(graph, problem.n_classes, _EXACT_WORK):
+    if plan := plan_transfer(graph, model.n_classes, _EXACT_WORK):
         return shift + plan.moments(beta, posterior).log_z - plan.moments(beta, prior).log_z, 0.0
-    rise, error = _integrate_agreement(graph, make_table(graph.layout, posterior), beta, rng)
-    log_z = problem.normalizer("mc")
+    rise, error = _integrate_agreement(graph, make_table(graph, posterior), beta, rng)
+    log_z = model.normalizer("mc")
     return float(at_zero + rise - log_z(beta)), math.hypot(error, log_z.error(beta))
 
 

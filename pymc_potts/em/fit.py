@@ -19,33 +19,33 @@ from pymc_potts.checks import (
     as_n_classes,
     check_choice,
 )
+from pymc_potts.data.observations import read_data, without_wild_values
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.data import read_data
-from pymc_potts.em.emission import Emission, Params
 from pymc_potts.em.loop import METHODS, Outcome, Settings, run_em
-from pymc_potts.em.problem import Problem, make_problem
+from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
-from pymc_potts.em.start import cluster_sites, match_clusters, sum_by_cluster
+from pymc_potts.families.base import Params
+from pymc_potts.families.custom import Emission
 from pymc_potts.graph import Graph
-from pymc_potts.graph.layout import VOID
-from pymc_potts.normalizer.curve import critical_scale
-from pymc_potts.normalizer.pseudo import largest_beta
-from pymc_potts.normalizer.transfer import MAX_MARGINAL_WORK, require_transfer
+from pymc_potts.kernels.states import as_state, by_site
+from pymc_potts.prior.interaction import critical_scale, largest_beta
+from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, require_transfer
 from pymc_potts.progress import progress
+from pymc_potts.search.matching import match_clusters, sum_by_cluster
+from pymc_potts.search.starts import cluster_sites
 
 
 @dataclass(frozen=True)
 class _Request:
     """A checked call, which is all that a worker needs."""
 
-    problem: Problem
+    model: HiddenPotts
     method: str
     beta: float | None
     fixed: Mapping[str, Any]
     start: Mapping[str, Any]
     max_iter: int
     tol: float | None
-    notes: tuple[str, ...]
     progressbar: bool
 
 
@@ -83,7 +83,7 @@ def fit_em(
     method : str
         ``"gibbsian"``, ``"mc2em"``, ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``,
         ``"icm"``, ``"independent"`` or, on narrow graphs, ``"vem"`` and ``"exact"``.
-    emission : {"normal", "student-t", "poisson", "bernoulli"} or Emission
+    emission : {"normal", "student-t", "poisson", "bernoulli", "gamma"} or Emission
         The likelihood of a site's data given its class.
     covariance : {"full", "diagonal", "tied"}
         ``"tied"`` shares one σ or covariance matrix between the classes.
@@ -128,11 +128,12 @@ def fit_em(
     if tol is not None and not as_floats(tol, "tol") > 0:
         raise ValueError(f"tol must be positive, got {tol!r}.")
     data = read_data(y, graph, channel_axis, exposure)
-    problem, notes = make_problem(data, n_classes, emission, covariance, field).tamed()
+    data = without_wild_values(data) if emission == "normal" else data
+    model = HiddenPotts.checked(data, n_classes, emission, covariance, field)
     fixed, start = dict(fixed or {}), dict(start or {})
-    beta = _held_beta(problem, method, beta, fixed, start)
-    limits = as_count(max_iter, "max_iter"), tol
-    request = _Request(problem, method, beta, fixed, start, *limits, notes, progressbar)
+    beta = _held_beta(model, method, beta, fixed, start)
+    max_iter = as_count(max_iter, "max_iter")
+    request = _Request(model, method, beta, fixed, start, max_iter, tol, progressbar)
     rngs = np.random.default_rng(random_seed).spawn(as_count(n_init, "n_init"))
     if len(rngs) == 1:
         fit = _fit_once(request, 0, rngs[0])
@@ -206,38 +207,38 @@ def _warn_unless_converged(fit: EMFit) -> None:
 
 
 def _held_beta(
-    problem: Problem, method: str, beta: Any, fixed: dict[str, Any], start: dict[str, Any]
+    model: HiddenPotts, method: str, beta: Any, fixed: dict[str, Any], start: dict[str, Any]
 ) -> float | None:
     """Give the value at which β is held, if it is, and check that the method can run."""
     beta = fixed.pop("beta", None) if beta is None else beta
     if both := start.keys() & (fixed.keys() | ({"beta"} if beta is not None else set())):
         raise ValueError(f"{both.pop()} is both held fixed and given a start.")
     if method in ("vem", "exact"):
-        require_transfer(problem.graph, problem.n_classes, MAX_MARGINAL_WORK, f"method={method!r}")
+        require_transfer(model.graph, model.n_classes, MAX_MARGINAL_WORK, f"method={method!r}")
     if method == "independent":
         if beta:
             raise ValueError(f"method='independent' has no interaction, but beta={beta!r}.")
         return 0.0
-    if beta is None and not problem.graph.n_edges:
+    if beta is None and not model.graph.n_edges:
         raise ValueError("beta cannot be estimated on a graph with no edges; pass beta=0.")
     return None if beta is None else as_beta(beta)
 
 
 def _fit_once(request: _Request, attempt: int, rng: np.random.Generator) -> EMFit:
     started = time.perf_counter()
-    problem = request.problem
+    model = request.model
     labels, params, fixed, identified = _start(request, attempt, rng)
     beta = request.beta
     if beta is None:
-        default = 0.7 * critical_scale(problem.graph, problem.n_classes)
+        default = 0.7 * critical_scale(model.graph, model.n_classes)
         beta = as_beta(request.start.get("beta", default), "start['beta']")
     settings = Settings(request.method, request.beta is None, fixed, request.max_iter, request.tol)
-    step = METHODS[request.method].label_step(problem, labels, rng)
+    step = METHODS[request.method].label_step(model, labels, rng)
     with progress(f"Fitting {request.method}", request.progressbar) as report:
-        outcome = run_em(problem, settings, step, Estimate(params, beta), report)
-    probabilities = problem.graph.layout.gather(step.probabilities(*outcome.estimate))
+        outcome = run_em(model, settings, step, Estimate(params, beta), report)
+    probabilities = by_site(model.graph, step.probabilities(*outcome.estimate))
     if not identified:
-        order = _by_first_mean(problem, outcome.estimate.params, probabilities)
+        order = model.family.class_order(outcome.estimate.params, probabilities)
         outcome, probabilities = _reordered(outcome, order), probabilities[order]
     return _result(request, settings, outcome, probabilities, started, int(rng.integers(2**63)))
 
@@ -246,15 +247,15 @@ def _start(
     request: _Request, attempt: int, rng: np.random.Generator
 ) -> tuple[Array, Params, Params, bool]:
     """Give labels, parameters, the fixed ones, and whether anything tells the classes apart."""
-    problem, likelihood = request.problem, request.problem.likelihood
-    k = problem.n_classes
-    labels = cluster_sites(problem.graph, likelihood.features(), k, rng, attempt)
-    params = likelihood.update(problem.graph.layout.scatter(labels, np.uint8, VOID), None, {})
+    model, family = request.model, request.model.family
+    k = model.n_classes
+    labels = cluster_sites(model.graph, family.features(), k, rng, attempt)
+    params = family.update(as_state(model.graph, labels), None, {})
     if request.method == "independent":
         params["weights"] = (np.bincount(labels, minlength=k) + 1) / (labels.size + k)
-    fixed = likelihood.as_params(request.fixed, params, "fixed")
+    fixed = family.as_params(request.fixed, params, "fixed")
     start = {name: value for name, value in request.start.items() if name != "beta"}
-    given = likelihood.as_params(start, params, "start") | fixed
+    given = family.as_params(start, params, "start") | fixed
     if request.method == "independent" and "weights" in given:
         weights = given["weights"]
         if weights.min() <= 0 or abs(weights.sum() - 1) > 1e-6:
@@ -264,8 +265,8 @@ def _start(
     if distinct:
         offsets = params[distinct[0]][:, None] - given[distinct[0]]
         gain = -(offsets.reshape(k, k, -1) ** 2).sum(axis=2)
-    elif problem.field.any():
-        prior = np.exp(problem.field)
+    elif model.field.any():
+        prior = np.exp(model.field)
         prior /= prior.sum(axis=1, keepdims=True)
         gain = sum_by_cluster(labels, np.broadcast_to(prior, (labels.size, k)))
     else:
@@ -273,16 +274,6 @@ def _start(
     classes = match_clusters(gain)
     params = {name: value[np.argsort(classes)] for name, value in params.items()}
     return classes[labels], params | given, fixed, True
-
-
-def _by_first_mean(problem: Problem, params: Params, probabilities: Array) -> Array:
-    if isinstance(problem.emission, str):
-        return np.argsort(
-            next(iter(params.values())).reshape(problem.n_classes, -1)[:, 0], kind="stable"
-        )
-    first = problem.data.values[0]
-    weights = probabilities[:, ~np.isnan(first)] + 1e-30
-    return np.argsort(weights @ first[~np.isnan(first)] / weights.sum(axis=1))
 
 
 def _reordered(outcome: Outcome, order: Array) -> Outcome:
@@ -303,18 +294,19 @@ def _result(
     started: float,
     seed: int,
 ) -> EMFit:
-    problem, (params, beta) = request.problem, outcome.estimate
-    at_floor = problem.likelihood.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
-    largest = largest_beta(problem.graph, problem.n_classes)
+    model, (params, beta) = request.model, outcome.estimate
+    at_floor = model.family.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
+    largest = largest_beta(model.graph, model.n_classes)
     at_bound = settings.estimate_beta and beta > 0.99 * largest
     empty = probabilities.sum(axis=1) < 0.5
     notes = [
-        *request.notes,
+        *model.data.notes,
         *(f"The sigma of class {k} has reached its floor." for k in np.flatnonzero(at_floor)),
         *(f"Class {k} is empty." for k in np.flatnonzero(empty)),
-        *["beta has no finite maximum, and was stopped at its bound."] * at_bound,
     ]
-    n_parameters = problem.likelihood.n_parameters(params, settings.fixed) + settings.estimate_beta
+    if at_bound:
+        notes.append("beta has no finite maximum, and was stopped at its bound.")
+    n_parameters = model.family.n_parameters(params, settings.fixed) + settings.estimate_beta
     history = {name: np.array([each.params[name] for each in outcome.history]) for name in params}
     history["beta"] = np.array([each.beta for each in outcome.history])
     history["objective"] = np.array(outcome.objectives)
@@ -330,7 +322,7 @@ def _result(
         n_parameters=n_parameters
         - (request.method == "independent" and "weights" not in settings.fixed),
         seconds=time.perf_counter() - started,
-        problem=problem.without_buffers(),
+        model=model.without_buffers(),
         site_probabilities=probabilities,
         seed=seed,
     )

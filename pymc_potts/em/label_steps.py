@@ -7,14 +7,15 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.em.convergence import default_tolerance
-from pymc_potts.em.emission import Params
-from pymc_potts.em.problem import Problem
-from pymc_potts.kernels.blocks import over_colours
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
 from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.mean_field import start_mean_field, sweep_mean_field
+from pymc_potts.kernels.states import as_state, by_site
 from pymc_potts.kernels.statistics import PseudoLikelihood, pseudo_likelihood
-from pymc_potts.kernels.sweeps import DRAW, KEEP, MODE, update_mean_field
-from pymc_potts.kernels.tables import make_table
-from pymc_potts.normalizer.transfer import MAX_MARGINAL_WORK, require_transfer
+from pymc_potts.kernels.sweeps import DRAW, KEEP, MODE
+from pymc_potts.kernels.tables import blank_table, make_table
+from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, require_transfer
 
 
 class Expectation(NamedTuple):
@@ -25,20 +26,25 @@ class Expectation(NamedTuple):
     objective: float
 
 
+class _Tabulated(NamedTuple):
+    target: Target
+    field: Array  # the prior's own table
+    shift: float  # taken out of the target's table
+
+
 class LabelStep(ABC):
     """Holds the labels' state from one iteration to the next."""
 
     stochastic = False
     accelerated = False  # extrapolation can lower an objective, so monotone methods go without
 
-    def __init__(self, problem: Problem, labels: Array, rng: np.random.Generator) -> None:
-        self.problem = problem
-        self.graph = problem.graph
+    def __init__(self, model: HiddenPotts, labels: Array, rng: np.random.Generator) -> None:
+        self.model = model
+        self.graph = model.graph
         self.chain = Chain(self.graph, labels, rng)
-        self.table = self.graph.layout.zeros(problem.n_classes)
-        self.q = self.graph.layout.zeros(problem.n_classes)
-        self._buffer = self.graph.layout.zeros(problem.n_classes)
-        self.field = problem.field_table
+        self.table = blank_table(self.graph, model.n_classes)
+        self.q = blank_table(self.graph, model.n_classes)
+        self._buffer = blank_table(self.graph, model.n_classes)
 
     @abstractmethod
     def expect(self, params: Params, beta: float) -> Expectation:
@@ -47,37 +53,40 @@ class LabelStep(ABC):
     def burn_in(self, params: Params, beta: float) -> None:
         """Forget the starting labels, if the method draws them."""
         if self.stochastic:
-            self.chain.gibbs(self._target(params, beta), 100)
+            self.chain.gibbs(self._tabulate(params, beta).target, 100)
 
     def probabilities(self, params: Params, beta: float) -> Array:
         """Give the final (K, slots) class probabilities."""
-        self.chain.sweep(self._target(params, beta), KEEP, self.q, 1.0)
+        self.chain.sweep(self._tabulate(params, beta).target, KEEP, self.q, 1.0)
         return self.q
 
-    def _target(self, params: Params, beta: float) -> Target:
-        self._shift = self.problem.likelihood.tabulate(params, self.field, self.table)
-        return Target(self.graph, self.table, beta, self._buffer)
+    def _field(self, params: Params) -> Array:
+        return self.model.field_table
+
+    def _tabulate(self, params: Params, beta: float) -> _Tabulated:
+        family, field = self.model.family, self._field(params)
+        shift = family.tabulate(family.canonical(params), field, self.table)
+        return _Tabulated(Target(self.graph, self.table, beta, self._buffer), field, shift)
 
     def _expectation(
-        self, neighbours: Array, weights: Array, beta: float, log_total: float
+        self, found: _Tabulated, neighbours: Array, weights: Array, log_total: float
     ) -> Expectation:
         """Use Σ log p(y_i | neighbours) as the objective, since it needs no normaliser."""
-        pseudo = pseudo_likelihood(self.graph, neighbours, weights, self.field, beta)
-        return Expectation(weights, pseudo, self._shift + log_total - pseudo.log_total)
+        pseudo = pseudo_likelihood(self.graph, neighbours, weights, found.field, found.target.beta)
+        return Expectation(weights, pseudo, found.shift + log_total - pseudo.log_total)
 
 
 class Responsibilities(LabelStep):
     """An ordinary mixture. The class weights act as a field."""
 
-    def _target(self, params: Params, beta: float) -> Target:
-        log_weights = np.log(params["weights"].clip(1e-300))
-        self.field = make_table(self.graph.layout, self.problem.field + log_weights)
-        return super()._target(params, 0.0)
+    def _field(self, params: Params) -> Array:
+        return make_table(self.graph, self.model.field + np.log(params["weights"].clip(1e-300)))
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Find the responsibilities; the objective is the log-likelihood."""
-        log_total = self.chain.sweep(self._target(params, 0.0), KEEP, self.q, 1.0)
-        return self._expectation(self.chain.state, self.q, 0.0, log_total)
+        found = self._tabulate(params, beta)
+        log_total = self.chain.sweep(found.target, KEEP, self.q, 1.0)
+        return self._expectation(found, self.chain.state, self.q, log_total)
 
 
 class Modes(LabelStep):
@@ -85,12 +94,13 @@ class Modes(LabelStep):
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Move each label to its most probable class."""
-        log_total = self.chain.sweep(self._target(params, beta), MODE, self.q, 1.0)
-        return self._expectation(self.chain.state, self.chain.state, beta, log_total)
+        found = self._tabulate(params, beta)
+        log_total = self.chain.sweep(found.target, MODE, self.q, 1.0)
+        return self._expectation(found, self.chain.state, self.chain.state, log_total)
 
     def probabilities(self, params: Params, beta: float) -> Array:
         """Settle the modes, and give the conditionals."""
-        target = self._target(params, beta)
+        target = self._tabulate(params, beta).target
         for _ in range(100):
             before = self.chain.state.copy()
             self.chain.sweep(target, MODE, self.q, 1.0)
@@ -106,14 +116,14 @@ class SimulatedField(LabelStep):
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Hold the neighbours at a draw."""
-        target = self._target(params, beta)
-        self.chain.sweep(target)
-        log_total = self.chain.sweep(target, KEEP, self.q, 1.0)
-        return self._expectation(self.chain.state, self.q, beta, log_total)
+        found = self._tabulate(params, beta)
+        self.chain.sweep(found.target)
+        log_total = self.chain.sweep(found.target, KEEP, self.q, 1.0)
+        return self._expectation(found, self.chain.state, self.q, log_total)
 
     def probabilities(self, params: Params, beta: float) -> Array:
         """Give the conditionals of one draw at the final parameters."""
-        self.chain.gibbs(self._target(params, beta), 20)
+        self.chain.gibbs(self._tabulate(params, beta).target, 20)
         return super().probabilities(params, beta)
 
 
@@ -124,20 +134,21 @@ class GibbsDraws(LabelStep):
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Average over draws. One is plenty on a large graph."""
-        target = self._target(params, beta)
+        tabulated = self._tabulate(params, beta)
+        target = tabulated.target
         if target.lookup_weights is not None:  # plain sweeps cost a tenth of an iteration each
             self.chain.gibbs(target, 7)
         n_draws = min(1 + 20_000 // self.graph.n_sites, 8)
         state, found = self.chain.state, []
         for draw in range(n_draws):
             log_total = self.chain.sweep(target, DRAW, self.q, 1 / (draw + 1))
-            found.append(self._expectation(state, state, beta, log_total))
+            found.append(self._expectation(tabulated, state, state, log_total))
         pseudo = PseudoLikelihood(*np.mean([each.pseudo for each in found], axis=0).tolist())
         return Expectation(self.q, pseudo, sum(each.objective for each in found) / n_draws)
 
     def probabilities(self, params: Params, beta: float) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
-        target = self._target(params, beta)
+        target = self._tabulate(params, beta).target
         for sweep in range(int(np.clip(1e7 / self.graph.n_sites, 20, 2000))):
             self.chain.gibbs(target, 1)
             self.chain.sweep(target, DRAW, self.q, 1 / (sweep + 1))
@@ -150,32 +161,27 @@ class MeanField(LabelStep):
     accelerated = True
     _started = False
 
-    def _sweep(self, target: Target, overshoot: float = 0.0) -> tuple[float, float]:
-        """Update q, and give its sum of log normalisers and its mean absolute change."""
-        layout = self.graph.layout
+    def _tabulate(self, params: Params, beta: float) -> _Tabulated:
+        found = super()._tabulate(params, beta)
         if not self._started:
-            self.chain.sweep(target, KEEP, self.q, 1.0)
-            self.q[:, layout.ghost_slot] = self.q[:, layout.ghost_source]
+            start_mean_field(self.chain, found.target, self.q)
             self._started = True
-        sums = np.empty((layout.n_blocks, 2))
-        model = (target.table, target.beta, self.graph.max_degree)
-        over_colours(update_mean_field, layout, self.q, *model, overshoot, sums)
-        log_total, squares = sums.sum(axis=0)
-        return log_total, squares / self.graph.n_sites
+        return found
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Sweep a few times: q and the parameters reach their joint fixed point together."""
-        target = self._target(params, beta)
+        found = self._tabulate(params, beta)
         for _ in range(2 if self.accelerated else 0):
-            self._sweep(target, overshoot=0.7)
-        log_total, _ = self._sweep(target)
-        return self._expectation(self.q, self.q, beta, log_total)
+            sweep_mean_field(found.target, self.q, overshoot=0.7)
+        log_total, _ = sweep_mean_field(found.target, self.q)
+        return self._expectation(found, self.q, self.q, log_total)
 
     def probabilities(self, params: Params, beta: float) -> Array:
         """Iterate q to its fixed point."""
-        target = self._target(params, beta)
+        target = self._tabulate(params, beta).target
         for _ in range(500):
-            if self._sweep(target)[1] < default_tolerance(self.graph.n_sites) / 10:
+            _, change = sweep_mean_field(target, self.q)
+            if change < default_tolerance(self.graph.n_sites) / 10:
                 break
         return self.q
 
@@ -185,36 +191,36 @@ class BoundedMeanField(MeanField):
 
     accelerated = False
 
-    def __init__(self, problem: Problem, labels: Array, rng: np.random.Generator) -> None:
-        super().__init__(problem, labels, rng)
-        self._log_z = problem.normalizer("exact")
+    def __init__(self, model: HiddenPotts, labels: Array, rng: np.random.Generator) -> None:
+        super().__init__(model, labels, rng)
+        self._log_z = model.normalizer("exact")
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Evaluate the bound in float64, so that rounding cannot lower it."""
         from scipy.special import entr
 
         found = super().expect(params, beta)
-        logs, shift = self.problem.log_likelihoods(params)
-        q = self.graph.layout.gather(self.q).T.astype(float)
+        logs, shift = self.model.log_likelihoods(params)
+        q = by_site(self.graph, self.q).T.astype(float)
         q /= q.sum(axis=1, keepdims=True)
         agreement = q[self.graph.edges].prod(axis=1).sum(axis=1) @ self.graph.weights
-        expected = (q * np.where(q > 0, logs + self.problem.field, 0)).sum() + beta * agreement
+        expected = (q * np.where(q > 0, logs + self.model.field, 0)).sum() + beta * agreement
         return found._replace(objective=shift + expected + entr(q).sum() - self._log_z(beta))
 
 
 class ExactMarginals(LabelStep):
     """The true posterior, by the transfer matrix; the objective is the log-likelihood."""
 
-    def __init__(self, problem: Problem, labels: Array, rng: np.random.Generator) -> None:
-        super().__init__(problem, labels, rng)
-        self._plan = require_transfer(self.graph, problem.n_classes, MAX_MARGINAL_WORK, "Exact EM")
+    def __init__(self, model: HiddenPotts, labels: Array, rng: np.random.Generator) -> None:
+        super().__init__(model, labels, rng)
+        self._plan = require_transfer(self.graph, model.n_classes, MAX_MARGINAL_WORK, "Exact EM")
 
     def expect(self, params: Params, beta: float) -> Expectation:
         """Sum over all labellings."""
-        logs, shift = self.problem.log_likelihoods(params)
-        posterior, marginals = self._plan.marginals(beta, logs + self.problem.field)
-        log_z = self._plan.moments(beta, self.problem.field).log_z
-        weights = self.graph.layout.scatter(marginals.T, np.float32)
+        logs, shift = self.model.log_likelihoods(params)
+        posterior, marginals = self._plan.marginals(beta, logs + self.model.field)
+        log_z = self._plan.moments(beta, self.model.field).log_z
+        weights = as_state(self.graph, marginals.T)
         pseudo = PseudoLikelihood(np.nan, np.nan, np.nan, posterior.mean)
         return Expectation(weights, pseudo, shift + posterior.log_z - log_z)
 

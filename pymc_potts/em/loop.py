@@ -9,11 +9,12 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.em import label_steps
 from pymc_potts.em.convergence import Estimate, Momentum, Monitor, average
-from pymc_potts.em.emission import Params
 from pymc_potts.em.label_steps import Expectation, LabelStep
-from pymc_potts.em.problem import Problem
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.normalizer.pseudo import largest_beta, newton_step
+from pymc_potts.prior.interaction import largest_beta
+from pymc_potts.prior.pseudo import newton_step
 
 type BetaStep = Callable[[float, Expectation], float]
 
@@ -58,37 +59,37 @@ class Outcome(NamedTuple):
     converged: bool
 
 
-def _beta_step(problem: Problem, settings: Settings) -> BetaStep:
-    graph, n_classes = problem.graph, problem.n_classes
+def _beta_step(model: HiddenPotts, settings: Settings) -> BetaStep:
+    graph, n_classes = model.graph, model.n_classes
     kind = METHODS[settings.method].normalizer
     if kind is None or not settings.estimate_beta:
         return lambda beta, _: beta
     if kind == "pseudo":
         return lambda beta, found: newton_step(graph, n_classes, beta, found.pseudo)
-    normalizer, largest = problem.normalizer(kind), largest_beta(graph, n_classes)
+    normalizer, largest = model.normalizer(kind), largest_beta(graph, n_classes)
     return lambda beta, found: normalizer.solve(found.pseudo.agreement, beta, largest)
 
 
-def _next_weights(problem: Problem, weights: Array, state: Array) -> Array:
+def _next_weights(model: HiddenPotts, weights: Array, state: Array) -> Array:
     """Scale each class weight by its posterior over its prior size, which allows for a field."""
-    sizes = class_sizes(problem.graph.layout, state, problem.n_classes)
-    prior = np.exp(problem.field) * weights
+    sizes = class_sizes(model.graph, state, model.n_classes)
+    prior = np.exp(model.field) * weights
     expected = (prior / prior.sum(axis=1, keepdims=True)).mean(axis=0)
     weights = weights * sizes / expected.clip(1e-300) + 1e-300
     return weights / weights.sum()
 
 
 def run_em(
-    problem: Problem,
+    model: HiddenPotts,
     settings: Settings,
     labels: LabelStep,
     estimate: Estimate,
     report: Callable[[str], None],
 ) -> Outcome:
     """Alternate the label step with the M-steps until the estimates settle."""
-    beta_step = _beta_step(problem, settings)
-    monitor = Monitor(problem, settings.tol, labels.stochastic)
-    momentum = Momentum(problem) if labels.accelerated else lambda _, updated: updated
+    beta_step = _beta_step(model, settings)
+    monitor = Monitor(model, settings.tol, labels.stochastic)
+    momentum = Momentum(model) if labels.accelerated else lambda _, updated: updated
     history: list[Estimate] = []
     objectives: list[float] = []
     converged = False
@@ -97,9 +98,9 @@ def run_em(
         found = labels.expect(*estimate)
         history.append(estimate)
         objectives.append(found.objective)
-        params = problem.likelihood.update(found.weights, estimate.params, settings.fixed)
+        params = model.family.update(found.weights, estimate.params, settings.fixed)
         if settings.method == "independent" and "weights" not in settings.fixed:
-            params["weights"] = _next_weights(problem, estimate.params["weights"], found.weights)
+            params["weights"] = _next_weights(model, estimate.params["weights"], found.weights)
         updated = Estimate(params, beta_step(estimate.beta, found))
         estimate = momentum(estimate, updated)
         converged = monitor.has_settled(history, objectives, found.weights)

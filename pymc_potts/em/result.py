@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.checks import Array, Seed
-from pymc_potts.em.data import read_data
-from pymc_potts.em.emission import Params
+from pymc_potts.data.observations import read_data
 from pymc_potts.em.evidence import log_likelihood
 from pymc_potts.em.loop import METHODS
-from pymc_potts.em.problem import Problem, make_problem
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
+from pymc_potts.kernels.states import by_site
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,34 +55,34 @@ class EMFit:
     notes: tuple[str, ...]
     n_parameters: int
     seconds: float
-    problem: Problem
+    model: HiddenPotts
     site_probabilities: Array  # (K, n_sites)
     seed: int  # of the log-likelihood's estimate
 
     @property
     def graph(self) -> Graph:
         """The graph that was fitted."""
-        return self.problem.graph
+        return self.model.graph
 
     @property
     def n_classes(self) -> int:
         """The number of classes."""
-        return self.problem.n_classes
+        return self.model.n_classes
 
     @cached_property
     def labels(self) -> Any:
         """The most probable class at each site, full-size, with −1 outside the mask."""
-        return _full_size(self.problem, self.site_probabilities.argmax(axis=0))
+        return _full_size(self.model, self.site_probabilities.argmax(axis=0))
 
     @cached_property
     def probabilities(self) -> Any:
         """The probability of each class on the last axis, full-size, with NaN outside the mask."""
-        return _full_size(self.problem, _normalised(self.site_probabilities))
+        return _full_size(self.model, _normalised(self.site_probabilities))
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
         rng = np.random.default_rng(self.seed)
-        return log_likelihood(self.problem.without_buffers(), self.params, self.beta, rng)
+        return log_likelihood(self.model.without_buffers(), self.params, self.beta, rng)
 
     @property
     def log_likelihood(self) -> float:
@@ -96,13 +97,13 @@ class EMFit:
     @property
     def bic(self) -> float:
         """−2 log p(y) + parameters × log(sites with data). Lower is better."""
-        n_observed = np.count_nonzero(self.problem.data.observed)
+        n_observed = np.count_nonzero(self.model.data.observed)
         return -2 * self.log_likelihood + self.n_parameters * math.log(n_observed)
 
     def predict(self, y: Any, **kwargs: Any) -> Any:
         """Segment new data with these estimates; see :meth:`predict_proba` for the arguments."""
-        problem, probabilities = self._apply(y, **kwargs)
-        return _full_size(problem, probabilities.argmax(axis=0))
+        model, probabilities = self._apply(y, **kwargs)
+        return _full_size(model, probabilities.argmax(axis=0))
 
     def predict_proba(self, y: Any, **kwargs: Any) -> Any:
         """Give the class probabilities of new data under these estimates.
@@ -116,8 +117,8 @@ class EMFit:
             :func:`fit_em`. The graph, field and channel axis default to the fit's own, and a
             lattice with no mask adapts to a new size.
         """
-        problem, probabilities = self._apply(y, **kwargs)
-        return _full_size(problem, _normalised(probabilities))
+        model, probabilities = self._apply(y, **kwargs)
+        return _full_size(model, _normalised(probabilities))
 
     def _apply(
         self,
@@ -127,8 +128,8 @@ class EMFit:
         exposure: Any = None,
         channel_axis: Any = None,
         random_seed: Seed = None,
-    ) -> tuple[Problem, Array]:
-        old = self.problem
+    ) -> tuple[HiddenPotts, Array]:
+        old = self.model
         if old.data.exposure is not None and exposure is None:
             raise ValueError("The fit had an exposure, so new counts need one too.")
         channel_axis = old.data.channel_axis if channel_axis is None else channel_axis
@@ -142,12 +143,12 @@ class EMFit:
         if field is None and len(old.field) > 1 and data.graph is not old.graph:
             raise ValueError("The fit had a per-site field, so a new graph needs one too.")
         field = old.field.squeeze() if field is None else field
-        problem = make_problem(data, old.n_classes, old.emission, old.covariance, field)
+        model = HiddenPotts.checked(data, old.n_classes, old.emission, old.covariance, field)
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
-        logs, _ = problem.log_likelihoods(self.params)
-        step = METHODS[self.method].label_step(problem, (logs + problem.field).argmax(axis=1), rng)
+        logs, _ = model.log_likelihoods(self.params)
+        step = METHODS[self.method].label_step(model, (logs + model.field).argmax(axis=1), rng)
         step.burn_in(self.params, self.beta)
-        return problem, data.graph.layout.gather(step.probabilities(self.params, self.beta))
+        return model, by_site(data.graph, step.probabilities(self.params, self.beta))
 
     def _graph_for(self, shape: tuple[int, ...], channel_axis: Any, y: Any) -> Graph:
         graph = self.graph
@@ -170,13 +171,13 @@ class EMFit:
         """
         import xarray as xr
 
-        axes = self.problem.data.axes
+        axes = self.model.data.axes
         names = ("class", "channel", "channel_2")
         estimates = {"beta": np.asarray(self.beta), **self.params}
 
         def dims(name: str) -> tuple[str, ...]:
             ndim = estimates[name].ndim if name in estimates else 0
-            own = isinstance(self.problem.emission, str)
+            own = isinstance(self.model.emission, str)
             return (
                 names[:ndim]
                 if own
@@ -222,5 +223,5 @@ def _normalised(probabilities: Array) -> Array:
     return (probabilities / probabilities.sum(axis=0, dtype=float)).T
 
 
-def _full_size(problem: Problem, values: Array) -> Any:
-    return problem.data.axes.wrap(problem.graph.unmask(values))
+def _full_size(model: HiddenPotts, values: Array) -> Any:
+    return model.data.axes.wrap(model.graph.unmask(values))

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_potts.checks import MAX_CELLS, MAX_EDGES, Array, as_floats, check_limit
+from pymc_potts.checks import MAX_EDGES, Array, check_limit
 from pymc_potts.graph.colouring import coloured_layout
 from pymc_potts.graph.lattice import Lattice, as_grid_shape, as_mask
 from pymc_potts.graph.layout import Layout, whole_groups
@@ -242,21 +242,6 @@ class Graph:
                 f"{name} has shape {values.shape}, but the graph's sites have shape {expected}."
             )
         return values.reshape(self.n_sites, *trailing)
-
-    def as_field(self, field: Any, n_classes: int) -> Array:
-        """Check a fixed field, and copy it with shape (1, K) or (n_sites, K)."""
-        check_limit(self.n_sites * n_classes, MAX_CELLS, "sites × classes")
-        values = np.zeros(n_classes) if field is None else as_floats(field, "field")
-        if values.shape[-1:] != (n_classes,):
-            raise ValueError(
-                f"field has shape {values.shape}, but its last axis must have {n_classes} classes."
-            )
-        values = values[None] if values.ndim == 1 else self.at_sites(values, "field", 1)
-        if not values.max() < np.inf:
-            raise ValueError("field has NaN or +inf; use 0 for no preference and -inf to forbid.")
-        if values.min() == -np.inf and (forbidden := np.isneginf(values).all(axis=1)).any():
-            raise ValueError(f"field forbids every class at site {forbidden.argmax()}.")
-        return np.array(values[:1] if (values[1:] == values[:-1]).all() else values, order="C")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what can be rebuilt."""

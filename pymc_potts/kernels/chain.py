@@ -7,11 +7,12 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.graph.layout import LANES, VOID, whole_groups
-from pymc_potts.kernels.blocks import is_threaded, over_blocks, over_colours
+from pymc_potts.graph.layout import LANES, whole_groups
+from pymc_potts.kernels.blocks import colour_spans, is_threaded, over_blocks, over_colours
 from pymc_potts.kernels.clusters import swendsen_wang
 from pymc_potts.kernels.random import seed_streams
 from pymc_potts.kernels.simd import LOOKUP_SIZE
+from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.statistics import agreement
 from pymc_potts.kernels.sweeps import DRAW, draw_by_lookup, update_labels
 from pymc_potts.kernels.tables import LARGEST_UNSHIFTED, exponentiate
@@ -55,6 +56,13 @@ class Target:
         chance[: weights.size] = -np.expm1(-self.beta * weights)
         return chance
 
+    @property
+    def cycle_cost(self) -> float:
+        """Guess the cost of updating, in sites of a square lattice with three classes."""
+        layout = self.graph.layout
+        lanes = LANES * (layout.groups.size + layout.row_start.size / 4)
+        return float(lanes * (len(self.table) + 3) / 12 + self.graph.n_edges / 4)
+
 
 class Chain:
     """Labels in slot order, and the random streams that update them."""
@@ -62,7 +70,7 @@ class Chain:
     def __init__(self, graph: Graph, labels: Array, rng: np.random.Generator) -> None:
         self.graph = graph
         self.layout = graph.layout
-        self.state = self.layout.scatter(labels.ravel(), np.uint8, VOID)
+        self.state = as_state(graph, labels.ravel())
         self.streams = seed_streams(rng, self.layout.n_blocks)
 
     @classmethod
@@ -81,6 +89,14 @@ class Chain:
     def labels(self) -> Array:
         """Copy the labels in site order."""
         return self.layout.gather(self.state)
+
+    def set_labels(self, labels: Array) -> None:
+        """Replace the labels, given in site order."""
+        self.state = as_state(self.graph, labels)
+
+    def colours(self) -> list[tuple[int, int]]:
+        """List sets of sites that share no edge, as ``blocks`` for :meth:`sweep`."""
+        return colour_spans(self.layout)
 
     def agreement(self) -> float:
         """Compute S(z)."""

@@ -1,24 +1,9 @@
-"""k-means and neighbourhood sums, from which chains and fits start."""
+"""k-means. It is ours because SciPy's takes RATIO times as long on the samples of a start."""
 
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import interruptible, kernel
-from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of
-from pymc_potts.kernels.simd import load, store
-
-
-@kernel
-def neighbour_sums(layout: Layout, first: int, last: int, values: Array, sums: Array) -> None:
-    """Add up each row of ``values`` over every site's neighbours, by edge weight."""
-    support = np.empty((len(values), LANES), np.float32)
-    for block in range(first, last):
-        for group in groups_of(layout, block):
-            slot = first_slot(layout, group)
-            find_support(layout, values, block, slot, support)
-            for row in range(len(values)):
-                store(sums, (row, slot), load(support, (row, 0)))
 
 
 @interruptible()

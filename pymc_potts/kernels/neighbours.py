@@ -1,7 +1,4 @@
-"""What the neighbours of a group of sites hold.
-
-A *state* is either one label for each slot, or class probabilities of shape (K, slots).
-"""
+"""What the neighbours of a group of sites hold."""
 
 import numpy as np
 from numba import float32, int32, uint8

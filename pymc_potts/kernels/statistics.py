@@ -59,10 +59,10 @@ def _agreement(layout: Layout, first: int, last: int, labels: Array, sums: Array
         sums[block] = total
 
 
-def class_sizes(layout: Layout, state: Array, n_classes: int) -> Array:
+def class_sizes(graph: Graph, state: Array, n_classes: int) -> Array:
     """Count the sites in each class."""
-    sums = np.empty((layout.n_blocks, n_classes))
-    over_blocks(_class_sizes, layout, state, sums)
+    sums = np.empty((graph.layout.n_blocks, n_classes))
+    over_blocks(_class_sizes, graph.layout, state, sums)
     return sums.sum(axis=0)
 
 

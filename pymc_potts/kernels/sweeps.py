@@ -1,4 +1,4 @@
-"""Site-by-site updates: Gibbs draws, conditional modes and mean field."""
+"""Site-by-site updates: Gibbs draws and conditional modes."""
 
 import numpy as np
 from numba import float32, int32, uint8
@@ -135,52 +135,3 @@ def draw_by_lookup(
                     store(cumulative, (k, 0), total)
                 _relabel(layout, labels, slot, _invert(cumulative, uniform * total))
             ghost = refresh_ghosts(layout, labels, block, ghost)
-
-
-@kernel
-def update_mean_field(
-    layout: Layout,
-    first: int,
-    last: int,
-    q: Array,
-    table: Array,
-    beta: float,
-    max_degree: float,
-    overshoot: float,
-    sums: Array,
-) -> None:
-    """Update q one colour at a time, which cannot oscillate.
-
-    ``overshoot`` lengthens each move by that share, which moves boundaries faster and keeps the
-    fixed points. Without it, each block records its sum of the logs of the normalisers, and of
-    the absolute changes.
-    """
-    support = np.empty((len(table), LANES), np.float32)
-    weights = np.empty((len(table), LANES), np.float32)
-    ghost = 0
-    for block in range(first, last):
-        log_total, change = cast(0, float32), cast(0, float32)
-        for group in groups_of(layout, block):
-            slot = first_slot(layout, group)
-            find_support(layout, q, block, slot, support)
-            total, shift = conditional_weights(table, beta, max_degree, slot, support, weights)
-            if overshoot:
-                pull, total = total * (overshoot / (1 + overshoot)), cast(0, float32)
-                for k in range(len(table)):
-                    weight = maximum(load(weights, (k, 0)) - pull * load(q, (k, slot)), 0.0)
-                    store(weights, (k, 0), weight)
-                    total += weight
-            else:
-                log_total += where(is_site(layout, slot), shift + log(total), 0)
-            scale, keep = (
-                where(is_site(layout, slot), 1 / total, 0),
-                where(is_site(layout, slot), cast(0, float32), 1),
-            )
-            for k in range(len(table)):
-                old = load(q, (k, slot))
-                new = load(weights, (k, 0)) * scale + old * keep
-                if not overshoot:
-                    change += maximum(new - old, old - new)
-                store(q, (k, slot), new)
-        sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(change)
-        ghost = refresh_ghosts(layout, q, block, ghost)

@@ -8,28 +8,61 @@ import numpy as np
 from numba import float32
 
 from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.lane_math import exp, maximum
-from pymc_potts.kernels.neighbours import first_slot, groups_of
-from pymc_potts.kernels.simd import Lanes, cast, load, store
+from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
+from pymc_potts.kernels.simd import Lanes, cast, load, store, where
 
 # Up to this value of β × weighted degree, float32 holds the weights without a shift, and a table
 # entry that underflows could not have mattered.
 LARGEST_UNSHIFTED = 60.0
 
 
-def make_table(layout: Layout, log_weights: Array) -> Array:
+def make_table(graph: Graph, log_weights: Array) -> Array:
     """Build a table from (n_sites, K) or (1, K) log-weights. NaN counts as -inf."""
     n_classes = log_weights.shape[1]
     if len(log_weights) == 1:
         table, slots = np.zeros((n_classes, LANES), np.float32), np.arange(LANES, dtype=np.int32)
         log_weights = log_weights.repeat(LANES, axis=0)
     else:
-        table, slots = layout.zeros(n_classes), layout.slots
+        table, slots = graph.layout.zeros(n_classes), graph.layout.slots
     if (site := fill_table(np.ascontiguousarray(log_weights, float), slots, table)) >= 0:
         raise ValueError(f"No class has a finite, positive probability at site {site}.")
     return table
+
+
+def blank_table(graph: Graph, n_classes: int, dtype: type = np.float32) -> Array:
+    """Allocate zeros for every class and site, to hold a table or class probabilities."""
+    return graph.layout.zeros(n_classes, dtype=dtype)
+
+
+def flat_table(n_classes: int) -> Array:
+    """Give the table that favours no class."""
+    return np.zeros((n_classes, LANES), np.float32)
+
+
+def read_table(graph: Graph, table: Array) -> Array:
+    """Give a table back as (n_sites, K) log-weights, or (1, K) if it is the same everywhere."""
+    return (graph.layout.gather(table) if table.shape[1] > LANES else table[:, :1]).T
+
+
+def copy_table(base: Array, table: Array) -> None:
+    """Start a full table from one that may be the same at every site."""
+    table[:] = base if base.shape[1] > LANES else base[:, :1]
+
+
+def add_to_table(graph: Graph, table: Array, sites: Array, logs: Array) -> float:
+    """Add (K, len(sites)) log-likelihoods to a full table, and give the shift taken out."""
+    slots = graph.layout.slots[sites]
+    logs = np.where(np.isnan(logs), -np.inf, logs) + table[:, slots]
+    top = logs.max(axis=0)
+    if not np.isfinite(top).all():
+        raise ValueError("Some data have no class with a finite, positive likelihood.")
+    with np.errstate(over="ignore"):
+        table[:, slots] = logs - top
+    return float(top.sum())
 
 
 @kernel
@@ -61,6 +94,14 @@ def exponentiate(layout: Layout, first: int, last: int, table: Array, weights: A
 def read(table: Array, k: int, slot: int) -> Lanes:
     """Read a class's entries for a group."""
     return load(table, (k, slot if table.shape[1] > LANES else 0))
+
+
+@inlined
+def store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: int) -> Lanes:
+    """Write a group's entries less their largest, and give that shift."""
+    for k in range(len(logs)):
+        store(table, (k, slot), load(logs, (k, 0)) - top)
+    return where(is_site(layout, slot), top, 0)
 
 
 @inlined

@@ -1,0 +1,187 @@
+"""Everything that reaches past PyMC's public interface. ``tests/test_compat.py`` covers each hook.
+
+A private name that is gone fails on import. A hook that could fail silently checks itself.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.backends.ndarray import NDArray
+from pymc.blocking import RaveledVars
+from pymc.distributions.distribution import _support_point
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.abstract import _logprob
+from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
+from pymc.stats.convergence import log_warnings, run_convergence_checks
+from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodState
+from pymc.step_methods.hmc.integration import CpuLeapfrogIntegrator
+from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
+
+from pymc_potts.bayes.symbolic import Options, Point
+from pymc_potts.checks import Array, Tensor
+
+register_logp = _logprob.register
+register_support_point = _support_point.register
+
+PLACEHOLDER = "placeholder for the labels"
+
+
+def has_default_transform(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether the user left a variable's transform alone."""
+    return type(model.rvs_to_transforms[rv]) is type(_default_transform(rv.owner.op, rv))
+
+
+def _calling_frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("pymc."):
+            yield frame
+
+
+def model_being_sampled(rv: Tensor, warn: bool) -> pm.Model | None:
+    """Find a variable's model in PyMC's frames, since ``competence`` is not given it."""
+    for frame in _calling_frames():
+        for value in frame.f_locals.values():
+            if isinstance(value, pm.Model) and rv in value.free_RVs:
+                return value
+    if warn:
+        warnings.warn(
+            f"pymc-potts cannot see the model that PyMC {pm.__version__} is sampling, so only the "
+            "labels get its step, and sampling may be 100 times slower. pp.sample is not affected.",
+            stacklevel=2,
+        )
+    return None
+
+
+def draws_to_be_stored() -> int:
+    """Count the draws of every variable that a calling ``pm.sample`` will hold, or give 0."""
+    for given in (frame.f_locals for frame in _calling_frames()):
+        if {"chains", "draws", "tune", "var_names"} <= given.keys() and given["var_names"] is None:
+            return int(given["chains"] * (given["draws"] + (given["tune"] or 1000)))
+    return 0
+
+
+def stock_choices(model: pm.Model, given: Any = None) -> dict[type, list[Tensor]]:
+    """Give the step that PyMC alone would choose for each value variable that ``given`` lacks."""
+    methods = [each for each in pm.step_methods.STEP_METHODS if not issubclass(each, StatefulStep)]
+    return dict(assign_step_methods(model, given, methods=methods)[1])
+
+
+def build_stock_steps(
+    model: pm.Model, choices: Mapping[type, list[Tensor]], point: Point, options: Options
+) -> CompoundStep:
+    """Build those steps."""
+    steps = instantiate_steppers(
+        model, [], choices, initial_point=point, compile_kwargs=dict(options)
+    )
+    return CompoundStep(steps if isinstance(steps, list) else [steps])
+
+
+@dataclass(kw_only=True)
+class _SamplingState(StepMethodState):
+    tune: bool
+    progress: Any
+
+
+class StatefulStep(BlockedStep):
+    """A step whose ``sampling_state`` holds ``progress``, and that may show NUTS's progress bar."""
+
+    _state_class = _SamplingState
+
+    def _progress_source(self) -> Any:
+        return pm.NUTS if "diverging" in self.stats_dtypes_shapes else None
+
+    def _progressbar_config(self, n_chains: int = 1) -> Any:
+        return (self._progress_source() or BlockedStep)._progressbar_config(n_chains)
+
+    def _make_progressbar_update_functions(self) -> Any:
+        source = self._progress_source()
+        return source._make_progressbar_update_functions() if source else (lambda _: {},)
+
+
+class Nuts:
+    """PyMC's NUTS transition on any function, with the chain's tuning kept outside it."""
+
+    _TUNING = ("potential", "step_adapt", "iter_count", "divergences", "_num_divs_sample")
+    # The density lacks constants that vary with the labels, so its value would mislead.
+    stats = {k: v for k, v in pm.NUTS.stats_dtypes_shapes.items() if k != "model_logp"}  # noqa: RUF012
+
+    def __init__(self, model: pm.Model, variables: Sequence[Tensor], options: Options) -> None:
+        self._model, self._variables = model, variables
+        self._options = {"step_scale": 0.5, **options}
+
+    def fresh(self, point: Point, covariance: Array) -> dict[str, Any]:
+        """Give the plain data of an untuned sampler, whose metric is a matrix or its diagonal."""
+        kind = QuadPotentialFull if covariance.ndim == 2 else QuadPotentialDiag
+        sampler = pm.NUTS(
+            self._variables,
+            model=self._model,
+            logp_dlogp_func=_as_pymc_function(None),
+            potential=kind(covariance, dtype="float64", rng=0),
+            initial_point=point,
+            rng=0,
+            **self._options,
+        )
+        if missing := {*self._TUNING, "integrator", "rng", "tune"} - vars(sampler).keys():
+            raise RuntimeError(
+                f"pymc-potts needs {missing}, which PyMC {pm.__version__}'s NUTS lacks."
+            )
+        symbolic = (
+            "vars",
+            "_model",
+            "_BlockedStep__newargs",
+            "integrator",
+            "_logp_dlogp_func",
+            "rng",
+        )
+        return {name: value for name, value in vars(sampler).items() if name not in symbolic}
+
+    def transition(
+        self,
+        tuning: dict[str, Any],
+        function: Callable[[Array], tuple[float, Array]],
+        q: Array,
+        map_info: Any,
+        tune: bool,
+        rng: np.random.Generator,
+    ) -> tuple[Array, dict[str, Any], dict[str, Any]]:
+        """Give the next position, the next tuning, and the statistics."""
+        sampler = object.__new__(pm.NUTS)
+        tuning["potential"].rng = rng
+        integrator = CpuLeapfrogIntegrator(tuning["potential"], _as_pymc_function(function))
+        vars(sampler).update(tuning, _model=self._model, integrator=integrator, rng=rng, tune=tune)
+        with np.errstate(all="ignore"):  # an overflow is a divergence, and is counted as one
+            end, (stats,) = sampler.astep(RaveledVars(q, map_info))
+        del stats["model_logp"]
+        return end.data, tuning | {name: getattr(sampler, name) for name in self._TUNING}, stats
+
+
+def _as_pymc_function(function: Any) -> SimpleNamespace:
+    return SimpleNamespace(
+        _pytensor_function=function, _raveled_inputs=True, _extra_vars_shared={}, dtype="float64"
+    )
+
+
+class PlaceholderTrace(NDArray):
+    """Records a constant, because PyMC takes a trace with no variables to have no draws."""
+
+    def __init__(self, model: pm.Model) -> None:
+        super().__init__(model=model, vars=[pt.constant(0, name=PLACEHOLDER)])
+
+    def __copy__(self) -> NDArray:
+        """Give each chain its own storage."""
+        return NDArray(model=self.model, vars=self.vars)
+
+
+def log_convergence_problems(tree: xr.DataTree, names: Collection[str]) -> None:
+    """Run PyMC's checks on variables that need not be a model's."""
+    stand_in = SimpleNamespace(free_RVs=[SimpleNamespace(name=k) for k in names], deterministics=[])
+    log_warnings(run_convergence_checks(tree, stand_in))

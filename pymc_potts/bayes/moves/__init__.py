@@ -1,0 +1,1 @@
+"""The updates of a chain. Each takes a state and returns one."""

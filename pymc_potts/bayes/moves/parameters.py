@@ -1,0 +1,181 @@
+"""Updates of the continuous parameters: PyMC's NUTS, and a far cheaper move between draws."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_potts.bayes.compat import Nuts
+from pymc_potts.bayes.density import NOT_FINITE, Conditional, Evaluation
+from pymc_potts.bayes.gaussian import LARGEST_DENSE, covariance_from, curvature, score_covariance
+from pymc_potts.bayes.moves.base import Move, acceptance
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.state import State
+from pymc_potts.checks import Array
+from pymc_potts.jit import kernel
+
+_LONGEST_REACH = 1.9
+# A draw without NUTS repeats the statistics of the last one, except for these.
+_NO_TRAJECTORY = {
+    "tree_size": 0,
+    "depth": 0,
+    "diverging": False,
+    "reached_max_treedepth": False,
+    "warning": None,
+}
+
+
+@dataclass
+class _Memory:
+    """One chain's tuning."""
+
+    reach: float = 1.0  # of a reflection, in distances to the mode
+    root: Array = field(default_factory=lambda: np.empty((0, 0)))  # of the metric
+    nuts: dict[str, Any] = field(default_factory=dict)
+    gradients: list[Array] = field(default_factory=list)
+    secants: list[tuple[Array, Array]] = field(default_factory=list)
+    stats: dict[str, Any] = field(default_factory=dict)
+
+
+class Parameters(Move):
+    """Samples a density that changes with the labels.
+
+    The metric is the inverse covariance of the gradient. That measures the spread given the
+    labels, which these moves face, and not the much wider marginal one.
+    """
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._density = reading.smooth_density
+        self._nuts = Nuts(reading.model, reading.smooth, reading.nuts_options)
+
+    @staticmethod
+    def applies(reading: Reading) -> bool:
+        return bool(reading.smooth)
+
+    def prepare(self, state: State) -> State:
+        """Set the metric from the gradients so far or, while they still drift, the curvature."""
+        clock = state.clock
+        if clock.draw in (0, clock.settled) or clock.adapts:
+            memory = state.memory.setdefault(Parameters, _Memory())
+            covariance = self._metric(state, memory, from_curvature=not clock.adapts)
+            if covariance.ndim == 2:
+                memory.root = np.linalg.cholesky(covariance)
+            memory.nuts = self._nuts.fresh(state.point, covariance)
+            memory.gradients, memory.secants = [], []
+        return state
+
+    def _metric(self, state: State, memory: _Memory, from_curvature: bool) -> Array:
+        q = self._density.position(state)
+        scores = np.array(memory.gradients[len(memory.gradients) // 4 :])
+        secants: Array = np.array(memory.secants[len(memory.secants) // 4 :])
+        if q.size > LARGEST_DENSE:
+            information = scores.var(axis=0) if len(scores) > 4 else np.ones(q.size)
+            return 1 / np.where(information > 0, information, 1)
+        if from_curvature or len(scores) <= 4 or not scores.var(axis=0).all():
+            return covariance_from(curvature(Conditional(self._density, state), q))
+        if len(secants) > 10 * q.size:
+            return covariance_from(_secant_curvature(secants))
+        return covariance_from(score_covariance(scores))
+
+    def __call__(self, state: State) -> State:
+        clock, memory = state.clock, state.memory[Parameters]
+        q = self._density.position(state)
+        conditional = Conditional(self._density, state)
+        here = conditional.evaluate(q)
+        if wider := conditional.widened(here):  # another step has moved β
+            return self(wider)
+        if not (math.isfinite(here.logp) and np.isfinite(here.gradient).all()):
+            values = state.values(list(self._density.slices))
+            raise pm.exceptions.SamplingError(
+                f"The model's density or its gradient is not finite at {values}. {NOT_FINITE}"
+            )
+        if clock.tuning:
+            memory.gradients.append(here.gradient)
+        reflections_suffice = not clock.tuning and memory.reach > 1.3
+        if clock.is_last_cycle and (clock.affords_costly_moves or not reflections_suffice):
+            return self._trajectory(state, conditional, q)
+        return self._reflection(state, conditional, q, here)
+
+    def _trajectory(self, state: State, conditional: Conditional, q: Array) -> State:
+        """Do one NUTS transition. One that lands outside a window is done again in a wider one."""
+        memory, map_info = state.memory[Parameters], self._density.map_info
+        end, tuning, stats = self._nuts.transition(
+            memory.nuts, conditional, q, map_info, state.clock.tuning, state.rng
+        )
+        if self._density.tables and (wider := conditional.widened(conditional.evaluate(end))):
+            return self._trajectory(wider, Conditional(self._density, wider), q)
+        memory.nuts, memory.stats = tuning, stats
+        return self._density.moved(state, end)
+
+    def _reflection(
+        self, state: State, conditional: Conditional, q: Array, here: Evaluation
+    ) -> State:
+        """Propose a point across the mode of a normal approximation, for two gradients.
+
+        Landing opposite the start undoes some of the drag between the labels and the parameters.
+        Where the approximation is poor, tuning shortens this to a Langevin step.
+        """
+        memory, tuning = state.memory[Parameters], state.clock.tuning
+        memory.stats = memory.stats | _NO_TRAJECTORY
+        noise = state.rng.standard_normal(q.size)
+        proposal = _propose(q, here.gradient, noise, memory.root, memory.reach)
+        there = conditional.evaluate(proposal)
+        reversal = _reversal(here.gradient, there.gradient, noise, memory.root, memory.reach)
+        chance = acceptance(there.logp - here.logp + reversal)
+        if tuning:
+            memory.reach = min(memory.reach * math.exp(0.03 * (chance - 0.78)), _LONGEST_REACH)
+        if state.rng.random() >= chance:
+            return state
+        if wider := conditional.widened(there):
+            return wider
+        if tuning:
+            memory.secants.append((proposal - q, here.gradient - there.gradient))
+        return self._density.moved(state, proposal)
+
+    def routes(self) -> list[str]:
+        source = "class statistics" if self.reading.is_collapsed else "the model's own density"
+        return [f"{self.reading.names(self.reading.smooth)}: NUTS, from {source}"]
+
+    def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
+        return Nuts.stats
+
+    def stats(self, state: State) -> dict[str, Any]:
+        return state.memory[Parameters].stats
+
+
+def _secant_curvature(secants: Array) -> Array:
+    """Regress the change in the gradient on the move. It is the same mean, with far less noise."""
+    moves, changes = secants[:, 0], secants[:, 1]
+    scale = moves.std(axis=0)
+    slopes = np.linalg.lstsq(moves / scale, changes)[0] / scale[:, None]
+    return (slopes + slopes.T) / 2
+
+
+@kernel
+def _propose(q: Array, gradient: Array, noise: Array, root: Array, reach: float) -> Array:
+    """Move ``reach`` times the way to the mode, with the noise that keeps a normal invariant."""
+    white = reach * _whitened(gradient, root) + math.sqrt(reach * (2 - reach)) * noise
+    result = q.copy()
+    for row in range(q.size):
+        for column in range(row + 1):
+            result[row] += root[row, column] * white[column]
+    return result
+
+
+@kernel
+def _reversal(old: Array, new: Array, noise: Array, root: Array, reach: float) -> float:
+    """Give the log ratio of the backward to the forward proposal density."""
+    back = noise + math.sqrt(reach / (2 - reach)) * _whitened(old + new, root)
+    return (noise * noise - back * back).sum() / 2
+
+
+@kernel
+def _whitened(gradient: Array, root: Array) -> Array:
+    result = np.zeros(gradient.size)
+    for row in range(gradient.size):
+        for column in range(row + 1):
+            result[column] += root[row, column] * gradient[row]
+    return result

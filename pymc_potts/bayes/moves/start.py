@@ -1,0 +1,110 @@
+"""Start a chain's labels from the data, and its parameters at their mode given those labels."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pymc_potts.bayes.density import Conditional, Density
+from pymc_potts.bayes.gaussian import LARGEST_DENSE, covariance_from, curvature
+from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.windows import with_stand_ins
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.reader.variable import PottsVariable
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import inputs_of, name_of
+from pymc_potts.checks import Array
+from pymc_potts.kernels.tables import read_table
+from pymc_potts.search.matching import match_clusters, sum_by_cluster
+from pymc_potts.search.starts import cluster_sites
+
+_LARGEST_OPTIMISED = 50  # values of one variable, for each class
+
+
+class Start(Move):
+    """Acts once, before the first draw of tuning."""
+
+    @staticmethod
+    def applies(reading: Reading) -> bool:
+        return True
+
+    def prepare(self, state: State) -> State:
+        if state.clock.draw or not state.clock.n_tune:
+            return state
+        reading = self.reading
+        chosen = {
+            name
+            for name, default in reading.default_point.items()
+            if not np.allclose(state.value(name), default, equal_nan=True)
+        }
+        # An ordered transform of equal starting values is infinite.
+        smooth = state.values(list(map(name_of, reading.smooth)))
+        state = state.moved(
+            {k: np.asarray(np.nan_to_num(v, posinf=0, neginf=0)) for k, v in smooth.items()}
+        )
+        for each in reading.sampled:
+            if each.name not in chosen:
+                state.chains[each.name].set_labels(_starting_labels(each, state, chosen))
+        if not reading.smooth:
+            return state
+        most = _LARGEST_OPTIMISED * max(each.spec.n_classes for each in reading.potts)
+        names = {name for each in reading.potts for name in each.parents}
+        names |= set(map(name_of, inputs_of(table.beta for table in reading.tables)))
+        small = [name for name in names & smooth.keys() if smooth[name].size <= most]
+        for _ in range(2):  # the statistics are most accurate about means that fit
+            state = _at_mode(
+                reading.smooth_density, with_stand_ins(reading, state, highest=0.7), small
+            )
+        return state
+
+
+def _starting_labels(variable: PottsVariable, state: State, chosen: set[str]) -> Array:
+    """Label the sites by k-means, unless the likelihood's parameters already fit the data.
+
+    ``chosen`` are the variables that the user gave a start. One that leaves a class empty is taken
+    as a placeholder.
+    """
+    graph, n_classes = variable.graph, variable.spec.n_classes
+    logs = np.broadcast_to(
+        read_table(graph, variable.target(state).table), (graph.n_sites, n_classes)
+    )
+    best, features = logs.argmax(axis=1), variable.features()
+    fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
+    coupled = variable.general is not None and variable.general.coupled is not None
+    if not features or not (variable.parents or coupled) or (fits and variable.parents & chosen):
+        return best
+    clusters = cluster_sites(graph, np.concatenate(features), n_classes, state.rng)
+    # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
+    sizes = np.bincount(clusters, minlength=n_classes).clip(1)[:, None]
+    start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)) / sizes)[clusters]
+    return np.where(logs[np.arange(graph.n_sites), start] > -np.inf, start, best)
+
+
+def _at_mode(density: Density, state: State, names: Collection[str]) -> State:
+    """Move some variables to their mode, holding the rest."""
+    conditional, q = Conditional(density, state), density.position(state)
+    chosen = np.zeros(q.size, bool)
+    for name in names:
+        chosen[density.slices[name]] = True
+    # Each round rescales by the curvature, since data may lie far from the prior's scale.
+    for _ in range(4 if chosen.any() else 0):
+        scale = chosen.astype(float)
+        if q.size <= LARGEST_DENSE:
+            scale *= np.sqrt(covariance_from(curvature(conditional, q)).diagonal())
+        better = _climb(conditional, q, scale)
+        if not conditional(better)[0] > conditional(q)[0] + 0.5:
+            break
+        q = better
+    return density.moved(state, q)
+
+
+def _climb(conditional: Conditional, origin: Array, scale: Array) -> Array:
+    from scipy.optimize import minimize
+
+    def cost(x: Array) -> tuple[float, Array]:
+        logp, gradient = conditional(origin + scale * x)
+        finite = np.isfinite(logp) and np.isfinite(gradient).all()
+        return (-logp, -gradient * scale) if finite else (1e100, 0 * x)
+
+    with np.errstate(all="ignore"):
+        found = minimize(cost, 0 * origin, jac=True, method="L-BFGS-B", options={"maxiter": 60})
+    return origin + scale * found.x

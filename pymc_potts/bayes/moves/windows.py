@@ -1,0 +1,71 @@
+"""Keep each chain's window on the tabulated normalisers."""
+
+import math
+
+from pymc_potts.bayes.density import Table
+from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.state import State, Windowing
+from pymc_potts.prior import pseudo
+from pymc_potts.prior.window import Parabola, Window
+from pymc_potts.progress import log
+
+
+def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
+    """Draw each β to its pseudo-likelihood estimate, up to ``highest`` critical values.
+
+    The bound is there because that estimate is far too high on real images.
+    """
+    windows, potts = dict(state.windows), {each.name: each for each in reading.potts}
+    for name, _, normalizer in reading.tables:
+        chain, scale = state.chains[name], normalizer.scale
+        beta = pseudo.maximise(chain.graph, chain.state, potts[name].fixed_table, highest * scale)
+        windows[name] = Parabola(beta, chain.agreement(), 0.5 * chain.graph.n_sites / scale**2)
+    return state._replace(windows=windows)
+
+
+class Windows(Move):
+    """Uses stand-ins until the labels have settled, and then the real log Z."""
+
+    @staticmethod
+    def applies(reading: Reading) -> bool:
+        return bool(reading.tables)
+
+    def prepare(self, state: State) -> State:
+        clock = state.clock
+        if clock.draw < clock.settled:
+            return with_stand_ins(self.reading, state, highest=1.1)
+        if clock.draw == clock.settled:
+            opened: Windowing = {
+                t.name: Window((t.normalizer.piece(self._beta(t, state)),))
+                for t in self.reading.tables
+            }
+            state = state._replace(windows=opened)
+        if not clock.tuning and clock.draw % 50 == 0:
+            doubted = state.memory.setdefault(Windows, set())
+            for table in self.reading.tables:
+                if table.name not in doubted and _doubt(table, self._beta(table, state)):
+                    doubted.add(table.name)
+        return state
+
+    def _beta(self, table: Table, state: State) -> float:
+        (variable,) = (each for each in self.reading.potts if each.name == table.name)
+        interaction, _ = variable.prior_at(state)
+        return max(interaction.beta, 0.0)
+
+
+def _doubt(table: Table, beta: float) -> bool:
+    """Object if the posterior lies where the Monte Carlo budget did not suffice."""
+    normalizer, graph = table.normalizer, table.normalizer.graph
+    if not (error := normalizer.mean_error(beta)):
+        return False
+    variance = normalizer.var(beta)
+    if error <= 0.5 * max(math.sqrt(variance), graph.total_weight / graph.n_edges):
+        return False
+    problem = f"At beta={beta:.4g} the normaliser of {table.name} mixes too slowly"
+    if len(normalizer.field) > 1:
+        raise RuntimeError(
+            f"{problem} to tabulate with its field. Hold beta fixed, or bound it lower."
+        )
+    log.warning("%s for full accuracy: beta may be off by %.1g.", problem, error / (variance or 1))
+    return True

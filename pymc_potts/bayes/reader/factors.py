@@ -1,0 +1,139 @@
+"""Any likelihood, as a table for the part that factors over sites and a function for the rest."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import All, Sum
+
+from pymc_potts.bayes.reader.tags import FREE, Coupled, site_tags
+from pymc_potts.bayes.symbolic import (
+    Compiled,
+    Lookup,
+    Options,
+    Point,
+    name_of,
+    reads,
+    tensors,
+    value_ancestors,
+)
+from pymc_potts.checks import Array, Tensor
+
+
+class GeneralLikelihood:
+    """The terms of the model's density that read one Potts variable."""
+
+    def __init__(
+        self,
+        factors: Sequence[Tensor],
+        z: Tensor,
+        n_classes: int,
+        point: Point,
+        options: Options,
+    ) -> None:
+        self._name, self._n_classes = name_of(z), n_classes
+        self._shape = point[self._name].shape
+        conditions: list[Tensor] = []
+        plain = _simplified(factors, z, conditions)
+        terms = [term for factor in plain for term in _terms(factor, z)]
+        terms += [pt.switch(each, 0.0, -np.inf) for each in conditions if reads(each, {z})]
+        try:  # the last class is the one that a parameter vector may be too short for
+            last = {name_of(z): np.full_like(point[name_of(z)], n_classes - 1)}
+            tags = site_tags([*terms, *plain], z, point | last)
+        except IndexError as error:
+            raise too_short(name_of(z), n_classes, error) from None
+        self.factor_tags = tags[len(terms) :]
+        tagged = list(zip(terms, tags, strict=False))
+        separate = [(term, tag) for term, tag in tagged if not isinstance(tag, Coupled)]
+        coupled = [(term, tag) for term, tag in tagged if isinstance(tag, Coupled)]
+        self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
+        self._separate = Compiled([term for term, _ in separate], options) if separate else None
+        self.coupled = None
+        if coupled:
+            self.coupled = Compiled([pt.add(0.0, *(term.sum() for term, _ in coupled))], options)
+        self.coupling = next((tag.expression for _, tag in coupled), None)
+
+    def sites_with_data(self) -> Array:
+        """List the sites on which some term depends."""
+        return np.flatnonzero(np.bincount(np.concatenate(self._bins))[1:])
+
+    def log_likelihoods(self, value: Lookup) -> Array:
+        """Give the (n_sites, K) sum of the terms that depend on one site each."""
+        labels = np.empty(self._shape, np.int64)
+        logs = np.zeros((self._n_classes, labels.size))
+        if self._separate is not None:
+            for k, row in enumerate(logs):
+                labels.fill(k)
+                terms = self._separate(lambda name: labels if name == self._name else value(name))
+                with np.errstate(invalid="ignore"):
+                    for bins, term in zip(self._bins, terms, strict=True):
+                        row += np.bincount(bins, term.ravel(), labels.size + 1)[1:]
+        return logs.T
+
+
+def too_short(name: str, n_classes: int, error: IndexError) -> ValueError:
+    """Explain an index out of range, which compiled code would not notice."""
+    cause = str(error).splitlines()[0]
+    return ValueError(f"{name} has {n_classes} classes, but indexes something shorter: {cause}")
+
+
+def _simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:
+    """Open composite operations, and move parameter checks, which span all sites, to a list."""
+    new: dict[Tensor, Tensor] = {z: z}
+    for node in toposort(outputs):
+        if not any(each in new for each in node.inputs):
+            continue
+        inputs = [new.get(each, each) for each in tensors(node.inputs)]
+        if isinstance(node.op, CheckParameterValue):
+            conditions.extend(leaf for each in inputs[1:] for leaf in _conjuncts(each))
+            results = inputs[:1]
+        elif isinstance(node.op, OpFromGraph):
+            results = _simplified(tensors(node.op.fgraph.bind(inputs)), z, conditions)
+        elif inputs == list(node.inputs):
+            results = tensors(node.outputs)
+        else:
+            results = tensors(node.clone_with_new_inputs(inputs, strict=False).outputs)
+        new.update(zip(tensors(node.outputs), results, strict=True))
+    return [new.get(each, each) for each in outputs]
+
+
+def _conjuncts(condition: Tensor) -> Iterator[Tensor]:
+    node = condition.owner
+    if node and isinstance(node.op, All | MakeVector | ScalarFromTensor):
+        for each in node.inputs:
+            yield from _conjuncts(each)
+    else:
+        yield pt.as_tensor(condition)
+
+
+def _terms(total: Tensor, z: Tensor) -> list[Tensor]:
+    """Undo sums that a ``Potential`` or ``CustomDist`` took, as far as they are linear."""
+    if not reads(total, {z}):
+        return []
+    node = total.owner
+    if node and isinstance(node.op, Sum | DimShuffle | MakeVector):
+        return [term for each in node.inputs for term in _terms(each, z)]
+    if node is None or total.ndim:
+        return [total]
+    operation = getattr(node.op, "scalar_op", None)
+    first, *others = node.inputs
+    if isinstance(operation, ps.Add):
+        return [term for each in node.inputs for term in _terms(each, z)]
+    if isinstance(operation, ps.Sub):
+        return [*_terms(first, z), *(-1.0 * term for term in _terms(others[0], z))]
+    varying = [each for each in node.inputs if z in value_ancestors(each)]
+    linear = isinstance(operation, ps.Mul | ps.Neg) and len(varying) == 1
+    if linear or (isinstance(operation, ps.TrueDiv) and varying == [first]):
+        return [
+            node.op(
+                *(term.astype("float64") if each is varying[0] else each for each in node.inputs)
+            )
+            for term in _terms(varying[0], z)
+        ]
+    return [total]

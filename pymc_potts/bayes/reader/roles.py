@@ -1,0 +1,114 @@
+"""The part that each variable of a model plays in the sampler."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pymc as pm
+from pymc.distributions.custom import CustomDistRV
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+
+from pymc_potts.bayes.compat import has_default_transform
+from pymc_potts.bayes.distribution import PottsRV
+from pymc_potts.bayes.normalizers import Normalizer, choose_normalizer
+from pymc_potts.bayes.spec import PottsSpec
+from pymc_potts.bayes.symbolic import inputs_of, is_random, name_of
+from pymc_potts.checks import Tensor
+
+
+def is_potts(variable: Variable) -> bool:
+    """Say whether a random variable is a Potts variable."""
+    return variable.owner is not None and isinstance(variable.owner.op, PottsRV)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A Potts variable, with β and the field as expressions of the model's value variables."""
+
+    rv: Tensor
+    value: Tensor  # the labels' value variable, or the observed labels
+    beta: Tensor
+    field: Tensor
+
+    @property
+    def name(self) -> str:
+        """The variable's name."""
+        return name_of(self.rv)
+
+    @property
+    def spec(self) -> PottsSpec:
+        """The graph, K and the choice of normaliser."""
+        return self.rv.owner.op.spec
+
+    @property
+    def is_random(self) -> bool:
+        """Whether anything that is sampled changes log Z."""
+        return is_random(self.beta) or is_random(self.field)
+
+    @cached_property
+    def normalizer(self) -> Normalizer:
+        """How log Z is handled."""
+        return choose_normalizer(self.spec, is_random(self.field))
+
+    @property
+    def needs_exchange(self) -> bool:
+        """Whether log Z varies, and has no value."""
+        return self.is_random and self.normalizer.needs_exchange
+
+
+def read_priors(model: pm.Model) -> list[Prior]:
+    """List a model's Potts variables."""
+    priors = []
+    for rv in filter(is_potts, model.basic_RVs):
+        beta, field = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
+        priors.append(
+            Prior(rv, model.rvs_to_values[rv], beta.astype("float64"), field.astype("float64"))
+        )
+    return priors
+
+
+def exchange_variables(priors: list[Prior]) -> list[Tensor]:
+    """List the value variables on which an unknown normaliser depends."""
+    found = inputs_of(
+        x for prior in priors if prior.needs_exchange for x in (prior.beta, prior.field)
+    )
+    for variable in found:
+        if variable.dtype not in pm.vartypes.float_types:
+            raise NotImplementedError(
+                f"The exchange algorithm needs continuous parameters, but the beta or field of a "
+                f"Potts variable depends on the discrete variable {variable.name}."
+            )
+    return found
+
+
+def is_imputed(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a free variable follows from the labels, and nothing follows from it.
+
+    Such a variable, usually a missing observation, is summed out and then redrawn. Conditioning
+    on it would pin its site to the class that it was last drawn from.
+    """
+    op = rv.owner.op
+    if not isinstance(op, RandomVariable) or isinstance(op, PottsRV | CustomDistRV):
+        return False
+    if not has_default_transform(model, rv):
+        return False
+    parents = ancestors(rv.owner.inputs, blockers=model.basic_RVs)
+    if not any(is_potts(each) and each in model.free_RVs for each in parents):
+        return False
+    others = [each for each in model.basic_RVs + model.potentials if each is not rv]
+    return rv not in ancestors(others)
+
+
+def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
+    """Say whether ``PottsGibbs`` should sample a free variable."""
+    priors = [
+        Prior(each, each, *each.owner.op.dist_params(each.owner))
+        for each in model.basic_RVs
+        if is_potts(each)
+    ]
+    # No stock step can evaluate a density that needs exchange, so all of them run inside ours.
+    if is_potts(rv) or any(prior.needs_exchange for prior in priors):
+        return True
+    needed = any(prior.rv in model.free_RVs or is_random(prior.beta) for prior in priors)
+    return needed and ((has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv))

@@ -1,0 +1,198 @@
+"""Find which site each element of an expression depends on.
+
+A tag is a site's index, or ``FREE``. An expression with any element that depends on two sites is
+*coupled*, and so is one that passes through an operation with no rule here. That errs only towards
+the slower step.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import Apply
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor import basic, elemwise, extra_ops, math, subtensor
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+
+from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, tensors
+from pymc_potts.checks import Array, Tensor
+
+FREE = -1
+_ABOVE = np.iinfo(np.int32).max
+
+# These move the elements of their first input, as their other inputs direct.
+_MOVES = (
+    basic.Alloc,
+    basic.ExtractDiag,
+    basic.Split,
+    elemwise.DimShuffle,
+    extra_ops.Repeat,
+    JoinDims,
+    SplitDims,
+    Reshape,
+    subtensor.Subtensor,
+)
+_KEEPS = (
+    basic.ScalarFromTensor,
+    basic.TensorFromScalar,
+    SpecifyShape,
+    CheckAndRaise,
+    TypeCastingOp,
+)
+
+
+class Coupled(NamedTuple):
+    """The expression in which two sites first met."""
+
+    expression: str
+
+
+class _Mixed(Exception):
+    """Two sites meet in one element."""
+
+
+def site_tags(outputs: Sequence[Tensor], z: Tensor, point: Point) -> list[Array | Coupled]:
+    """Tag expressions of the labels ``z``. The point supplies shapes and indices."""
+    dependent, nodes = {z}, []
+    for node in toposort(outputs):
+        if not dependent.isdisjoint(node.inputs):
+            nodes.append(node)
+            dependent.update(tensors(node.outputs))
+    variables = list(
+        {each: None for node in nodes for each in (*node.inputs, *node.outputs)}
+        | dict.fromkeys(outputs)
+    )
+    values = dict(zip(variables, evaluate(variables, point), strict=True))
+    labels = point[name_of(z)]
+    tags: dict[Tensor, Any] = {z: np.arange(labels.size, dtype=np.int32).reshape(labels.shape)}
+
+    def tag_of(variable: Tensor) -> Any:
+        return tags[variable] if variable in tags else _free(values[variable])
+
+    for node in nodes:
+        given = [tag_of(each) for each in tensors(node.inputs)]
+        coupled = next((tag for tag in given if isinstance(tag, Coupled)), None)
+        if coupled is None:
+            try:
+                found = _apply(node, given, [values[each] for each in node.inputs])
+            except _Mixed:
+                coupled = Coupled(describe(node.outputs[0]))
+        for index, output in enumerate(tensors(node.outputs)):
+            tags[output] = coupled or np.broadcast_to(found[index], np.shape(values[output]))
+    return [tag_of(output) for output in outputs]
+
+
+def _free(value: Any) -> Array:
+    return np.broadcast_to(np.int32(FREE), np.shape(value))
+
+
+def _is_free(tags: Array) -> bool:
+    return bool(np.max(tags, initial=FREE) == FREE)
+
+
+def _merge(first: Array, second: Array) -> Array:
+    if ((first != second) & (first != FREE) & (second != FREE)).any():
+        raise _Mixed
+    return np.asarray(np.maximum(first, second))
+
+
+def _merge_axes(tags: Array, axis: Any, keepdims: bool = False) -> Array:
+    highest = np.max(tags, axis, keepdims=True, initial=FREE)
+    _merge(tags, highest)
+    return np.asarray(highest if keepdims else highest.squeeze(axis))
+
+
+def _apply(node: Apply, tags: list[Array], values: list[Any]) -> list[Array]:
+    op = node.op
+    if isinstance(op, Shape | Shape_i) or all(map(_is_free, tags)):
+        return [np.array(FREE, np.int32)] * len(node.outputs)
+    if isinstance(op, elemwise.Elemwise):
+        return [reduce(_merge, tags)] * len(node.outputs)
+    if isinstance(op, elemwise.CAReduce | math.Argmax):
+        return [_merge_axes(tags[0], None if op.axis is None else tuple(op.axis))]
+    if isinstance(op, extra_ops.CumOp):
+        return [_merge_axes(tags[0], op.axis, keepdims=True)]
+    if isinstance(getattr(op, "core_op", op), math.Dot):
+        return [_merge(_merge_axes(tags[0], -1, True), _merge_axes(tags[1], -2, True))]
+    if isinstance(op, Blockwise):
+        batch = op.batch_ndim(node)
+        merged = reduce(
+            _merge, (_merge_axes(each, tuple(range(batch, each.ndim))) for each in tags)
+        )
+        return [
+            np.expand_dims(merged, tuple(range(batch, each.type.ndim))) for each in node.outputs
+        ]
+    if isinstance(op, basic.MakeVector):
+        return [np.stack(tags)]
+    if isinstance(op, basic.Join):
+        return [np.concatenate(tags, op.axis)]
+    if isinstance(op, subtensor.AdvancedSubtensor):
+        return [_select(node, tags, values)]
+    if isinstance(op, subtensor.IncSubtensor | subtensor.AdvancedIncSubtensor):
+        return [_write(node, tags, values)]
+    if isinstance(op, _KEEPS) and all(map(_is_free, tags[1:])):
+        return [tags[0]]
+    if isinstance(op, _MOVES) and not any(map(is_random, node.inputs[1:])):
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        op.perform(node, [np.array(tags[0]), *values[1:]], storage)
+        return [each[0] for each in storage]
+    raise _Mixed
+
+
+def _indices(
+    node: Apply, first: int, tags: list[Array], values: list[Any]
+) -> tuple[list[Any], dict[int, Array]]:
+    """Give the index, with 0 for any part that is not fixed, and the tags of those parts."""
+    index: list[Any] = list(subtensor.unflatten_index_variables(values[first:], node.op.idx_list))
+    entries = list(node.op.idx_list)
+    varying = {}
+    for number, variable in enumerate(node.inputs[first:]):
+        if is_random(variable):
+            if number not in entries or variable.type.dtype == "bool":  # these change the shape
+                raise _Mixed
+            position = entries.index(number)
+            varying[position] = tags[first + number]
+            index[position] = np.zeros(np.shape(index[position]), int)
+    if varying and any(np.asarray(each).dtype == bool for each in index):
+        raise _Mixed
+    return index, varying
+
+
+def _placed(
+    index_tags: Array, position: int, index: list[Any], array_shape: tuple[int, ...]
+) -> Array:
+    """Put an index's tags where its results go, by indexing a list of all the tags with them."""
+    every = np.arange(FREE, max(index_tags.max(initial=0), 0) + 1, dtype=np.int32)
+    sizes = (*array_shape[:position], every.size, *array_shape[position + 1 :])
+    listed = np.broadcast_to(every[(..., *[None] * (len(sizes) - position - 1))], sizes)
+    return np.asarray(listed[(*index[:position], index_tags - FREE, *index[position + 1 :])])
+
+
+def _select(node: Apply, tags: list[Array], values: list[Any]) -> Array:
+    """Index. A part that varies could pick anything along its axis."""
+    index, varying = _indices(node, 1, tags, values)
+    source = _merge_axes(tags[0], tuple(varying), keepdims=True)
+    placed = (_placed(each, position, index, source.shape) for position, each in varying.items())
+    return reduce(_merge, placed, np.asarray(source[tuple(index)]))
+
+
+def _write(node: Apply, tags: list[Array], values: list[Any]) -> Array:
+    """Set or increment. A part that varies could write anywhere along its axis."""
+    index, varying = _indices(node, 2, tags, values)
+    old = np.array(tags[0])
+    if node.op.set_instead_of_inc and not varying:
+        old[tuple(index)] = FREE
+    sizes = tuple(1 if axis in varying else size for axis, size in enumerate(old.shape))
+    placed = (_placed(each, position, index, sizes) for position, each in varying.items())
+    written = reduce(_merge, placed, tags[1])
+    highest, lowest = np.full(sizes, FREE, np.int32), np.full(sizes, _ABOVE, np.int32)
+    np.maximum.at(highest, tuple(index), written)
+    np.minimum.at(lowest, tuple(index), np.where(written == FREE, _ABOVE, written))
+    if (lowest < highest).any():
+        raise _Mixed
+    return _merge(old, highest)

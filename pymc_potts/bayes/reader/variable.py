@@ -1,0 +1,190 @@
+"""One Potts variable, with everything that reads it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_potts.bayes.density import Statistics
+from pymc_potts.bayes.reader.classwise import NotClasswise
+from pymc_potts.bayes.reader.collapsed import Collapsed, collapse
+from pymc_potts.bayes.reader.factors import GeneralLikelihood
+from pymc_potts.bayes.reader.roles import Prior, is_potts
+from pymc_potts.bayes.reader.tags import FREE, Coupled
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import (
+    Compiled,
+    Options,
+    Point,
+    evaluate,
+    inputs_of,
+    is_random,
+    name_of,
+    reads,
+)
+from pymc_potts.checks import Array, Tensor, as_beta, as_indices
+from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.statistics import class_sizes
+from pymc_potts.kernels.tables import blank_table, make_table
+from pymc_potts.prior.interaction import Interaction
+
+_MOST_REPLICATES = 32
+
+
+class Agreement(Statistics):
+    """S(z), which multiplies β."""
+
+    def __init__(self, prior: Prior) -> None:
+        self._name, self.inputs = prior.name, [pt.dscalar()]
+
+    def compute(self, state: State) -> Sequence[Array]:
+        return [np.array(state.chains[self._name].agreement())]
+
+
+class Membership(Statistics):
+    """What multiplies the field: class sizes, or one-hot labels."""
+
+    def __init__(self, prior: Prior) -> None:
+        self._prior, self.inputs = prior, [pt.tensor(dtype="float64", shape=prior.field.type.shape)]
+
+    def compute(self, state: State) -> Sequence[Array]:
+        chain, n_classes = state.chains[self._prior.name], self._prior.spec.n_classes
+        if self._prior.field.type.shape[0] == 1:
+            return [class_sizes(chain.graph, chain.state, n_classes)[None]]
+        return [np.eye(n_classes)[chain.labels()]]
+
+
+class PottsVariable:
+    """The compiled functions that give a Potts variable's conditional distribution.
+
+    Attributes
+    ----------
+    collapsed
+        The readers of the labels that a family matches.
+    slow
+        Each other reader, and why none does.
+    general
+        Those others' density, if the labels are sampled here.
+    parents
+        The continuous variables that the readers depend on.
+    """
+
+    def __init__(
+        self,
+        model: pm.Model,
+        prior: Prior,
+        factors: dict[Tensor, Tensor],
+        is_sampled: bool,
+        point: Point,
+        options: Options,
+    ) -> None:
+        self.prior, self.is_sampled = prior, is_sampled
+        self.name, self.spec, self.graph = prior.name, prior.spec, prior.spec.graph
+        self.agreement, self.membership = Agreement(prior), Membership(prior)
+        self._model, z = model, prior.value
+        self._observed = None if is_random(z) else evaluate([z])[0]
+        self.fixed_field = None
+        outputs = [prior.beta]
+        if is_random(prior.field):
+            outputs.append(prior.field)
+        else:
+            self.fixed_field = self.spec.checked_field(evaluate([prior.field], point)[0])
+        self._parameters = Compiled(outputs, options)
+
+        hidden = z in model.value_vars
+        readers = {
+            rv: f for rv, f in factors.items() if hidden and rv is not prior.rv and reads(f, {z})
+        }
+        self.parents = {
+            name_of(v) for v in inputs_of(readers.values()) if v.dtype.startswith("float")
+        }
+        self.collapsed: dict[Tensor, Collapsed] = {}
+        self.slow: dict[Tensor, str] = {}
+        for rv, factor in readers.items():
+            try:
+                self.collapsed[rv] = self._collapse(rv, factor, point, options)
+            except NotClasswise as reason:
+                self.slow[rv] = str(reason)
+        self.general = None
+        if is_sampled and self.slow:
+            general = [factors[rv] for rv in self.slow]
+            self.general = GeneralLikelihood(general, z, self.spec.n_classes, point, options)
+
+    def _collapse(self, rv: Tensor, factor: Tensor, point: Point, options: Options) -> Collapsed:
+        model = self._model
+        if rv not in model.observed_RVs:
+            raise NotClasswise("it is not an observed variable")
+        labels = {model.rvs_to_values[each] for each in model.free_RVs if is_potts(each)}
+        if reads(factor, labels - {self.prior.value}):
+            raise NotClasswise("it reads another Potts variable too")
+        collapsed = collapse(model, rv, self.prior, point, options)
+        collapsed.parameters  # noqa: B018  (compiles before the chains fork)
+        return collapsed
+
+    def chain(self, point: Point, rng: np.random.Generator) -> Chain:
+        """Take the labels from a point, and fresh random streams from the chain's generator."""
+        given = point[self.name] if self._observed is None else self._observed
+        if given.shape != self.graph.shape or given.min() < 0 or given.max() >= self.spec.n_classes:
+            sites = self.graph.at_sites(given, self.name)
+            given = as_indices(sites, f"The labels of {self.name}", self.spec.n_classes)
+        return Chain(self.graph, given, rng)
+
+    def prior_at(self, state: State) -> tuple[Interaction, Array]:
+        """Evaluate the interaction and the field, unchecked."""
+        beta, *field = self._parameters(state.value)
+        return Interaction(float(beta)), field[0] if self.fixed_field is None else self.fixed_field
+
+    @cached_property
+    def fixed_table(self) -> Array:
+        """The table of the known labels and of any fixed field."""
+        field = np.zeros((1, self.spec.n_classes)) if self.fixed_field is None else self.fixed_field
+        return make_table(self.graph, self.spec.restricted(field))
+
+    @cached_property
+    def _scratch(self) -> list[Array]:
+        """Room for a table and its weights. Each target overwrites the one before."""
+        return [blank_table(self.graph, self.spec.n_classes) for _ in range(2)]
+
+    def target(self, state: State) -> Target:
+        """Build the labels' conditional distribution, leaving out any coupled terms."""
+        interaction, field = self.prior_at(state)
+        if not 0 <= interaction.beta < np.inf:
+            as_beta(interaction.beta, f"The beta of {self.name}")
+        if self.general is not None:
+            field = field + self.general.log_likelihoods(state.value)
+        if field is self.fixed_field:
+            table = self.fixed_table
+        else:
+            table = make_table(self.graph, self.spec.restricted(field))
+        for each in self.collapsed.values():
+            each.family.tabulate(each.parameters(state.value), table, self._scratch[0])
+            table = self._scratch[0]
+        return interaction.target(self.graph, table, self._scratch[1])
+
+    def features(self) -> list[Array]:
+        """Arrange the data of every reader as (channels, n_sites), for k-means."""
+        found = [each.family.features() for each in self.collapsed.values()]
+        for rv, sites in zip(
+            self.slow, self.general.factor_tags if self.general else (), strict=False
+        ):
+            if rv in self._model.observed_RVs:
+                y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
+                found += _by_site(y, sites, self.graph.n_sites)
+        return found
+
+
+def _by_site(y: Array, sites: Array | Coupled, n_sites: int) -> list[Array]:
+    """Group a general likelihood's data by the site that each reads, where that can be done."""
+    if isinstance(sites, Coupled):
+        return [y.reshape(1, -1)] if y.size == n_sites else []
+    used = sites.ravel() != FREE
+    if y.shape[: sites.ndim] != sites.shape or not used.any():
+        return []
+    sites, rows = sites.ravel()[used], y.reshape(sites.size, -1)[used]
+    counts = np.bincount(sites, minlength=n_sites)
+    if counts.min() == counts.max() <= _MOST_REPLICATES:
+        return [rows[np.argsort(sites, kind="stable")].reshape(n_sites, -1).T]
+    sums = [np.bincount(sites, column, n_sites) for column in rows.T]
+    return [sums / np.where(counts, counts, np.nan)]

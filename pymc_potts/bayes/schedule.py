@@ -1,0 +1,86 @@
+"""Which moves a model gets, and what one stored draw consists of."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.bayes.gaussian import LARGEST_DENSE
+from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.exchange import Exchange
+from pymc_potts.bayes.moves.imputation import Imputation
+from pymc_potts.bayes.moves.labels import Labels
+from pymc_potts.bayes.moves.parameters import Parameters
+from pymc_potts.bayes.moves.start import Start
+from pymc_potts.bayes.moves.stock import StockSteps
+from pymc_potts.bayes.moves.windows import Windows
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.state import Clock, State, Windowing
+from pymc_potts.bayes.symbolic import Point
+
+# In the order in which they run.
+MOVES: tuple[type[Move], ...] = (
+    Start,
+    Windows,
+    Labels,
+    Exchange,
+    Parameters,
+    Imputation,
+    StockSteps,
+)
+# With statistics in place of the labels, a cycle costs far less than PyMC's work for a draw.
+_CYCLES = 5
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a chain keeps between draws, besides its point and its generator. It is plain data."""
+
+    n_tune: int = 0
+    draw: int = 0
+    windows: Windowing = field(default_factory=dict)
+    memory: dict[type, Any] = field(default_factory=dict)
+
+
+class Schedule:
+    """The moves of one model."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.moves = [move(reading) for move in MOVES if move.applies(reading)]
+        alternates = reading.sampled and (reading.smooth or reading.exchanged)
+        is_cheap = reading.is_collapsed and reading.size(reading.smooth) <= LARGEST_DENSE
+        self.n_cycles = _CYCLES if alternates and is_cheap else 1
+
+    def draw(
+        self, point: Point, progress: Progress, tuning: bool, rng: np.random.Generator
+    ) -> tuple[Point, Progress, dict[str, Any]]:
+        """Do the updates of one draw, and give its statistics."""
+        chains = {each.name: each.chain(point, rng) for each in self.reading.potts}
+        others = {name: value for name, value in point.items() if name not in chains}
+        settled = min(progress.n_tune // 4, 40 if self.reading.exchanged else 20)
+        clock = Clock(progress.draw, 0, self.n_cycles, progress.n_tune, tuning, settled)
+        state = State(others, chains, progress.windows, progress.memory, clock, rng)
+        for move in self.moves:
+            state = move.prepare(state)
+        for cycle in range(self.n_cycles):
+            state = state._replace(clock=clock._replace(cycle=cycle))
+            for move in self.moves:
+                state = move(state)
+        stats = {name: value for move in self.moves for name, value in move.stats(state).items()}
+        progress = Progress(progress.n_tune, progress.draw + 1, state.windows, state.memory)
+        return state.values(list(point)), progress, stats
+
+    def __str__(self) -> str:
+        """Say which route each variable got, and why."""
+        lines = [line for move in self.moves for line in move.routes()]
+        for each in self.reading.potts:
+            if each.prior.is_random:
+                lines.append(f"normaliser of {each.name}: {each.prior.normalizer.describe()}")
+            for rv, collapsed in each.collapsed.items():
+                lines.append(f"{rv.name} given {each.name}: the {collapsed.family.name} family")
+            for rv, reason in each.slow.items():
+                lines.append(
+                    f"{rv.name} given {each.name}: the general route (slow), since {reason}"
+                )
+        return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Likelihood families. Each is one file, which ``registry`` finds by itself."""

@@ -1,0 +1,236 @@
+"""What the normal and Student-t families share, with one channel or many."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.observations import Data
+from pymc_potts.data.scales import bulk_range, noise_scale
+from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
+from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
+from pymc_potts.kernels.states import memberships
+from pymc_potts.kernels.tables import add_to_table
+
+# The likelihood is unbounded as a σ goes to 0. The floor is this share of the noise scale.
+SIGMA_FLOOR = 1e-3
+# Stands for an invalid σ², which a class may have while it is empty. It attracts no site.
+_INVALID = 1e300
+
+
+class _Pattern(NamedTuple):
+    """The sites that have just some of the channels."""
+
+    channels: Array
+    sites: Array
+    kernels: CompleteSites
+
+
+class Elliptical(BuiltIn):
+    """``mu``, with ``sigma`` for one channel or ``cov`` for many."""
+
+    options = ("covariance",)
+
+    def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
+        super().__init__(data, n_classes, covariance)
+        self._diagonal = covariance == "diagonal"
+        self._complete = CompleteSites(data.graph, data.values, self._diagonal)
+        self._partial = [
+            _Pattern(
+                channels,
+                sites,
+                CompleteSites(None, data.values[np.ix_(channels, sites)], self._diagonal),
+            )
+            for channels, sites in data.partial_patterns()
+        ]
+
+    @abstractmethod
+    def first_tails(self) -> Params:
+        """Give starting values of any parameters beyond the mean and the spread."""
+
+    @abstractmethod
+    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+        """Update those, from the moments of the sites with each number of channels."""
+
+    @cached_property
+    def _floor(self) -> Array:
+        floor = SIGMA_FLOOR * noise_scale(self.data.values)
+        return np.outer(floor, floor)
+
+    def canonical(self, params: Params) -> Shapes:
+        cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
+        return Shapes(params["mu"].reshape(self.n_classes, -1), cov, params.get("nu", np.empty(0)))
+
+    def _named(self, mu: Array, cov: Array) -> Params:
+        if self.data.has_channels:
+            return {"mu": mu, "cov": cov}
+        return {"mu": mu[:, 0], "sigma": np.sqrt(cov[:, 0, 0])}
+
+    def tabulate(self, canonical: tuple[Array, ...], base: Array, table: Array) -> float:
+        """Use the marginal of the channels that each site has."""
+        shapes = Shapes(*canonical)
+        shift = self._complete.tabulate(shapes, base, table)
+        for channels, sites, kernels in self._partial:
+            logs, own_shift = kernels.log_likelihoods(shapes.of(channels))
+            shift += own_shift + add_to_table(self.data.graph, table, sites, logs)
+        return shift
+
+    def moments(self, state: Array, canonical: tuple[Array, ...]) -> Moments[Array]:
+        """Sum the moments of the sites that have every channel."""
+        return self._complete.moments(state, Shapes(*canonical))
+
+    def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
+        """Do one EM step, in which missing channels and Student's weights are latent too."""
+        if params is None:
+            return self._first_estimate(state)
+        shapes = self.canonical(params)
+        parts = [(len(self.data.values), self.moments(state, shapes))]
+        parts += [
+            (each.channels.size, self._completed(state, shapes, each)) for each in self._partial
+        ]
+        size, weight = sum(m.size for _, m in parts), sum(m.weight for _, m in parts)
+        first, second = sum(m.first for _, m in parts), sum(m.second for _, m in parts)
+        used = np.greater(size, EMPTY_CLASS)
+        step = first / np.maximum(weight, 1e-300)[:, None] * (used[:, None] & ("mu" not in fixed))
+        scatter = second - step[:, :, None] * np.expand_dims(first, 1)
+        if self.covariance == "tied":
+            cov = np.broadcast_to(scatter.sum(axis=0) / np.sum(size), scatter.shape)
+        else:
+            own = scatter / np.maximum(size, 1e-300)[:, None, None]
+            cov = np.where(used[:, None, None], own, shapes.cov)
+        return (
+            self._named(shapes.mu + step, self._floored(cov))
+            | self.next_tails(shapes, parts)
+            | fixed
+        )
+
+    def _first_estimate(self, state: Array) -> Params:
+        """Start wide at the centre of the data; repeating recovers float32's precision."""
+        low, high = bulk_range(self.data.values)
+        mu = np.tile((low + high).T / 2, (self.n_classes, 1))
+        cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
+        tails = self.first_tails()
+        params = self._named(mu, self._floored(cov)) | tails
+        for _ in range(6 if tails or self._partial else 2):
+            params = self.update(state, params, tails)
+        return params
+
+    def _completed(self, state: Array, shapes: Shapes, pattern: _Pattern) -> Moments[Array]:
+        """Add the expected moments of the missing channels, by regression on the others."""
+        weights = memberships(self.data.graph, state, pattern.sites, self.n_classes)
+        marginal, cov = shapes.of(pattern.channels), shapes.cov
+        seen = pattern.kernels.weighted_moments(weights, marginal)
+        slopes = np.linalg.solve(marginal.cov, cov[:, pattern.channels])
+        unexplained = cov - slopes.mT @ cov[:, pattern.channels]
+        second = slopes.mT @ seen.second @ slopes + seen.size[:, None, None] * unexplained
+        return seen._replace(first=(seen.first[:, None] @ slopes)[:, 0], second=second)
+
+    def _floored(self, cov: Array) -> Array:
+        if self._complete.diagonal:
+            return np.maximum(cov, self._floor) * np.eye(len(self._floor))
+        values, vectors = np.linalg.eigh(cov / self._floor)
+        # The second bound keeps the matrix positive definite after rounding.
+        values = np.maximum(values, np.maximum(1, 1e-13 * values[:, -1:]))
+        floored = (vectors * values[:, None]) @ vectors.mT * self._floor
+        return (floored + floored.mT) / 2
+
+    def at_floor(self, params: Params) -> Array:
+        """Test the narrowest direction of each class."""
+        return np.linalg.eigvalsh(self.canonical(params).cov / self._floor)[:, 0] < 1.01
+
+    def standardise(self, params: Params, reference: Params) -> Array:
+        """Measure in units of each class's own spread."""
+        mu, cov, nu = self.canonical(params)
+        centre, unit, _ = self.canonical(reference)
+        sd = np.sqrt(unit.diagonal(axis1=1, axis2=2))
+        spread = cov / (2 * sd[:, :, None] * sd[:, None, :])
+        columns = [(mu - centre) / sd, spread.reshape(self.n_classes, -1)]
+        return np.hstack([*columns, 0.5 / nu[:, None]] if nu.size else columns)
+
+    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
+        """Count each symmetric or shared entry once."""
+        n, k = len(self.data.values), self.n_classes
+        spread = {"diagonal": k * n, "full": k * n * (n + 1) // 2, "tied": n * (n + 1) // 2}
+        counts = {"mu": k * n, "sigma": spread[self.covariance], "cov": spread[self.covariance]}
+        return sum(counts.get(name, k) for name in params if name not in fixed)
+
+    def check_parameter(self, name: str, value: Array) -> str | None:
+        """Require positive scales."""
+        if name == "cov":
+            scale = np.sqrt(np.abs(value.diagonal(axis1=1, axis2=2))).clip(1e-150)
+            unit = value / (scale[:, :, None] * scale[:, None, :])
+            if not np.allclose(unit, unit.mT) or np.linalg.eigvalsh(unit).min() <= 1e-13:
+                return "symmetric and positive definite"
+            if self._diagonal and np.tril(value, -1).any():
+                return "diagonal"
+        return "positive" if name in ("sigma", "nu") and (value <= 0).any() else None
+
+    def as_cov(self, spread: Tensor) -> Tensor:
+        """Convert a matched variable's σ, or its covariance, to (K, C, C)."""
+        import pytensor.tensor as pt
+
+        if not self._diagonal:
+            return self.by_class(spread, 2)
+        sigma = self.by_class(spread)
+        return pt.switch(sigma > 0, sigma**2, _INVALID)[:, :, None] * np.eye(len(self.data.values))
+
+    def normal_log_density(self, moments: Moments[Tensor], mu: Tensor, cov: Tensor) -> Tensor:
+        """Give −½ Σ w log|cov| − ½ Σ u (y − mu)ᵀ cov⁻¹ (y − mu)."""
+        import pytensor.tensor as pt
+
+        from pymc_potts.families._normal_op import NormalLogDensity
+
+        move, size = mu - moments.centre, moments.size[:, None]
+        half = moments.weight[:, None] * move / 2 - moments.first
+        if not self._diagonal:
+            cross = move[:, :, None] * half[:, None, :]
+            return NormalLogDensity().total(moments.size, moments.second + cross + cross.mT, cov)
+        identity = np.eye(len(self.data.values))
+        variance, squares = (cov * identity).sum(axis=2), (moments.second * identity).sum(axis=2)
+        terms = -size * pt.log(variance) / 2 - (squares / 2 + move * half) / variance
+        return pt.switch((variance < _INVALID) | pt.eq(size, 0), terms, -np.inf).sum()
+
+    def prior(self, name: str, ordered: bool) -> Tensor:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        values, n = self.data.values, len(self.data.values)
+        centre, scale = _span(values)
+        if name == "mu":
+            return self.location_prior(name, centre, scale, ordered)
+        n_spreads = 1 if self.covariance == "tied" else self.n_classes
+        free = pm.HalfNormal("sigma_standard", 0.5, shape=(n_spreads, n)) * pm.Data(
+            "sigma_scale", scale
+        )
+        floor = pm.Data("sigma_floor", SIGMA_FLOOR * noise_scale(values)) ** 2  # keeps it proper
+        if name == "sigma":
+            sigma = pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self.n_classes,))
+            return pm.Deterministic(name, sigma, dims="class")
+        cov = free[:, :, None] ** 2 * np.eye(n)
+        if not self._complete.diagonal:
+            root = _unit_triangles(n_spreads, n) * pm.Data("slope_scale", scale[:, None] / scale)
+            root = root * free[:, None, :]
+            cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
+        cov = pt.broadcast_to(cov + floor * np.eye(n), (self.n_classes, n, n))
+        return pm.Deterministic(name, cov, dims=(*self.dims, "channel_2"))
+
+
+def _span(values: Array) -> tuple[Array, Array]:
+    """Give the middle and the width of each channel's range."""
+    low, high = (each[:, 0] for each in bulk_range(values))
+    whole = np.nanmax(values, axis=1) - np.nanmin(values, axis=1)
+    return (low + high) / 2, np.where(
+        high > low, high - low, np.maximum(whole, noise_scale(values))
+    )
+
+
+def _unit_triangles(batch: int, n: int) -> Tensor:
+    """Give each channel's slopes on the earlier channels' own noise, with 1 on the diagonal."""
+    import pymc as pm
+
+    below = np.broadcast_to(np.tri(n, k=-1, dtype=int), (batch, n, n))
+    slopes = pm.Normal("slope_standard", 0, 2, shape=(batch, n * (n - 1) // 2)).ravel()
+    return slopes[(below.cumsum() - 1).clip(0)].reshape(below.shape) * below + np.eye(n)

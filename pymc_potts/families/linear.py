@@ -1,0 +1,128 @@
+"""What the families share whose log-likelihood is linear in a few features of each channel."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.observations import Data
+from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
+from pymc_potts.kernels.linear import Features
+
+_NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
+
+
+class Functions(NamedTuple):
+    """Lets one formula serve arrays and tensors."""
+
+    log: Callable[[Any], Any]
+    gammaln: Callable[[Any], Any]
+
+
+class Domain(NamedTuple):
+    """The values that a parameter may take."""
+
+    words: str
+    holds: Callable[[Any], Any]  # element by element, for arrays and tensors
+
+
+class Linear(BuiltIn):
+    """log p(y | class) = Σ coefficient × term, plus a constant. Channels are independent."""
+
+    domains: ClassVar[dict[str, Domain]]  # of each parameter
+
+    def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
+        super().__init__(data, n_classes, covariance)
+        self.check_data(data.values)
+        missing = np.isnan(data.values)
+        terms = np.stack([np.where(missing, 0, term) for term in self.terms()])
+        self.totals = terms.sum(axis=2)  # of each term and channel
+        self._features = Features(data.graph, terms.reshape(-1, data.graph.n_sites))
+
+    @abstractmethod
+    def check_data(self, values: Array) -> None:
+        """Refuse values that the family cannot produce."""
+
+    @abstractmethod
+    def terms(self) -> list[Array | float]:
+        """Give each term, to broadcast against the (C, n_sites) data."""
+
+    @abstractmethod
+    def coefficients(self, params: Mapping[str, Any], functions: Functions) -> list[Any]:
+        """Give the (K, C) coefficient of each term, from (K, C) parameters."""
+
+    @abstractmethod
+    def estimate(self, sums: Array, fixed: Params, is_first: bool) -> Params:
+        """Give (K, C) parameters from (terms, K, C) sums. An empty class may get any value."""
+
+    @abstractmethod
+    def sizes(self, sums: Array) -> Array:
+        """Give what measures the amount of data, from sums with the terms on the first axis."""
+
+    @abstractmethod
+    def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
+        """Convert the arguments of the PyMC operation to this family's parameters."""
+
+    def constant(self) -> float:
+        """Give the part of the log-likelihood that no parameter changes."""
+        return 0.0
+
+    @cached_property
+    def _constant(self) -> float:
+        return self.constant()
+
+    def by_channel(self, params: Params) -> Params:
+        """Give this family's parameters with shape (K, C)."""
+        return {k: v.reshape(self.n_classes, -1) for k, v in params.items() if k in self.domains}
+
+    def canonical(self, params: Params) -> tuple[Array]:
+        """Give the coefficients. A log stays finite, so that no site is left without a class."""
+        from scipy.special import gammaln
+
+        functions = Functions(lambda x: np.log(np.maximum(x, 1e-300)), gammaln)
+        return (np.hstack(self.coefficients(self.by_channel(params), functions)),)
+
+    def from_arguments(self, *arguments: Tensor) -> tuple[Tensor]:
+        """Give the coefficients. A class with no valid parameters may exist while it is empty."""
+        import pytensor.tensor as pt
+
+        def log(x: Tensor) -> Tensor:
+            return pt.switch(x > 0, pt.log(pt.switch(x > 0, x, 1.0)), _NEVER)
+
+        params = self.name_arguments(*map(self.by_class, arguments))
+        valid = pt.all([self.domains[name].holds(value) for name, value in params.items()], axis=0)
+        coefficients = self.coefficients(params, Functions(log, pt.gammaln))
+        return (pt.concatenate([pt.switch(valid, each, _NEVER) for each in coefficients], axis=1),)
+
+    def tabulate(self, canonical: tuple[Array], base: Array, table: Array) -> float:
+        """Multiply the terms by the coefficients."""
+        return self._features.tabulate(canonical[0], base, table) + self._constant
+
+    def statistics(self, state: Array, canonical: Any) -> tuple[Array]:
+        """Sum the terms."""
+        return (self._features.sums(state, self.n_classes),)
+
+    def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor]) -> Tensor:
+        """Multiply the sums by the coefficients."""
+        import pytensor.tensor as pt
+
+        total = (canonical[0] * statistics[0]).sum()
+        return pt.switch(total > _NEVER / 1e6, total, -np.inf)
+
+    def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
+        """Estimate from the sums. At the start, an empty class gets the overall estimate."""
+        sums = np.stack(np.hsplit(self._features.sums(state, self.n_classes), len(self.totals)))
+        overall = self.totals[:, None] / self.data.graph.n_sites
+        used = self.sizes(sums) > EMPTY_CLASS * self.sizes(overall)
+        found = self.estimate(np.where(used, sums, overall), self.by_channel(fixed), params is None)
+        if params is not None:
+            found = {k: np.where(used, found[k], old) for k, old in self.by_channel(params).items()}
+        return {k: v if self.data.has_channels else v[:, 0] for k, v in found.items()} | fixed
+
+    def check_parameter(self, name: str, value: Array) -> str | None:
+        """Check the parameter's domain."""
+        domain = self.domains.get(name)
+        return domain.words if domain and not domain.holds(value).all() else None

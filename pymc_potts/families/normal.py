@@ -1,0 +1,53 @@
+"""Normal noise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.families.base import Params
+from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.kernels.elliptical import Moments, Shapes
+
+
+class Normal(Elliptical):
+    """Mean ``mu``, with ``sigma`` or ``cov``."""
+
+    name = "normal"
+
+    def first_tails(self) -> Params:
+        return {}
+
+    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+        return {}
+
+    def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:
+        moments = self.moments(state, canonical)
+        return moments.size, moments.first, moments.second, moments.centre
+
+    def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor, ...]) -> Tensor:
+        size, first, second, centre = statistics
+        moments = Moments(size, size, size, 0 * size, first, second, centre)
+        return self.normal_log_density(moments, *canonical)
+
+    @classmethod
+    def distributions(cls) -> dict[type, str]:
+        from pytensor.tensor.random.basic import MvNormalRV, NormalRV
+
+        return {NormalRV: "diagonal", MvNormalRV: "full"}
+
+    def from_arguments(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+        mu, spread = arguments
+        return self.by_class(mu), self.as_cov(spread)
+
+    def arguments(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self.covariance == "diagonal" and "cov" in parameters:
+            return {"mu": parameters["mu"], "sigma": parameters["cov"].diagonal(0, 1, 2).sqrt()}
+        return parameters
+
+    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+        import pymc as pm
+
+        if "sigma" in by_site:
+            pm.Normal(name, by_site["mu"], by_site["sigma"], **options)
+        else:
+            pm.MvNormal(name, by_site["mu"], cov=by_site["cov"], **options)

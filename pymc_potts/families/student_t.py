@@ -1,0 +1,87 @@
+"""Student's t noise, whose heavy tails absorb outliers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.families.base import Params
+from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.kernels.elliptical import Moments, Shapes
+
+NU_RANGE = (1.0, 100.0)
+
+
+class StudentT(Elliptical):
+    """Centre ``mu``, with ``sigma`` or ``cov``, and ``nu`` degrees of freedom."""
+
+    name = "student-t"
+    is_sufficient = False
+
+    def first_tails(self) -> Params:
+        return {"nu": np.full(self.n_classes, 5.0)}
+
+    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+        """Take a bounded Newton step in 1/ν. The EM step for ν crawls when the tails are light."""
+        from scipy.special import digamma, polygamma
+
+        nu = shapes.nu
+        slope, curve = np.zeros_like(nu), np.zeros_like(nu)
+        for n, m in parts:
+            both = nu + n
+            slope += m.size * (digamma(both / 2) - digamma(nu / 2) + 1) - m.log_kernel - m.weight
+            curve += m.size * ((polygamma(1, both / 2) - polygamma(1, nu / 2)) / 2 + 1 / nu)
+            curve += (m.weight_squares - 2 * m.weight) / both
+        information = np.maximum(-(curve * nu**4 + 2 * slope * nu**3), 1e-6)
+        step = (-slope * nu**2 / information).clip(-0.2 / nu, 0.2 / nu)
+        return {"nu": (1 / (1 / nu + step)).clip(*NU_RANGE)}
+
+    def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:
+        return *self.moments(state, canonical), canonical[2]
+
+    def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor, ...]) -> Tensor:
+        """Match the value and the gradient at the parameters that the moments were taken at.
+
+        The weighted normal density has the right gradient in mu and cov. The last term cancels its
+        −½ Σ u d², and supplies the derivative of Σ w log(1 + d²/ν) in ν.
+        """
+        import pytensor.tensor as pt
+
+        (mu, cov, nu), n = canonical, len(self.data.values)
+        moments, old_nu = Moments(*statistics[:-1]), statistics[-1]
+        squares = moments.size * (old_nu + n) - old_nu * moments.weight  # Σ u d²
+        constant = pt.gammaln((nu + n) / 2) - pt.gammaln(nu / 2) - n / 2 * pt.log(nu)
+        tails = (
+            moments.size * constant - (nu + n) / 2 * moments.log_kernel + squares * nu / old_nu / 2
+        )
+        return self.normal_log_density(moments, mu, cov) + tails.sum()
+
+    @classmethod
+    def distributions(cls) -> dict[type, str]:
+        from pymc.distributions.multivariate import MvStudentTRV
+        from pytensor.tensor.random.basic import StudentTRV
+
+        return {StudentTRV: "diagonal", MvStudentTRV: "full"}
+
+    def from_arguments(self, *arguments: Tensor) -> tuple[Tensor, ...] | None:
+        nu, mu, spread = arguments
+        if self.covariance == "diagonal" and len(self.data.values) > 1:
+            return None  # independent t channels are not a multivariate t
+        return self.by_class(mu), self.as_cov(spread), self.by_class(nu)[:, 0]
+
+    def prior(self, name: str, ordered: bool) -> Tensor:
+        import pymc as pm
+
+        return (
+            pm.Gamma(name, 2, 0.1, dims="class") if name == "nu" else super().prior(name, ordered)
+        )
+
+    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+        import pymc as pm
+
+        nu, mu = by_site["nu"], by_site["mu"]
+        if self.data.has_channels:
+            pm.MvStudentT(name, nu=nu, mu=mu, scale=by_site["cov"], **options)
+        else:
+            pm.StudentT(name, nu=nu, mu=mu, sigma=by_site["sigma"], **options)

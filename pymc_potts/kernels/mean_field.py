@@ -1,0 +1,86 @@
+"""Mean-field updates of class probabilities."""
+
+import numpy as np
+from numba import float32
+
+from pymc_potts.checks import Array
+from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.jit import kernel
+from pymc_potts.kernels.blocks import over_colours
+from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.lane_math import log, maximum
+from pymc_potts.kernels.neighbours import (
+    find_support,
+    first_slot,
+    groups_of,
+    is_site,
+    refresh_ghosts,
+)
+from pymc_potts.kernels.simd import cast, lane_sum, load, store, where
+from pymc_potts.kernels.sweeps import KEEP
+from pymc_potts.kernels.tables import conditional_weights
+
+
+def start_mean_field(chain: Chain, target: Target, q: Array) -> None:
+    """Fill q with each site's conditional, given its neighbours' labels."""
+    chain.sweep(target, KEEP, q, 1.0)
+    q[:, chain.layout.ghost_slot] = q[:, chain.layout.ghost_source]
+
+
+def sweep_mean_field(target: Target, q: Array, overshoot: float = 0.0) -> tuple[float, float]:
+    """Update q, and give its sum of log normalisers and its mean absolute change."""
+    graph = target.graph
+    sums = np.empty((graph.layout.n_blocks, 2))
+    model = (target.table, target.beta, graph.max_degree)
+    over_colours(_update, graph.layout, q, *model, overshoot, sums)
+    log_total, change = sums.sum(axis=0)
+    return log_total, change / graph.n_sites
+
+
+@kernel
+def _update(
+    layout: Layout,
+    first: int,
+    last: int,
+    q: Array,
+    table: Array,
+    beta: float,
+    max_degree: float,
+    overshoot: float,
+    sums: Array,
+) -> None:
+    """Update q one colour at a time, which cannot oscillate.
+
+    ``overshoot`` lengthens each move by that share, which moves boundaries faster and keeps the
+    fixed points. Without it, each block records its sum of the logs of the normalisers, and of
+    the absolute changes.
+    """
+    support = np.empty((len(table), LANES), np.float32)
+    weights = np.empty((len(table), LANES), np.float32)
+    ghost = 0
+    for block in range(first, last):
+        log_total, change = cast(0, float32), cast(0, float32)
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            find_support(layout, q, block, slot, support)
+            total, shift = conditional_weights(table, beta, max_degree, slot, support, weights)
+            if overshoot:
+                pull, total = total * (overshoot / (1 + overshoot)), cast(0, float32)
+                for k in range(len(table)):
+                    weight = maximum(load(weights, (k, 0)) - pull * load(q, (k, slot)), 0.0)
+                    store(weights, (k, 0), weight)
+                    total += weight
+            else:
+                log_total += where(is_site(layout, slot), shift + log(total), 0)
+            scale, keep = (
+                where(is_site(layout, slot), 1 / total, 0),
+                where(is_site(layout, slot), cast(0, float32), 1),
+            )
+            for k in range(len(table)):
+                old = load(q, (k, slot))
+                new = load(weights, (k, 0)) * scale + old * keep
+                if not overshoot:
+                    change += maximum(new - old, old - new)
+                store(q, (k, slot), new)
+        sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(change)
+        ghost = refresh_ghosts(layout, q, block, ghost)

@@ -1,0 +1,30 @@
+"""Move states between site order and the kernels' order.
+
+A *state* is either one label for each slot, or class probabilities of shape (K, slots).
+"""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.graph.layout import VOID
+
+
+def as_state(graph: Graph, values: Array) -> Array:
+    """Arrange (n_sites,) labels or (K, n_sites) probabilities for the kernels."""
+    if values.ndim == 1:
+        return graph.layout.scatter(values, np.uint8, VOID)
+    return graph.layout.scatter(values, np.float32)
+
+
+def by_site(graph: Graph, state: Array) -> Array:
+    """Undo :func:`as_state`."""
+    return graph.layout.gather(state)
+
+
+def memberships(graph: Graph, state: Array, sites: Array, n_classes: int) -> Array:
+    """Give the (K, len(sites)) share of some sites in each class."""
+    slots = graph.layout.slots[sites]
+    if state.ndim == 2:
+        return state[:, slots]
+    return (state[slots] == np.arange(n_classes)[:, None]).astype(np.float32)

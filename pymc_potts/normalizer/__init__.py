@@ -1,1 +1,0 @@
-"""log Z(β): exact, by Monte Carlo, or replaced by the pseudo-likelihood."""

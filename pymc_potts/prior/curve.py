@@ -1,0 +1,232 @@
+"""E[S] as a piecewise monotone spline in β, built only where it is needed.
+
+β is cut into fixed *tiles*. A tile is halved until five evenly spaced *knots* resolve it, which
+makes it a *piece*. Neither step depends on what was asked before, so the curve is one function.
+"""
+
+import itertools
+import math
+import os
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array, as_betas
+from pymc_potts.graph import Graph
+from pymc_potts.prior.interaction import critical_scale
+from pymc_potts.progress import progress
+
+_MAX_HALVINGS = 6
+_FROZEN = 1000.0  # past this β × weight, nothing moves in float64
+
+
+class Knot(NamedTuple):
+    """E[S], Var[S] and the standard error of the first, at one β."""
+
+    mean: float
+    variance: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Cubics for E[S] between knots, with their integral from the piece's start."""
+
+    start: float
+    stop: float
+    betas: list[float]
+    cubics: list[list[float]]  # for each interval: the antiderivative, highest power first
+    errors: list[float]
+
+    @classmethod
+    def through(cls, betas: Array, means: Array, slopes: Array, errors: Array) -> "Piece":
+        """Interpolate, with values and slopes limited so that log Z is convex."""
+        from scipy.interpolate import CubicHermiteSpline
+
+        inner = np.maximum.accumulate(means[:-1]).clip(max=max(means[0], means[-1]))
+        means = np.append(inner, means[-1])
+        secants = np.pad(np.diff(means) / np.diff(betas), 1, mode="edge").clip(0)
+        slopes = slopes.clip(0, 3 * np.minimum(secants[:-1], secants[1:]))
+        cubics = CubicHermiteSpline(betas, means, slopes).antiderivative().c.T.tolist()
+        return cls(float(betas[0]), float(betas[-1]), betas[:-1].tolist(), cubics, errors.tolist())
+
+    @classmethod
+    def flat(cls, start: float, knot: Knot) -> "Piece":
+        """Continue a frozen model for ever."""
+        return cls(start, math.inf, [start], [[0, 0, 0, knot.mean, 0]], [knot.error] * 2)
+
+    def at(self, beta: float) -> tuple[float, float, float]:
+        """Give the integral, E[S] and Var[S]. SciPy's call costs ten times this arithmetic."""
+        interval = bisect_right(self.betas, beta, 1) - 1
+        x = beta - self.betas[interval]
+        a, b, c, d, e = self.cubics[interval]
+        mean = d + x * (2 * c + x * (3 * b + x * 4 * a))
+        return e + x * (d + x * (c + x * (b + x * a))), mean, 2 * c + x * (6 * b + x * 12 * a)
+
+    def error(self, beta: float) -> float:
+        """Give the standard error of E[S]."""
+        return float(np.interp(beta, [*self.betas, self.stop], self.errors))
+
+
+class LogNormalizer(ABC):
+    """log Z as a function of β, for one graph, number of classes and field.
+
+    Call it with a number, an array or a PyTensor variable. Build one with
+    :func:`log_normalizer`.
+
+    Attributes
+    ----------
+    graph : Graph
+    n_classes : int
+    method : {"exact", "mc"}
+    """
+
+    method: str
+
+    def __init__(self, graph: Graph, n_classes: int, field: Array) -> None:
+        self.graph = graph
+        self.n_classes = n_classes
+        self.field = field
+        self.scale = critical_scale(graph, n_classes)
+        self._knots: dict[float, Knot] = {}
+        self._pieces: dict[tuple[float, float], Piece | None] = {}
+
+    def __call__(self, beta: Any) -> Any:
+        """Evaluate log Z."""
+        return _evaluate(beta, self._log_z, self._mean, self._variance)
+
+    def mean(self, beta: Any) -> Any:
+        """Evaluate E[S], the derivative of log Z."""
+        return _evaluate(beta, self._mean, self._variance)
+
+    def var(self, beta: Any) -> Any:
+        """Evaluate Var[S], the second derivative of log Z."""
+        return _evaluate(beta, self._variance)
+
+    def mean_error(self, beta: Any) -> Any:
+        """Give the standard error of :meth:`mean`, which is 0 for an exact normaliser."""
+        return _evaluate(beta, self._mean_error)
+
+    def error(self, beta: float) -> float:
+        """Give the standard error of log Z at one β."""
+        return 0.0
+
+    def __repr__(self) -> str:
+        """Name the method and the model."""
+        return f"LogNormalizer({self.graph}, n_classes={self.n_classes}, method={self.method!r})"
+
+    @abstractmethod
+    def _log_z(self, beta: float) -> float: ...
+
+    @abstractmethod
+    def _mean(self, beta: float) -> float: ...
+
+    @abstractmethod
+    def _variance(self, beta: float) -> float: ...
+
+    def _mean_error(self, beta: float) -> float:
+        return 0.0
+
+    @abstractmethod
+    def _measure(self, beta: float) -> Knot: ...
+
+    @abstractmethod
+    def _fit(self, betas: Array, knots: Array, last_chance: bool) -> Piece | None:
+        """Make a piece from five knots, or None if they leave it unresolved."""
+
+    def knot(self, beta: float) -> Knot:
+        """Measure one β, once."""
+        if beta not in self._knots:
+            self._knots[beta] = self._measure(beta)
+        return self._knots[beta]
+
+    def tiles(self) -> Iterator[tuple[float, float]]:
+        """Yield every tile, ending with an infinite one. They are narrowest near the transition."""
+        fine = 4 if self.graph.n_sites <= 2000 else 2 if self.graph.n_sites <= 50_000 else 1
+        units = {0, 16, 20, 24, 40, 48, 64, *range(24, 40, max(fine, 2)), *range(28, 36, fine)}
+        edges = [unit / 32 * self.scale for unit in sorted(units)]
+        yield from itertools.pairwise(edges)
+        start = edges[-1]
+        lightest = self.graph.weights.min(initial=1)
+        while start * lightest < _FROZEN and self.knot(start).variance > 1e-14 * lightest**2:
+            yield start, 1.5 * start
+            start *= 1.5
+        yield start, math.inf
+
+    def piece(self, beta: float) -> Piece:
+        """Find the piece that holds β."""
+        tile = next(tile for tile in self.tiles() if beta < tile[1])
+        return self._descend(*tile, lambda middle: beta >= middle)
+
+    def pieces(self, low: float, high: float) -> Iterator[Piece]:
+        """Yield the pieces that cover a range."""
+        with progress("Tabulating log Z") as report:
+            while True:
+                report(f"β = {low:.3g}, up to {high:.3g}")
+                yield (piece := self.piece(low))
+                if (low := piece.stop) > high:
+                    return
+
+    def solve(self, agreement: float, guess: float, largest: float) -> float:
+        """Find the β up to ``largest`` with E[S] = ``agreement``, searching from a guess."""
+        from scipy.optimize import brentq
+
+        piece = None
+        beta = min(guess, largest)
+        while piece is None:
+            start, stop = next(tile for tile in self.tiles() if beta < tile[1])
+            if start > 0 and self.knot(start).mean > agreement:
+                beta = math.nextafter(start, 0)
+            elif stop < largest and self.knot(stop).mean < agreement:
+                beta = stop
+            else:
+                piece = self._descend(start, stop, lambda at: self.knot(at).mean < agreement)
+        low, high = piece.start, min(piece.stop, largest)
+        if high <= low or piece.at(high)[1] <= agreement:
+            return high
+        if piece.at(low)[1] >= agreement:
+            return low
+        return float(brentq(lambda beta: piece.at(beta)[1] - agreement, low, high))
+
+    def _descend(self, start: float, stop: float, go_right: Callable[[float], bool]) -> Piece:
+        if stop == math.inf:
+            return Piece.flat(start, self.knot(start))
+        for halvings in itertools.count():
+            if (start, stop) not in self._pieces:
+                betas = quarters(start, stop)
+                self._pieces[start, stop] = self._fit(
+                    np.array(betas), self._knots_at(betas), halvings == _MAX_HALVINGS
+                )
+            if piece := self._pieces[start, stop]:
+                return piece
+            middle = (start + stop) / 2
+            start, stop = (middle, stop) if go_right(middle) else (start, middle)
+        raise AssertionError
+
+    def _knots_at(self, betas: list[float]) -> Array:
+        with progress("Tabulating log Z") as report:
+            # Chains that need the same piece start at different knots, and share them on disk.
+            for beta in np.roll(betas, os.getpid()).tolist():
+                report(f"β = {beta:.4g}")
+                self.knot(beta)
+        return np.array([self.knot(beta) for beta in betas])
+
+
+def quarters(start: float, stop: float) -> list[float]:
+    """Place five knots by halving, so that a half reuses three of them to the last bit."""
+    middle = (start + stop) / 2
+    return [start, (start + middle) / 2, middle, (middle + stop) / 2, stop]
+
+
+def _evaluate(beta: Any, *derivatives: Callable[[float], float]) -> Any:
+    """Apply the first function to each β. The others are its successive derivatives."""
+    if hasattr(beta, "owner"):  # a PyTensor variable, so PyTensor is loaded already
+        from pymc_potts.prior.ops import Curve
+
+        return Curve(derivatives)(beta)
+    betas = as_betas(beta)
+    return np.reshape([derivatives[0](each) for each in betas.ravel().tolist()], betas.shape)[()]

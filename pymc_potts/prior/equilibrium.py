@@ -1,0 +1,155 @@
+"""Bring chains to equilibrium, and measure S on them.
+
+One chain starts disordered (*hot*) and one ordered (*cold*). Their values of S close in from either
+side, so they have both forgotten their starts soon after they cross.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.tables import read_table
+from pymc_potts.parallel import thread_map
+
+READINGS_PER_CYCLE = 4
+_SWEEPS_PER_READING = 2
+_TARGET_ERROR = 0.07  # in units of sd(S)
+_THREADED_SITES = 100_000
+
+
+def cycle(chain: Chain, target: Target) -> None:
+    """Do a cluster update, and Gibbs sweeps of about the same cost.
+
+    Whichever of the two suits this β, the mixture is at most twice as slow.
+    """
+    chain.swendsen_wang(target)
+    chain.gibbs(target, READINGS_PER_CYCLE * _SWEEPS_PER_READING)
+
+
+def _read_cycle(chain: Chain, target: Target) -> list[float]:
+    chain.swendsen_wang(target)
+    readings = []
+    for _ in range(READINGS_PER_CYCLE):
+        chain.gibbs(target, _SWEEPS_PER_READING)
+        readings.append(chain.agreement())
+    return readings
+
+
+def _cycle_budget(target: Target) -> int:
+    """Limit the cycles of one chain at one β, to about half a minute on large graphs."""
+    return int(np.clip(1.5e9 / target.cycle_cost, 256, 16384))
+
+
+class ChainPair:
+    """A hot and a cold chain, and their readings of S."""
+
+    def __init__(self, target: Target, rng: np.random.Generator) -> None:
+        graph = target.graph
+        self.target = target
+        self.hot = Chain.independent(graph, target.table, rng)
+        self.cold = Chain(graph, _ordered_labels(target), rng)
+        self._readings: list[list[float]] = [[], []]
+
+    @property
+    def readings(self) -> Array:
+        """S of the hot and the cold chain, since the last call of :meth:`forget`."""
+        return np.array(self._readings)
+
+    @property
+    def n_cycles(self) -> int:
+        """The number of cycles behind :attr:`readings`."""
+        return len(self._readings[0]) // READINGS_PER_CYCLE
+
+    def forget(self) -> None:
+        """Discard the readings."""
+        self._readings = [[], []]
+
+    def run(self, n_cycles: int) -> None:
+        """Advance both chains."""
+        apply = thread_map if self.target.graph.n_sites >= _THREADED_SITES else map
+        for _ in range(n_cycles):
+            both = apply(lambda chain: _read_cycle(chain, self.target), (self.hot, self.cold))
+            for series, new in zip(self._readings, both, strict=True):
+                series.extend(new)
+
+    def burn_in(self, report: Callable[[str], None] = lambda _: None) -> bool:
+        """Run until the chains have crossed and as long again; say whether they did."""
+        hot, cold = self._readings
+        while self.n_cycles < _cycle_budget(self.target):
+            self.run(1)
+            report(f"cycle {self.n_cycles}")
+            if hot[-1] >= cold[-1]:
+                self.run(self.n_cycles + 2)
+                return True
+            if self.n_cycles % 64 == 0 and self._in_two_phases():
+                break
+        return False
+
+    def _in_two_phases(self) -> bool:
+        """Detect a wide gap that is not closing: the hysteresis of a first-order transition."""
+        recent = self.readings[:, -self.n_cycles * READINGS_PER_CYCLE // 2 :]
+        earlier, gap = (recent[1] - recent[0]).reshape(2, -1).mean(axis=1)
+        wide = max(15 * recent.std(axis=1).max(), 0.02 * self.target.graph.total_weight)
+        return bool(gap > wide and gap > 0.99 * earlier)
+
+
+def _ordered_labels(target: Target) -> Array:
+    """Give the class that the field likes best to every site that may take it."""
+    graph, field = target.graph, read_table(target.graph, target.table).T
+    best = field.clip(-1e9).sum(axis=1, dtype=float).argmax()
+    labels = np.where(field[best] > -np.inf, best, field.argmax(axis=0))
+    return np.broadcast_to(labels, graph.n_sites)
+
+
+def autocorrelation_time(series: Array) -> float:
+    """Count the readings per effective one, by Geyer's initial positive sequence.
+
+    The rows are chains. They share one mean, so any disagreement lengthens the time.
+    """
+    n = series.shape[1]
+    spectrum = np.abs(np.fft.rfft(series - series.mean(), 2 * n)) ** 2
+    covariance = np.fft.irfft(spectrum.mean(axis=0))[: n - n % 2]
+    if not covariance[0] > 0:
+        return 1.0
+    pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
+    return float(max(1.0, 2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1))
+
+
+def standard_error(series: Array) -> float:
+    """Estimate the error of the mean of correlated readings."""
+    return math.sqrt(series.var() * autocorrelation_time(series) / series.size)
+
+
+class Measurement(NamedTuple):
+    """S in each phase. The two are the same unless the chains never met."""
+
+    hot_mean: float
+    hot_variance: float
+    cold_mean: float
+    cold_variance: float
+    error: float
+
+
+def measure(target: Target, rng: np.random.Generator) -> Measurement:
+    """Estimate E[S] to ``_TARGET_ERROR``, or as well as the budget allows."""
+    pair = ChainPair(target, rng)
+    met = pair.burn_in()
+    pair.forget()
+    pair.run(int(np.clip(1e6 / target.cycle_cost, 40, 512)))  # small graphs can afford more
+    while True:
+        readings = pair.readings
+        phases = [readings] if met else [readings[:1], readings[1:]]
+        needed = (
+            max(autocorrelation_time(phase) / phase.size for phase in phases) / _TARGET_ERROR**2
+        )
+        left = _cycle_budget(target) // (1 if met else 16) - pair.n_cycles
+        if needed <= 1 or left <= 0:
+            break
+        pair.run(min(left, math.ceil(pair.n_cycles * min(1.15 * needed - 1, 3))))
+    hot, cold = phases[0], phases[-1]
+    error = max(map(standard_error, phases))
+    return Measurement(*map(float, (hot.mean(), hot.var(), cold.mean(), cold.var(), error)))

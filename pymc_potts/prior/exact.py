@@ -1,0 +1,45 @@
+"""The exact normaliser."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.prior.curve import Knot, LogNormalizer, Piece
+from pymc_potts.prior.transfer import Moments, TransferMatrix
+
+
+class ExactNormalizer(LogNormalizer):
+    """Evaluates each β directly. Samplers use a spline through exact knots, which is far faster."""
+
+    method = "exact"
+
+    def __init__(self, graph: Graph, n_classes: int, field: Array, plan: TransferMatrix) -> None:
+        super().__init__(graph, n_classes, field)
+        self._plan = plan
+        self._last: tuple[float, Moments] | None = None
+
+    def _moments(self, beta: float) -> Moments:
+        """Run the transfer matrix, unless the last call was for the same β."""
+        last = self._last
+        if last is None or last[0] != beta:
+            self._last = last = beta, self._plan.moments(beta, self.field)
+        return last[1]
+
+    def _log_z(self, beta: float) -> float:
+        return self._moments(beta).log_z
+
+    def _mean(self, beta: float) -> float:
+        return self._moments(beta).mean
+
+    def _variance(self, beta: float) -> float:
+        return self._moments(beta).variance
+
+    def _measure(self, beta: float) -> Knot:
+        return Knot(self._mean(beta), self._variance(beta), 0.0)
+
+    def _fit(self, betas: Array, knots: Array, last_chance: bool) -> Piece | None:
+        means, variances, errors = knots.T
+        # A Hermite cubic errs by about 1/384 of the fourth difference: here 1e-4 sd(S).
+        if last_chance or abs(np.diff(means, 4)[0]) <= 0.04 * np.sqrt(variances.mean()) + 1e-9:
+            return Piece.through(betas, means, variances, errors)
+        return None

@@ -1,0 +1,60 @@
+"""The public entry to the normalisers."""
+
+from typing import Any
+
+from pymc_potts.checks import as_betas, as_n_classes, check_choice
+from pymc_potts.graph.graph import Graph, as_graph
+from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.exact import ExactNormalizer
+from pymc_potts.prior.field import as_field
+from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
+from pymc_potts.prior.transfer import MAX_WORK, plan_transfer, require_transfer
+
+_AUTO_WORK = 3 * 10**7
+
+
+def log_normalizer(
+    graph: Graph,
+    n_classes: int,
+    *,
+    field: Any = None,
+    method: str = "auto",
+    beta_range: tuple[float, float] | None = None,
+) -> LogNormalizer:
+    """Build log Z(β), the log of the sum of exp(β S(z) + Σ field[i, z_i]) over all labellings.
+
+    Parameters
+    ----------
+    graph : Graph
+        The sites and their edges.
+    n_classes : int
+        The number of classes K, from 2 to 64.
+    field : array_like of shape (K,) or sites + (K,), optional
+        A fixed external field. ``-inf`` forbids a class at a site.
+    method : {"auto", "exact", "mc"}
+        A transfer matrix, or a table of Monte Carlo measurements that is cached on disk.
+        ``"auto"`` is exact where the graph is narrow or tiny.
+    beta_range : tuple of float, optional
+        Tabulate E[S] over this range now. Any other β is tabulated when first needed, with the
+        same result.
+
+    Returns
+    -------
+    LogNormalizer
+        ``f(beta)``, ``f.mean(beta)``, ``f.var(beta)`` and ``f.mean_error(beta)`` take any β ≥ 0.
+    """
+    graph, n_classes = as_graph(graph), as_n_classes(n_classes)
+    check_choice(method, "method", ("auto", "exact", "mc"))
+    bounds = None if beta_range is None else as_betas(beta_range, "beta_range")
+    if bounds is not None and (bounds.shape != (2,) or bounds[0] > bounds[1]):
+        raise ValueError(f"beta_range must be (low, high) with low ≤ high, got {beta_range!r}.")
+    field = as_field(graph, field, n_classes)
+    if method == "exact":
+        plan = require_transfer(graph, n_classes, MAX_WORK, "The exact normaliser")
+        return ExactNormalizer(graph, n_classes, field, plan)
+    if method == "auto" and (narrow := plan_transfer(graph, n_classes, _AUTO_WORK)):
+        return ExactNormalizer(graph, n_classes, field, narrow)
+    normalizer = MonteCarloNormalizer(graph, n_classes, field)
+    if bounds is not None:
+        list(normalizer.pieces(*bounds.tolist()))
+    return normalizer

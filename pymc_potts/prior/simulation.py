@@ -1,0 +1,126 @@
+"""Draws from the Potts prior."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.checks import (
+    MAX_CELLS,
+    Array,
+    Seed,
+    as_beta,
+    as_count,
+    as_n_classes,
+    check_choice,
+    check_limit,
+)
+from pymc_potts.graph.graph import Graph, as_graph
+from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.tables import make_table
+from pymc_potts.prior import equilibrium
+from pymc_potts.prior.field import as_field
+from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
+from pymc_potts.progress import progress
+
+
+def simulate(
+    graph: Graph,
+    n_classes: int,
+    beta: float,
+    *,
+    field: Any = None,
+    draws: int | None = None,
+    method: str = "auto",
+    sweeps: int | None = None,
+    random_seed: Seed = None,
+) -> Array:
+    """Draw labels from the Potts prior.
+
+    Parameters
+    ----------
+    graph : Graph
+        The sites and their edges.
+    n_classes : int
+        The number of classes K, from 2 to 64.
+    beta : float
+        The interaction strength.
+    field : array_like of shape (K,) or sites + (K,), optional
+        The external field. ``-inf`` forbids a class at a site.
+    draws : int, optional
+        The number of draws, which becomes the first axis.
+    method : {"auto", "gibbs", "swendsen-wang"}
+        ``"auto"`` mixes both kernels and runs to equilibrium. The others need ``sweeps``.
+    sweeps : int, optional
+        Run just this many sweeps of the chosen kernel for each draw, from its own start at β = 0.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the draws reproducible.
+
+    Returns
+    -------
+    ndarray of int64
+        Labels of shape ``graph.shape``, or ``(draws, *graph.shape)``.
+    """
+    graph, n_classes, beta = as_graph(graph), as_n_classes(n_classes), as_beta(beta)
+    check_choice(method, "method", ("auto", "gibbs", "swendsen-wang"))
+    if (method == "auto") != (sweeps is None):
+        raise ValueError(
+            "sweeps goes with method='gibbs' or 'swendsen-wang', and each of those needs it; "
+            "leave both out for draws at equilibrium."
+        )
+    n_draws = 1 if draws is None else as_count(draws, "draws", 0)
+    check_limit(n_draws * graph.n_sites, MAX_CELLS, "draws × sites")
+    field = as_field(graph, field, n_classes)
+    target = Target(graph, make_table(graph, field), beta)
+    rng = np.random.default_rng(random_seed)
+    result = np.empty((n_draws, graph.n_sites), np.int64)
+    with progress("Simulating") as report:
+        if sweeps is None:
+            chains = _at_equilibrium(target, field, rng, report)
+        else:
+            chains = _after_sweeps(target, method, as_count(sweeps, "sweeps", 0), rng)
+        for draw in range(n_draws):
+            result[draw] = next(chains).labels()
+            report(f"draw {draw + 1} of {n_draws}")
+    return result.reshape(graph.shape if draws is None else (n_draws, *graph.shape))
+
+
+def _after_sweeps(
+    target: Target, method: str, sweeps: int, rng: np.random.Generator
+) -> Iterator[Chain]:
+    while True:
+        chain = Chain.independent(target.graph, target.table, rng)
+        if method == "gibbs":
+            chain.gibbs(target, sweeps)
+        else:
+            for _ in range(sweeps):
+                chain.swendsen_wang(target)
+        yield chain
+
+
+def _at_equilibrium(
+    target: Target, field: Array, rng: np.random.Generator, report: Callable[[str], None]
+) -> Iterator[Chain]:
+    pair = equilibrium.ChainPair(target, rng)
+    if pair.burn_in(report):
+        pair.run(8 if target.graph.n_sites < 10**5 else 0)  # on a small graph, crossing can be luck
+        ordered_share, gap = 1.0, pair.n_cycles
+    else:
+        ordered_share, gap = _ordered_share(target, field), 64
+    while True:
+        chain = pair.cold if rng.random() < ordered_share else pair.hot
+        yield chain
+        for _ in range(math.ceil(gap / 2)):
+            equilibrium.cycle(chain, target)
+
+
+def _ordered_share(target: Target, field: Array) -> float:
+    if len(field) > 1:
+        raise RuntimeError(
+            f"With this per-site field, chains at beta={target.beta:g} stay in different states, "
+            "so no draw is known to be at equilibrium. Lower beta, or pass method and sweeps."
+        )
+    normalizer = MonteCarloNormalizer(target.graph, len(target.table), field)
+    share, _ = normalizer.ordered_share(target.beta)
+    return share

@@ -1,0 +1,1 @@
+"""Where fits and chains start."""

@@ -1,0 +1,20 @@
+"""Match the clusters of one segmentation to the classes of another."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+
+
+def match_clusters(gain: Array) -> Array:
+    """Give each cluster (row) its own class (column) for the most gain; ties keep the order."""
+    from scipy.optimize import linear_sum_assignment
+
+    finite = np.abs(gain[np.isfinite(gain)]).max(initial=1)
+    bounded = np.nan_to_num(gain / finite, nan=-1e3, neginf=-1e3)
+    return linear_sum_assignment(bounded + 1e-11 * np.eye(len(gain)), maximize=True)[1]
+
+
+def sum_by_cluster(labels: Array, values: Array) -> Array:
+    """Add up the rows of (n_sites, K) values within each cluster."""
+    n_classes = values.shape[1]
+    return np.stack([np.bincount(labels, column, n_classes) for column in values.T], axis=1)

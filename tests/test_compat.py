@@ -1,0 +1,115 @@
+"""Each private hook into PyMC, numba and PyTensor. A failure here means that one has moved."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pymc as pm
+import pytest
+import xarray as xr
+from test_pymc import SHORT, design_model
+
+import pymc_potts as pp
+from pymc_potts.bayes import compat
+
+PACKAGE = Path(pp.__file__).parent
+
+
+def test_pm_sample_gives_the_whole_model_to_our_step_outside_its_context():
+    choices = pm.sampling.mcmc.assign_step_methods(design_model())[1]
+    assert {step: len(variables) for step, variables in choices.items()} == {pp.PottsGibbs: 4}
+
+
+def test_a_model_that_cannot_be_seen_is_reported_and_pp_sample_does_not_need_it(monkeypatch):
+    monkeypatch.setattr(compat, "_calling_frames", lambda: iter(()))
+    with pytest.warns(UserWarning, match="100 times slower"):
+        pm.sampling.mcmc.assign_step_methods(design_model())
+    stats = pp.sample(model=design_model(), **SHORT).sample_stats
+    assert "z_agreement" in stats
+    assert "lp" not in stats  # which PyMC's own NUTS would add
+
+
+def test_stock_choices_and_transforms():
+    model = design_model()
+    assert len(compat.stock_choices(model)[pm.NUTS]) == 3
+    assert compat.has_default_transform(model, model["sigma"])
+    assert not compat.has_default_transform(model, model["mu"])
+
+
+def test_nuts_tunes_and_samples_through_plain_data(rng):
+    with pm.Model() as model:
+        pm.Flat("x", shape=2)
+    nuts = compat.Nuts(model, model.value_vars, {"target_accept": 0.9})
+    tuning, q, draws, accepted = nuts.fresh({"x": np.zeros(2)}, np.eye(2)), np.zeros(2), [], []
+    for draw in range(2500):
+        q, tuning, stats = nuts.transition(
+            tuning, lambda x: (-2 * x @ x, -4 * x), q, (), draw < 500, rng
+        )
+        draws.append(q)
+        accepted.append(stats["mean_tree_accept"])
+    assert stats.keys() == compat.Nuts.stats.keys()
+    assert tuning["iter_count"] == 2500
+    assert np.mean(accepted[500:]) == pytest.approx(0.9, abs=0.05)
+    oracle.assert_mean(np.square(draws[500:]), 0.25)
+
+
+def test_a_nuts_that_has_changed_is_refused(monkeypatch):
+    monkeypatch.setattr(compat.Nuts, "_TUNING", ("renamed",))
+    with pytest.raises(RuntimeError, match="renamed"):
+        pm.sample(model=design_model(), **SHORT)
+
+
+def test_progress_bar_shows_the_divergences(capsys):
+    pp.sample(model=design_model(), **SHORT | {"progressbar": True})
+    assert "Diverg" in "".join(capsys.readouterr())
+
+
+def test_convergence_checks_run_without_a_model(caplog, rng):
+    apart = xr.Dataset({"x": (("chain", "draw"), rng.normal([[0], [9]], size=(2, 200)))})
+    compat.log_convergence_problems(xr.DataTree.from_dict({"posterior": apart}), ["x"])
+    assert "rhat" in caplog.text
+
+
+def test_private_names_of_pymc_stay_in_one_file():
+    private = re.compile(r"^from pymc\b.* import .*\b_|pm\.[\w.]+\._|import inspect\b.*frame", re.M)
+    assert [f.name for f in PACKAGE.rglob("*.py") if private.search(f.read_text("utf-8"))] == [
+        "compat.py"
+    ]
+
+
+def test_only_graph_and_kernels_touch_the_layout():
+    users = {f.parent.name for f in PACKAGE.rglob("*.py") if ".layout" in f.read_text("utf-8")}
+    assert users == {"graph", "kernels"}
+
+
+def test_an_upgrade_of_a_helper_alone_recompiles_kernels_and_graphs(tmp_path):
+    copy = shutil.copytree(
+        PACKAGE, tmp_path / "pymc_potts", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    helper = "from pymc_potts.jit import inlined\n@inlined\ndef helper():\n    return {}\n"
+    (copy / "kernels" / "caller.py").write_text(
+        "from pymc_potts.jit import kernel\nfrom pymc_potts.kernels.helper import helper\n"
+        "@kernel\ndef caller():\n    return helper()\n"
+    )
+    code = """
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key as funcify
+from pymc_potts.families._normal_op import NormalLogDensity
+from pymc_potts.kernels.caller import caller
+print(caller(), len(caller.stats.cache_hits), funcify(NormalLogDensity())[1])
+"""
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+
+    def run(value):
+        (copy / "kernels" / "helper.py").write_text(helper.format(value))
+        return subprocess.check_output(
+            [sys.executable, "-c", code], cwd=tmp_path, env=env, text=True
+        ).split()
+
+    first, again, upgraded = run(1), run(1), run(2)
+    assert (first[:2], again[:2], upgraded[:2]) == (["1", "0"], ["1", "1"], ["2", "0"])
+    assert first[2] == again[2] != upgraded[2]
