@@ -44,17 +44,27 @@ def ranks(seed, random_field):
     return (draws < truth).sum(axis=0) + rng.integers(1 + (draws == truth).sum(axis=0))
 
 
+def all_ranks(random_field, n_data_sets=N_DATA_SETS):
+    return np.array(Parallel(2)(delayed(ranks)(seed, random_field) for seed in range(n_data_sets)))
+
+
+def p_values(found):
+    """Test each column of ranks, and fail if any is too uneven to be chance at the 1% level."""
+    counts = [np.bincount(column * 10 // N_RANKS, minlength=10) for column in found.T]
+    result = stats.chisquare(counts, axis=1).pvalue
+    assert result.min() > 0.01 / len(result), f"The ranks are not uniform: p = {result}"
+    return result
+
+
 def tables():
     figure, panels = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
     grid, rows = np.arange(1, N_RANKS + 1) / N_RANKS, []
     for random_field, ax in enumerate(panels):
         title = "exchange, random class weight" if random_field else "tabulated normaliser"
-        found = np.array(
-            Parallel(2)(delayed(ranks)(seed, random_field) for seed in range(N_DATA_SETS))
-        )
+        found = all_ranks(random_field)
         band = stats.kstwo.ppf(0.95, N_DATA_SETS)
         ax.axhspan(-band, band, color="0.92", label="95% of one curve")
-        row = {"p-value of uniform ranks": title}
+        row = {"p-value of uniform ranks": title} | dict(zip(NAMES, p_values(found), strict=False))
         for number, (name, column) in enumerate(zip(NAMES, found.T, strict=False)):
             counts = np.bincount(column, minlength=N_RANKS)
             colour = plt.get_cmap("viridis")(number / len(NAMES))
@@ -65,7 +75,6 @@ def tables():
                 linestyle="-" if number < 4 else "--",
                 label=name,
             )
-            row[name] = stats.chisquare(counts.reshape(10, -1).sum(axis=1)).pvalue
         ax.set(title=title, xlabel="fractional rank", ylim=(-0.16, 0.16))
         rows.append(row)
     panels[0].set_ylabel("empirical minus uniform CDF")

@@ -64,7 +64,8 @@ def test_a_nuts_that_has_changed_is_refused(monkeypatch):
         pm.sample(model=design_model(), **SHORT)
 
 
-def test_progress_bar_shows_the_divergences(capsys):
+def test_progress_bar_shows_the_divergences(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     pp.sample(model=design_model(), **SHORT | {"progressbar": True})
     assert "Diverg" in "".join(capsys.readouterr())
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pymc as pm
 import pytest
 
@@ -48,12 +49,44 @@ def test_page(page, monkeypatch):
         )
 
 
+def _mean(run, name):
+    return run["idata"].posterior[name].mean(["chain", "draw"]).values
+
+
+def _explained(labels, y):
+    """Give the share of the data's variance that lies between the classes."""
+    labels, y = np.ravel(labels), np.ravel(y)
+    y, labels = y[labels >= 0], labels[labels >= 0]
+    means = np.bincount(labels, y) / np.bincount(labels).clip(1)
+    return means[labels].var() / y.var()
+
+
+# What each example must have found, from its own variables.
+FINDINGS = {
+    "brain": lambda run: (
+        pp.error_rate(run["graph"].unmask(pp.segmentation(run["idata"])), run["truth"]) < 0.25
+    ),
+    "cohort": lambda run: np.allclose([fit.beta for fit in run["fits"]], run["betas"], atol=0.25),
+    "demo": lambda run: _explained(pp.segmentation(run["idata"]), run["y"]) > 0.6,
+    "disease_map": lambda run: 0.5 < _mean(run, "slope") < 2,
+    "em_and_posterior": lambda run: (
+        run["table"]["error"].max() < 0.22 < run["table"]["agreement"].min()
+    ),
+    "landsat": lambda run: _explained(run["fit"].labels, run["bands"][0]) > 0.4,
+    "talk_logo": lambda run: (
+        run["table"]["error, %"]["gibbsian"] < 0.8 * run["table"]["error, %"]["independent"]
+    ),
+    "talk_satellite": lambda run: _explained(run["fit"].labels, run["y"]) > 0.6,
+    "talk_tables": lambda run: np.allclose(run["ours"], run["theirs"], rtol=0.1),
+    "tissue_domains": lambda run: pp.error_rate(run["fit"].labels, run["truth"]) < 0.15,
+}
+
+
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_example(path, monkeypatch, capsys):
+def test_example(path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
     monkeypatch.setattr(sys, "argv", [str(path), "--small"])
-    runpy.run_path(str(path), run_name="__main__")
-    assert capsys.readouterr().out
+    assert FINDINGS[path.stem](runpy.run_path(str(path), run_name="__main__"))
 
 
 def test_the_api_page_lists_every_public_name():

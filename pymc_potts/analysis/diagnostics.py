@@ -96,7 +96,8 @@ def _disagreements(name: str, counts: Array, n_draws: int, movable: Array) -> li
         before, after = (
             (np.abs(each - reference).sum(axis=0) > 1).mean() for each in (own, matched)
         )
-        switched += [chain] * bool(before > after + _DISPUTED_SHARE)
+        if before > after + _DISPUTED_SHARE:
+            switched.append(chain)
         disputed = max(disputed, min(before, after))
     problems = []
     if switched:

@@ -172,17 +172,13 @@ class EMFit:
         import xarray as xr
 
         axes = self.model.data.axes
-        names = ("class", "channel", "channel_2")
         estimates = {"beta": np.asarray(self.beta), **self.params}
 
         def dims(name: str) -> tuple[str, ...]:
             ndim = estimates[name].ndim if name in estimates else 0
-            own = isinstance(self.model.emission, str)
-            return (
-                names[:ndim]
-                if own
-                else ("class", *(f"{name}_dim_{i}" for i in range(1, ndim)))[:ndim]
-            )
+            if isinstance(self.model.emission, str):
+                return ("class", "channel", "channel_2")[:ndim]
+            return ("class", *(f"{name}_dim_{axis}" for axis in range(1, ndim)))[:ndim]
 
         classes = {"class": np.arange(self.n_classes)}
         posterior = {k: (("chain", "draw", *dims(k)), v[None, None]) for k, v in estimates.items()}

@@ -18,7 +18,7 @@ from pymc_potts.kernels.tables import add_to_table
 # The likelihood is unbounded as a σ goes to 0. The floor is this share of the noise scale.
 SIGMA_FLOOR = 1e-3
 # Stands for an invalid σ², which a class may have while it is empty. It attracts no site.
-_INVALID = 1e300
+_INVALID = 1e120
 
 
 class _Pattern(NamedTuple):

@@ -130,7 +130,7 @@ class Lattice:
         slots = slot_of(flat_indices(0)[self.occupied])
         colours = np.arange(n_colours)[:, None]
         moves = np.concatenate([self.steps, -self.steps]) @ strides
-        weights = np.tile(self.step_weights, 0 if (self.step_weights == 1).all() else 2)
+        weights = np.empty(0) if (self.step_weights == 1).all() else np.tile(self.step_weights, 2)
         layout = arrange(slots, colours.ravel() * per_colour, n_colours * per_colour)._replace(
             offsets=slot_of(colours + moves) - slot_of(colours),
             offset_weights=weights.astype(np.float32),
