@@ -21,7 +21,7 @@ tissues = np.stack([1 - grey - white, grey, white], axis=-1).clip(0)
 truth = np.where(mask > 0, tissues.argmax(axis=-1), -1)
 y = np.random.default_rng(0).normal(image, 0.09 * image[truth == 2].mean())
 # The tissue maps are also the truth here, so blur them as a population's atlas would be.
-atlas = np.log(ndimage.gaussian_filter(tissues, 3, axes=(0, 1, 2)) + 0.02)
+atlas = np.log(ndimage.gaussian_filter(tissues, 6 / stride, axes=(0, 1, 2)) + 0.02)
 
 graph = pp.Graph.lattice(y.shape, mask=mask)
 settings = {"graph": graph, "field": atlas, "beta": 0.7}

@@ -14,6 +14,7 @@ type Tensor = TensorVariable[Any, Any]  # evaluated lazily, so PyTensor is not l
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 MAX_CLASSES = 64
+MAX_EDGE_TYPES = 64
 MAX_SITES = 200_000_000
 MAX_EDGES = 1_000_000_000
 MAX_CELLS = 2_000_000_000  # in an array of sites × classes, or of draws × sites
@@ -23,9 +24,16 @@ class ConvergenceWarning(UserWarning):
     """A fit or a chain had not settled when it stopped."""
 
 
+def is_tensor(value: Any) -> bool:
+    """Recognise a PyTensor variable, without loading PyTensor."""
+    return type(value).__module__.startswith(("pytensor", "pymc.")) and hasattr(value, "owner")
+
+
 def as_floats(values: Any, name: str) -> Array:
     """View or copy any container as native float64, with NaN where it is masked or missing."""
     try:
+        if is_tensor(values):
+            raise TypeError("got a PyTensor variable, but it must be known in advance")
         if hasattr(values, "iloc"):  # pandas marks missing values in more ways than NaN
             values = values.to_numpy(dtype=float, na_value=np.nan)
         if np.iscomplexobj(values):
@@ -65,18 +73,10 @@ def as_n_classes(value: Any) -> int:
 def as_betas(values: Any, name: str = "beta") -> Array:
     """Check one or more values of the interaction strength."""
     betas = as_floats(values, name)
-    wrong = ~(np.isfinite(betas) & (betas >= 0))
+    wrong = ~np.isfinite(betas)
     if wrong.any():
-        raise ValueError(f"{name} must be finite and not negative, got {betas[wrong][0]:g}.")
+        raise ValueError(f"{name} must be finite, got {betas[wrong][0]:g}.")
     return betas
-
-
-def as_beta(value: Any, name: str = "beta") -> float:
-    """Check one value of the interaction strength."""
-    beta = as_betas(value, name)
-    if beta.ndim:
-        raise ValueError(f"{name} must be one number, got an array of shape {beta.shape}.")
-    return float(beta)
 
 
 def check_choice(value: Any, name: str, choices: Collection[str]) -> None:

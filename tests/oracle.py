@@ -16,17 +16,26 @@ def agreement(graph, z):
     return (z[..., graph.edges[:, 0]] == z[..., graph.edges[:, 1]]) @ graph.weights
 
 
-def log_weights(graph, n_classes, beta, field=None):
+def edge_energy(graph, z, beta, costs=None):
+    first, second = z[..., graph.edges[:, 0]], z[..., graph.edges[:, 1]]
+    cost = 1.0 * (first != second) if costs is None else np.asarray(costs)[first, second]
+    pull = np.broadcast_to(beta, graph.n_edge_types)[graph.edge_types] * graph.weights
+    return np.where(
+        np.isinf(cost).any(axis=-1), -np.inf, (1 - np.nan_to_num(cost, posinf=0)) @ pull
+    )
+
+
+def log_weights(graph, n_classes, beta, field=None, costs=None):
     """Give every labelling and its unnormalised log probability."""
     z = labellings(graph.n_sites, n_classes)
     field = np.zeros(n_classes) if field is None else np.reshape(field, (-1, n_classes))
     field = np.broadcast_to(field, (graph.n_sites, n_classes))
-    return z, beta * agreement(graph, z) + field[np.arange(graph.n_sites), z].sum(axis=1)
+    return z, edge_energy(graph, z, beta, costs) + field[np.arange(graph.n_sites), z].sum(axis=1)
 
 
-def moments(graph, n_classes, beta, field=None):
-    z, logs = log_weights(graph, n_classes, beta, field)
-    p, s = softmax(logs), agreement(graph, z)
+def moments(graph, n_classes, beta, field=None, costs=None):
+    z, logs = log_weights(graph, n_classes, beta, field, costs)
+    p, s = softmax(logs), np.nan_to_num(edge_energy(graph, z, 1.0, costs), neginf=0)
     return logsumexp(logs), p @ s, p @ (s - p @ s) ** 2
 
 
@@ -46,11 +55,15 @@ def assert_mean(draws, expected, name="", sigmas=4.5):
     assert np.all(excess <= 0), f"{name}: {draws.mean(axis=0)} is not {expected} ± {error}"
 
 
-def strip_log_z(shape, beta, field):
+def strip_log_z(shape, beta, field, costs=None):
     """Sum over a narrow lattice row by row. ``field`` has shape (rows, columns, K)."""
     rows = labellings(shape[1], field.shape[-1])
-    within = beta * (rows[:, 1:] == rows[:, :-1]).sum(axis=1)
-    between = np.exp(beta * (rows[:, None] == rows).sum(axis=2))
+    (down, across), pull = (
+        np.broadcast_to(beta, 2),
+        np.eye(field.shape[-1]) if costs is None else 1 - costs,
+    )
+    within = across * pull[rows[:, 1:], rows[:, :-1]].sum(axis=1)
+    between = np.exp(down * pull[rows[:, None], rows].sum(axis=2))
     total, message = 0.0, np.ones(len(rows))
     for number, row_field in enumerate(np.broadcast_to(field, (*shape, field.shape[-1]))):
         logs = within + row_field[np.arange(shape[1]), rows].sum(axis=1)

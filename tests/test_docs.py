@@ -78,7 +78,10 @@ FINDINGS = {
     ),
     "talk_satellite": lambda run: _explained(run["fit"].labels, run["y"]) > 0.6,
     "talk_tables": lambda run: np.allclose(run["ours"], run["theirs"], rtol=0.1),
-    "tissue_domains": lambda run: pp.error_rate(run["fit"].labels, run["truth"]) < 0.15,
+    "tissue_domains": lambda run: (
+        pp.error_rate(run["fit"].labels, run["truth"])
+        < 0.7 * pp.error_rate(run["mixture"].labels, run["truth"])
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from oracle import agreement, assert_mean, features, log_weights
+from oracle import agreement, assert_mean, edge_energy, features, log_weights
 from scipy.special import softmax
 
 import pymc_potts as pp
@@ -8,8 +8,10 @@ from pymc_potts import Graph
 from pymc_potts.graph.layout import LANES
 from pymc_potts.jit import kernel
 from pymc_potts.kernels import lane_math, random, simd
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table
+from pymc_potts.kernels.target import Target
+from pymc_potts.prior.interaction import Interaction
 
 HOLE = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])
 GRAPHS = {
@@ -31,7 +33,7 @@ GRAPHS = {
 UPDATES = {
     "gibbs": lambda chain, target: chain.gibbs(target, 1),
     "logarithmic": Chain.sweep,
-    "swendsen-wang": Chain.swendsen_wang,
+    "swendsen-wang": Chain.update_clusters,
 }
 
 
@@ -85,12 +87,39 @@ def test_label_frequencies_match_enumeration(name, update, rng):
     field[1, 0] = -np.inf
     beta = 3 / graph.max_degree
     target = Target(graph, make_table(graph, field), beta)
-    chain, draws = Chain.independent(graph, target.table, rng), []
+    chain, draws = Chain.disordered(target, rng), []
     for _ in range(20_000):
         UPDATES[update](chain, target)
         draws.append(chain.labels())
     z, logs = log_weights(graph, 3, beta, field)
     assert not (np.array(draws)[:, 1] == 0).any()
+    assert_mean(features(graph, np.array(draws), 3), softmax(logs) @ features(graph, z, 3))
+
+
+LAYERS = np.array([[0, 0.5, np.inf], [0.5, 0, 1.5], [np.inf, 1.5, 0]])
+INTERACTIONS = {
+    "negative": (-1, None),
+    "directions": ([1, 0.3, 0.6, 0], None),
+    "mixed signs": ([1, -0.8, 0.5, -0.2], None),
+    "costs": (1, np.array([[0, 0.3, 2], [0.3, 0, -0.5], [2, -0.5, 0]])),
+    "forbidden, mixed signs": ([-0.7, 1, 0, 0.4], LAYERS),
+}
+
+
+@pytest.mark.parametrize("update", ["gibbs", "swendsen-wang"])
+@pytest.mark.parametrize("name", ["square", "masked diagonal", "odd torus"])
+@pytest.mark.parametrize("kind", INTERACTIONS)
+def test_every_interaction_matches_enumeration(kind, name, update, rng):
+    graph, (beta, costs) = GRAPHS[name](), INTERACTIONS[kind]
+    beta = np.array(beta[: graph.n_edge_types] if np.ndim(beta) else beta) * 3 / graph.max_degree
+    field = 0.5 * rng.normal(size=(graph.n_sites, 3))
+    target = Interaction.of(beta, costs).target(graph, make_table(graph, field))
+    chain, draws = Chain.disordered(target, rng), []
+    for _ in range(10_000):
+        UPDATES[update](chain, target)
+        draws.append(chain.labels())
+    z, logs = log_weights(graph, 3, beta, field, costs)
+    assert np.isfinite(edge_energy(graph, np.array(draws), beta, costs)).all()
     assert_mean(features(graph, np.array(draws), 3), softmax(logs) @ features(graph, z, 3))
 
 

@@ -305,7 +305,8 @@ def test_random_weights_of_three_classes(normalizer):
         z = pp.Potts("z", a, 3, GRAPH, field=[0, b, 2 * b], normalizer=normalizer)
         pm.Normal("y", z - 0.5, 0.7, observed=Y)
 
-    idata, _ = check(build, potts(A, B, Z3) + total(normal(Y, Z3 - 0.5, 0.7)), k=3)
+    draws = 5000 if normalizer == "auto" else 2000
+    idata, _ = check(build, potts(A, B, Z3) + total(normal(Y, Z3 - 0.5, 0.7)), draws, k=3)
     assert ("exchange_cycles" in idata.sample_stats) == (normalizer == "exchange")
 
 
@@ -335,3 +336,41 @@ def test_cluster_moves_unfreeze_weak_data():
         pm.Normal("y", pp.Potts("z", 6.0, 2, shape=y.shape), 1, observed=y)
         idata = pm.sample(2000, tune=50, random_seed=0, **QUIET)
     oracle.assert_mean(idata.posterior["z"][0, :, 9, 9], expit(1))
+
+
+def over_the_grid(beta_and_costs):
+    """Give the log prior of each labelling of three classes, at each a and b."""
+    grid = [
+        [oracle.log_weights(GRAPH, 3, *beta_and_costs(a, b))[1] for b in B.ravel()]
+        for a in A.ravel()
+    ]
+    return grid - logsumexp(grid, axis=-1, keepdims=True)
+
+
+def costs_with(first, second):
+    return [[0.0, first, second], [first, 0.0, 1.0], [second, 1.0, 0.0]]
+
+
+INTERACTIONS = {
+    "vector beta, either sign": ("auto", lambda a, b: ([a, b], None, None)),
+    "random cost": ("auto", lambda a, b: (a, None, costs_with(b, 2.0))),
+    "both, by exchange": ("exchange", lambda a, b: ([a, b], None, costs_with(b, np.inf))),
+    "negative beta, fixed costs, table": ("mc", lambda a, b: (b - a, None, costs_with(0.3, 2.0))),
+}
+
+
+@pytest.mark.parametrize("name", INTERACTIONS)
+def test_interactions(name):
+    normalizer, interaction = INTERACTIONS[name]
+
+    def build(a, b):
+        beta, _, costs = interaction(a, b)
+        z = pp.Potts("z", beta, 3, GRAPH, costs=costs, normalizer=normalizer)
+        pm.Normal("y", z, 0.5, observed=Y)
+
+    check(
+        build,
+        over_the_grid(interaction) + total(normal(Y, Z3, 0.5)),
+        k=3,
+        draws=2000 if normalizer == "exchange" else 5000,
+    )

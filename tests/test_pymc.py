@@ -240,7 +240,7 @@ def test_exchange_agrees_with_the_table_on_an_image():
 
 
 def test_exchange_stops_if_its_runs_cannot_be_long_enough(monkeypatch):
-    monkeypatch.setattr("pymc_potts.bayes.moves.exchange.MAX_CYCLES", 8)
+    monkeypatch.setattr("pymc_potts.bayes.moves.auxiliary.MAX_CYCLES", 16)
     with pm.Model():
         pp.Potts(
             "z",
@@ -270,7 +270,7 @@ GRID = pp.Graph.lattice((3, 4))
     [
         (lambda: pp.Potts("z", 1, 3, GRID, size=2), "batch"),
         (lambda: pp.Potts("z", 1, 3, GRID, shape=(2, 3, 4)), "batch"),
-        (lambda: pp.Potts("z", pm.HalfNormal("b", shape=2), 3, GRID), "batch"),
+        (lambda: pp.Potts("z", pm.HalfNormal("b", shape=3), 3, GRID), "2 edge types"),
         (lambda: pp.Potts("z", 1, 3), "needs a graph"),
         (lambda: pp.Potts("z", 1, 3, GRID, shape=(4, 3)), "graph has shape"),
         (lambda: pp.Potts("z", 1, 3, GRID, observed=np.zeros((4, 3))), "observed has shape"),
@@ -282,7 +282,18 @@ GRID = pp.Graph.lattice((3, 4))
             lambda: (pp.Potts("z", 1, 3, shape=2), pm.sample(initvals={"z": [0, 7]}, **SHORT)),
             "from 0 to 2",
         ),
-        (lambda: pp.Potts("z", -1, 3, GRID), "not negative"),
+        (
+            lambda: pp.Potts(
+                "z", 1, 3, GRID, costs=pm.HalfNormal("c", shape=(3, 3)) * (1 - np.eye(3))
+            ),
+            "symmetric",
+        ),
+        (
+            lambda: pp.Potts("z", pm.HalfNormal("b", shape=2), 3, GRID, normalizer="mc"),
+            "random vector beta",
+        ),
+        (lambda: pp.Graph.from_edges([[0, 1]], weights=pm.HalfNormal("w", shape=1)), "types="),
+        (lambda: pp.Graph.lattice((3, 3), spacing=(1, pm.HalfNormal("w"))), "types="),
         (lambda: pp.Potts("z", np.nan, 3, GRID), "finite"),
         (lambda: pp.Potts("z", 1, 65, GRID), "2 to 64"),
         (lambda: pp.Potts("z", 1, 2, GRID, field=[-np.inf] * 2), "forbids every class"),
@@ -321,5 +332,5 @@ GRID = pp.Graph.lattice((3, 4))
     ],
 )
 def test_bad_models_are_refused_by_name(build, message):
-    with pm.Model(), pytest.raises((ValueError, NotImplementedError), match=message):
+    with pm.Model(), pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         build()

@@ -50,6 +50,8 @@ def align(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
         result.estimates[method] = estimates = {}
         values = {name: value[np.argsort(new_class)] for name, value in fit.params.items()}
         beta = np.asarray(np.nan if fit.method == "independent" else fit.beta)
+        if fit.interaction.costs is not None:
+            values["costs"] = fit.costs[np.ix_(*[np.argsort(new_class)] * 2)]
         for name, value in ({"beta": beta} | values).items():
             draws = (
                 posterior[name].transpose("chain", "draw", ...).values
@@ -102,7 +104,7 @@ def compare(
         row: dict[str, Any] = {}
         for scalar, estimate in aligned.estimates[method].items():
             row[scalar] = estimate
-            if (draws := aligned.draws.get(scalar)) is not None and np.ptp(draws):
+            if (draws := aligned.draws.get(scalar)) is not None and draws.min() < draws.max():
                 lower, upper = credible_interval(draws, ci_prob)
                 row[f"{scalar}_z"] = (estimate - draws.mean()) / draws.std()
                 row[f"{scalar}_in_ci"] = bool(lower <= estimate <= upper)

@@ -36,13 +36,26 @@ def plot_history(fit: EMFit, var_names: Sequence[str] | None = None, *, ax: Any 
     -------
     ndarray of matplotlib.axes.Axes
     """
-    names = var_names or ["beta", *(name for name in fit.params if name != "cov"), "objective"]
+    names = var_names or [
+        name
+        for name in ("beta", "costs", *fit.params, "objective")
+        if name in fit.history and name != "cov"
+    ]
     axes = many_axes(ax, len(names))
     for name, panel in zip(names, axes, strict=True):
         check_choice(name, "name in the history", fit.history)
         values = fit.history[name]
         if values.ndim == 1:
             panel.plot(values, color="black")
+        elif name in ("beta", "costs"):
+            rows, columns = np.triu_indices(fit.n_classes, 1)
+            labels = [f"{a}–{b}" for a, b in zip(rows, columns, strict=True)]
+            if name == "beta":
+                panel.plot(values, label=[f"type {t}" for t in range(values.shape[1])])
+            else:
+                panel.plot(values[:, rows, columns], label=labels)
+            if len(panel.lines) <= 10:
+                panel.legend(fontsize="small")
         else:
             for k, colour in enumerate(class_colours(fit.n_classes)):
                 panel.plot(values[:, k].reshape(len(values), -1), color=colour)
@@ -115,7 +128,7 @@ def plot_selection(table: Any, *, ax: Any = None) -> Any:
 def plot_comparison(
     fits: Any,
     idata: Any,
-    var_names: Sequence[str] = ("beta", "mu", "rate", "p"),
+    var_names: Sequence[str] = ("beta", "costs", "mu", "rate", "p"),
     *,
     var_name: str = "z",
     ci_prob: float = 0.95,
@@ -140,7 +153,9 @@ def plot_comparison(
 
     aligned = align(named_fits(fits), idata, var_name)
     wanted = {var_names} if isinstance(var_names, str) else set(var_names)
-    scalars = [k for k, v in aligned.draws.items() if wanted & {k, k.split("[")[0]} and np.ptp(v)]
+    scalars = [
+        k for k, v in aligned.draws.items() if wanted & {k, k.split("[")[0]} and v.min() < v.max()
+    ]
     if not scalars:
         raise ValueError(f"The fits and the posterior share none of {sorted(wanted)}.")
     axes = many_axes(ax, len(scalars))

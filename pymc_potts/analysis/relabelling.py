@@ -1,6 +1,7 @@
 """Undo label switching."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -131,10 +132,10 @@ def _relabelled(draws: LabelDraws, new_class: Array) -> Any:
 
 
 def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.DataArray:
-    """Permute the axis of length K that leaves the draws least spread, or perhaps none."""
+    """Permute the axes of length K, if any, that leave the draws least spread."""
     variable = variable.transpose("chain", "draw", ...)
     axes = [axis for axis in range(2, variable.ndim) if variable.shape[axis] == old_class.shape[-1]]
-    if named := [axis for axis in axes if variable.dims[axis] == "class"]:
+    if named := [axis for axis in axes if variable.dims[axis] in ("class", "class_2")]:
         axes, required = named, True
     if required and not axes:
         raise ValueError(f"{variable.name} has no axis with a value for each class.")
@@ -142,7 +143,12 @@ def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.Da
         return variable
     values = variable.values
     candidates = [] if required else [values]
-    for axis in axes:
-        others = tuple(each for each in range(2, values.ndim) if each != axis)
-        candidates.append(np.take_along_axis(values, np.expand_dims(old_class, others), axis))
-    return variable.copy(data=min(candidates, key=lambda each: each.var(axis=(0, 1)).sum()))
+    choices = [tuple(named)] if named else [*combinations(axes, 1), *combinations(axes, 2)]
+    for chosen in choices:
+        permuted = values
+        for axis in chosen:
+            others = tuple(each for each in range(2, values.ndim) if each != axis)
+            permuted = np.take_along_axis(permuted, np.expand_dims(old_class, others), axis)
+        candidates.append(permuted)
+    spreads = [np.nan_to_num(each, posinf=1e9).var(axis=(0, 1)).sum() for each in candidates]
+    return variable.copy(data=candidates[np.argmin(spreads)])

@@ -69,6 +69,13 @@ def draws_to_be_stored() -> int:
     return 0
 
 
+def copy_without_initvals(model: pm.Model) -> pm.Model:
+    """Copy a model, which PyMC refuses to do while it has starting values."""
+    bare = object.__new__(type(model))
+    vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
+    return bare.copy()
+
+
 def stock_choices(model: pm.Model, given: Any = None) -> dict[type, list[Tensor]]:
     """Give the step that PyMC alone would choose for each value variable that ``given`` lacks."""
     methods = [each for each in pm.step_methods.STEP_METHODS if not issubclass(each, StatefulStep)]

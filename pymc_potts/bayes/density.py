@@ -17,8 +17,9 @@ from pymc_potts.checks import Array, Tensor
 from pymc_potts.prior.curve import LogNormalizer
 
 NOT_FINITE = (
-    "Check that beta is not negative, that the data are finite and possible under the likelihood, "
-    "and that any -inf in a field is added as a constant, not scaled by a random variable."
+    "Check that the data are finite and possible under the likelihood, "
+    "and that any infinity in a field or in costs is added as a constant, not scaled by a random "
+    "variable."
 )
 
 
@@ -115,7 +116,7 @@ class Conditional:
         logp, *betas = rows[:, 0].tolist()
         gradient = rows[0, 1:]
         for row, (window, beta) in enumerate(zip(self._windows, betas, strict=True), 1):
-            if not 0 <= beta < math.inf:
+            if not math.isfinite(beta):
                 return Evaluation(-math.inf, np.zeros_like(gradient), betas)
             log_z, mean = window(beta)
             logp, gradient = logp - log_z, gradient - mean * rows[row, 1:]

@@ -1,12 +1,12 @@
 """The Potts distribution."""
 
+from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.shape_utils import convert_dims, shape_from_dims
 from pytensor.graph.basic import Apply, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit
@@ -15,38 +15,41 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_potts.bayes.compat import register_logp, register_support_point
-from pymc_potts.bayes.normalizers import NORMALIZERS, choose_normalizer
+from pymc_potts.bayes.normalizers import NORMALIZERS, PottsParameters, choose_normalizer
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import evaluate, is_random
 from pymc_potts.checks import (
     Array,
     Tensor,
-    as_beta,
     as_floats,
     as_indices,
     as_n_classes,
     check_choice,
+    is_tensor,
 )
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
+from pymc_potts.prior.interaction import Interaction, as_beta, as_costs, check_beta_shape
 from pymc_potts.prior.simulation import simulate
 
 _NO_BATCH = (
-    "Potts does not support a batch size or a batched beta or field. Declare one variable for each "
+    "Potts does not support a batch size or a batched field. Declare one variable for each "
     "image; they can share beta."
 )
 
 
 class PottsRV(RandomVariable):
-    """Labels, given a scalar β and a field of shape (1, K) or (n_sites, K)."""
+    """Labels, given β, a field of shape (1, K) or (n_sites, K), and the costs."""
 
     __props__ = (*RandomVariable.__props__, "spec")  # type: ignore[assignment]
     _print_name = ("Potts", "\\operatorname{Potts}")
 
-    def __init__(self, spec: PottsSpec, **options: Any) -> None:
+    def __init__(self, spec: PottsSpec, vector_beta: bool = False, **options: Any) -> None:
         self.spec = spec
-        signature = f"(),(r,k)->({','.join(map(str, spec.graph.shape))})"
+        signature = (
+            f"({'t' if vector_beta else ''}),(r,k),(k,k)->({','.join(map(str, spec.graph.shape))})"
+        )
         # Narrower labels would wrap in a user's arithmetic.
         super().__init__(**{"name": "potts", "signature": signature, "dtype": "int64", **options})
 
@@ -57,28 +60,33 @@ class PottsRV(RandomVariable):
             raise NotImplementedError(_NO_BATCH)
         return node
 
-    def draw(self, seed: int, beta: Array, field: Array) -> Array:
+    def draw(self, seed: int, beta: Array, field: Array, costs: Array) -> Array:
         """Draw at equilibrium."""
         graph, n_classes = self.spec.graph, self.spec.n_classes
-        return simulate(graph, n_classes, float(beta), field=field.squeeze(), random_seed=seed)
+        return simulate(
+            graph, n_classes, beta, field=field.squeeze(), costs=costs, random_seed=seed
+        )
 
-    def rng_fn(self, rng: np.random.Generator, beta: Array, field: Array, size: Any) -> Array:
+    def rng_fn(
+        self, rng: np.random.Generator, beta: Array, field: Array, costs: Array, size: Any
+    ) -> Array:
         """Draw for PyTensor's Python and C backends."""
-        return self.draw(int(rng.integers(0, 2**62)), beta, field)
+        return self.draw(int(rng.integers(0, 2**62)), beta, field, costs)
 
 
 @numba_core_rv_funcify.register(PottsRV)
 def _draw_from_numba(op: PottsRV, node: Apply) -> tuple[Any, None]:
     result_type = numba.types.Array(numba.int64, op.ndim_supp, "C")
 
-    def draw(seed: int, beta: Array, field: Array) -> Array:
-        return op.draw(seed, beta, field)
+    def draw(seed: int, beta: Array, field: Array, costs: Array) -> Array:
+        return op.draw(seed, beta, field, costs)
 
     @numba_njit
-    def random(rng: np.random.Generator, beta: Array, field: Array) -> Array:
-        seed, rows = int(rng.integers(0, 2**62)), field.copy()
+    def random(rng: np.random.Generator, beta: Array, field: Array, costs: Array) -> Array:
+        seed, rows, matrix = int(rng.integers(0, 2**62)), field.copy(), costs.copy()
+        strengths = np.asarray(beta).copy()
         with numba.objmode(labels=result_type):
-            labels = draw(seed, beta, rows)
+            labels = draw(seed, strengths, rows, matrix)
         return labels
 
     return random, None
@@ -90,8 +98,7 @@ def _logp(
     values: list[Tensor],
     rng: Tensor,
     size: Tensor,
-    beta: Tensor,
-    field: Tensor,
+    *tensors: Tensor,
     **_: Any,
 ) -> Tensor:
     (value,) = values
@@ -103,13 +110,14 @@ def _logp(
     valid = pt.eq(z, given)
     if spec.known is not None:
         valid &= pt.eq(z, spec.known) | (spec.known < 0)
-    logp = choose_normalizer(spec, is_random(field)).log_density(z, beta, field)
-    return check_parameters(pt.switch(valid.all(), logp, -np.inf), beta >= 0, msg="beta >= 0")
+    parameters = PottsParameters(*tensors)
+    logp = choose_normalizer(spec, parameters).log_density(z, parameters)
+    return pt.switch(valid.all(), logp, -np.inf)
 
 
 @register_support_point(PottsRV)
 def _most_favoured(
-    op: PottsRV, rv: Tensor, rng: Tensor, size: Tensor, beta: Tensor, field: Tensor
+    op: PottsRV, rv: Tensor, rng: Tensor, size: Tensor, beta: Tensor, field: Tensor, costs: Tensor
 ) -> Tensor:
     spec = op.spec
     labels = pt.broadcast_to(field.argmax(axis=1), (spec.graph.n_sites,))
@@ -123,15 +131,15 @@ class Potts(pm.Discrete):
 
     .. math::
 
-        p(z \mid \beta, h) = \exp\Big(\beta \sum_{(i,j)} w_{ij} [z_i = z_j]
-            + \sum_i h_{i, z_i}\Big) \Big/ Z(\beta, h)
+        p(z) = \exp\Big(\sum_{(i,j)} \beta_{t(i,j)} w_{ij} (1 - C_{z_i z_j})
+            + \sum_i h_{i, z_i}\Big) \Big/ Z(\beta, C, h)
 
     Parameters
     ----------
     name : str
         The variable's name.
-    beta : float or tensor
-        The interaction strength, at least 0.
+    beta : float, array_like or tensor
+        The interaction strength, of either sign: one for all edges, or one for each edge type t.
     n_classes : int
         The number of classes K, from 2 to 64.
     graph : Graph, optional
@@ -140,6 +148,9 @@ class Potts(pm.Discrete):
         The external field h. It may depend on random variables. ``-inf`` forbids a class.
     normalizer : {"auto", "exact", "mc", "pseudo", "exchange"} or LogNormalizer
         How to handle Z. ``"auto"`` never picks the approximation ``"pseudo"``.
+    costs : array_like or tensor of shape (K, K), optional
+        The cost C of a boundary between each two classes: symmetric, with a zero diagonal. It may
+        be random. ``inf`` forbids a boundary. By default each costs 1.
     **kwargs
         ``dims``, ``shape``, ``initval`` and ``observed``, as for any distribution. With NaN in
         ``observed``, the variable is sampled with its other labels held.
@@ -167,6 +178,8 @@ class Potts(pm.Discrete):
         graph: Graph | None = None,
         field: Any = None,
         normalizer: str | LogNormalizer = "auto",
+        *,
+        costs: Any = None,
         **kwargs: Any,
     ) -> Any:
         """Check the labels that were given, and add the variable to the model."""
@@ -197,7 +210,7 @@ class Potts(pm.Discrete):
         if not isinstance(kwargs.get("initval"), str | Variable | None):
             start = graph.at_sites(as_floats(kwargs["initval"], "initval"), "initval")
             kwargs["initval"] = as_indices(start, "Starting labels", n_classes).reshape(graph.shape)
-        options = {"shape": graph.shape, "known": known, **kwargs}
+        options = {"shape": graph.shape, "known": known, "costs": costs, **kwargs}
         return super().__new__(cls, name, beta, n_classes, graph, field, normalizer, **options)
 
     @classmethod
@@ -209,6 +222,7 @@ class Potts(pm.Discrete):
         field: Any = None,
         normalizer: str | LogNormalizer = "auto",
         *,
+        costs: Any = None,
         shape: Any = None,
         size: Any = None,
         known: Array | None = None,
@@ -223,12 +237,19 @@ class Potts(pm.Discrete):
         elif (normalizer.graph.fingerprint, normalizer.n_classes) != (graph.fingerprint, n_classes):
             raise ValueError("normalizer was built for a different graph or number of classes.")
         spec = PottsSpec(graph, n_classes, normalizer, known)
-        beta, field = _as_beta(beta, graph), _as_field(field, graph, n_classes)
-        chosen = choose_normalizer(spec, is_random(field))
-        if normalizer != "auto" and not chosen.random_field:
-            chosen.table(_value(field))  # refuses now what it would refuse later
+        parameters = PottsParameters(
+            _as_beta(beta, graph), _as_field(field, graph, n_classes), _as_costs(costs, n_classes)
+        )
+        chosen = choose_normalizer(spec, parameters)
+        if normalizer != "auto" and not chosen.beyond_a_table:  # refuses now what it would later
+            direction = _value(parameters.beta) if parameters.beta.ndim else 1.0
+            chosen.table(
+                _value(parameters.field), Interaction.of(direction, _value(parameters.costs))
+            )
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
-        return PottsRV(spec)(beta, field, rng=rng, return_next_rng=True)[1]
+        return PottsRV(spec, parameters.beta.ndim > 0)(*parameters, rng=rng, return_next_rng=True)[
+            1
+        ]
 
 
 def _value(given: Any) -> Any:
@@ -253,23 +274,42 @@ def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
     return graph
 
 
+def _stacked(value: Any) -> Any:
+    """Turn lists that hold a tensor, at any depth, into one."""
+    if not isinstance(value, list | tuple):
+        return value
+    parts = [_stacked(each) for each in value]
+    return pt.stack(list(map(pt.as_tensor, parts))) if any(map(is_tensor, parts)) else value
+
+
 def _as_beta(beta: Any, graph: Graph) -> Tensor:
+    beta = _stacked(beta)
     if not isinstance(beta, TensorVariable):
-        if np.ndim(beta):
-            raise NotImplementedError(_NO_BATCH)
-        return pt.constant(as_beta(beta), dtype="float64")
-    if beta.ndim:
-        raise NotImplementedError(_NO_BATCH)
+        return pt.constant(as_beta(graph, beta))
+    check_beta_shape(graph, beta.type.shape)
     if not is_random(beta):
-        as_beta(_value(beta))
+        as_beta(graph, _value(beta))
     elif not graph.n_edges:
         raise ValueError("beta cannot be estimated on a graph with no edges.")
-    return beta
+    elif beta.ndim:
+        check_beta_shape(graph, tuple(_value(beta.shape).tolist()))
+    return pt.specify_shape(beta, graph.n_edge_types) if beta.ndim else beta
+
+
+def _as_costs(costs: Any, n_classes: int) -> Tensor:
+    costs = _stacked(costs)
+    if not isinstance(costs, TensorVariable):
+        return pt.constant(
+            Interaction(1.0, None, as_costs(n_classes, costs)).cost_matrix(n_classes)
+        )
+    # One draw shows an asymmetry that a support point would hide. Improper priors have no draws.
+    with suppress(NotImplementedError):
+        as_costs(n_classes, _value(costs))
+    return pt.specify_shape(costs, (n_classes, n_classes))
 
 
 def _as_field(field: Any, graph: Graph, n_classes: int) -> Tensor:
-    if isinstance(field, list | tuple) and any(isinstance(each, Variable) for each in field):
-        field = pt.stack(field)
+    field = _stacked(field)
     if not isinstance(field, TensorVariable):
         return pt.constant(as_field(graph, field, n_classes))
     if not is_random(field):

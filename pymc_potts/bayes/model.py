@@ -8,18 +8,18 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
-from pymc_potts.checks import Array, Tensor, as_beta, as_n_classes, check_choice
+from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
 from pymc_potts.data.observations import read_data, without_wild_values
-from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import BuiltIn
 from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state
+from pymc_potts.prior.coordinates import Coordinates, Directions, Pairs, Strength
 from pymc_potts.prior.curve import LogNormalizer
-from pymc_potts.prior.interaction import critical_scale
 
-_RESERVED = ("y", "z", "beta", "class", "channel")
+_RESERVED = ("y", "z", "beta", "class", "channel", "costs", "edge_type")
 _MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
 
 
@@ -30,7 +30,9 @@ def hidden_potts_model(
     graph: Graph | None = None,
     emission: str = "normal",
     covariance: str = "full",
-    beta: float | None = None,
+    beta: Any = None,
+    costs: Any = None,
+    interaction: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     field: Any = None,
     exposure: Any = None,
@@ -42,7 +44,9 @@ def hidden_potts_model(
 
     Parameters
     ----------
-    y, n_classes, graph, emission, covariance, beta, fixed, field, exposure, channel_axis
+    y, n_classes, graph, emission, covariance, beta, costs, interaction, fixed, field, exposure
+        As in :func:`fit_em`.
+    channel_axis : int or str, optional
         As in :func:`fit_em`.
     normalizer : str or LogNormalizer
         As in :class:`Potts`.
@@ -53,8 +57,9 @@ def hidden_potts_model(
     -------
     pymc.Model
         With ``beta``, ``z``, the emission's parameters under :func:`fit_em`'s names, and the data
-        ``y``. Classes are ordered by their first channel's mean, unless ``field`` or ``fixed``
-        tells them apart. Sites that lack some channels are observed as ``y_1``, ``y_2`` and so on.
+        ``y``. Classes are ordered by their first channel's mean, unless ``field``, ``costs`` or
+        ``fixed`` tells them apart. Sites that lack some channels are observed as ``y_1``, ``y_2``
+        and so on.
     """
     check_choice(emission, "emission", families())
     data = read_data(y, graph, channel_axis, exposure)
@@ -65,7 +70,8 @@ def hidden_potts_model(
     like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})
     held = family.as_params(fixed or {}, like, "fixed")
     distinct = any(np.ptp(value, axis=0).any() for value in held.values())
-    ordered = not (distinct or problem.field.any())
+    coordinates, learns = read_interaction(problem, interaction, beta, costs, None)
+    ordered = not (distinct or problem.field.any() or coordinates.rest.costs is not None)
     labels = None if start is None else _starting_labels(start, graph, like, ordered)
 
     given = data.axes.dims if graph.mask is None else ("site",)
@@ -79,21 +85,63 @@ def hidden_potts_model(
     if data.has_channels:
         coords |= dict.fromkeys(("channel", "channel_2"), np.arange(len(data.values)))
     with pm.Model(coords=coords) as model:
-        if beta is None:
-            highest = 3 * critical_scale(graph, k)
-            first = None if start is None else np.clip(start.beta, 0.01 * highest, 0.99 * highest)
-            strength = pm.Uniform("beta", 0, highest, initval=first)
-        else:
-            strength = as_beta(beta)
-        z = Potts(
-            "z", strength, k, graph, problem.field.squeeze(), normalizer, dims=dims, initval=labels
+        strength: Any
+        matrix: Any
+        strength, matrix = (
+            _interaction_prior(coordinates, start)
+            if learns
+            else (coordinates.rest.beta, coordinates.rest.costs)
         )
+        z = Potts(
+            "z",
+            strength,
+            k,
+            graph,
+            problem.field.squeeze(),
+            normalizer,
+            costs=matrix,
+            dims=dims,
+            initval=labels,
+        )
+        if isinstance(coordinates, Pairs):
+            _report_pairs(graph, z, matrix)
         parameters = {
             name: pt.constant(held[name]) if name in held else family.prior(name, ordered)
             for name in like
         }
         _observe(family, z, parameters, dims)
     return model
+
+
+def _interaction_prior(coordinates: Coordinates, start: EMFit | None) -> tuple[Any, Any]:
+    """Give β and the costs, with each learnt coordinate uniform up to three critical values."""
+    model, rest, highest = pm.modelcontext(None), coordinates.rest, 3 * coordinates.scale
+    if isinstance(coordinates, Strength):
+        first = (
+            None if start is None else np.clip(np.mean(start.beta), 0.01 * highest, 0.99 * highest)
+        )
+        return pm.Uniform("beta", 0, highest, initval=first), rest.costs
+    if isinstance(coordinates, Directions):
+        model.add_coord("edge_type", np.arange(coordinates.graph.n_edge_types))
+        return pm.Uniform("beta", 0, highest, dims="edge_type"), rest.costs
+    model.add_coord("class_2", np.arange(coordinates.n_classes))
+    n_pairs = coordinates.read(rest).size
+    numbers = coordinates.interaction(np.arange(1.0, n_pairs + 1)).cost_matrix(
+        coordinates.n_classes
+    )
+    values = pt.concatenate([pt.zeros(1), pm.Uniform("pair_costs", 0, highest, shape=n_pairs)])
+    return 1.0, values[np.nan_to_num(numbers, posinf=0).astype(int)] + np.where(
+        np.isinf(numbers), np.inf, 0
+    )
+
+
+def _report_pairs(graph: Graph, z: Tensor, products: Tensor) -> None:
+    """Split β × C as ``fit_em`` does, so that each draw's boundaries cost 1 on average."""
+    first, second = (z.ravel()[each] for each in graph.edges.T)
+    weights = pt.neq(first, second) * graph.weights.copy()
+    mean = (weights * products[first, second]).sum() / pt.maximum(weights.sum(), 1e-300)
+    beta = pm.Deterministic("beta", pt.switch(mean > 0, mean, 1.0))
+    pm.Deterministic("costs", products / beta, dims=("class", "class_2"))
 
 
 def _starting_labels(fit: EMFit, graph: Graph, like: Mapping[str, Array], ordered: bool) -> Array:

@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
+from pytensor.tensor import TensorConstant
 
 from pymc_potts.bayes.spec import PottsSpec
+from pymc_potts.bayes.symbolic import is_random
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.kernels.target import affinities
 from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.ops import PythonOp
 
 NORMALIZERS = ("auto", "exact", "mc", "pseudo", "exchange")
@@ -25,87 +29,139 @@ class MissingNormalizerError(NotImplementedError):
     """The density of a Potts variable was needed, but only the exchange step can handle it."""
 
 
+class PottsParameters(NamedTuple):
+    """The tensors that a Potts variable depends on."""
+
+    beta: Tensor  # a scalar, or a vector over the edge types
+    field: Tensor  # (1, K) or (n_sites, K)
+    costs: Tensor
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the interaction is certain to be the Potts model's."""
+        if self.beta.ndim or not isinstance(self.costs, TensorConstant):
+            return False
+        return Interaction.of(0, self.costs.data).costs is None
+
+    @property
+    def beyond_a_table(self) -> list[str]:
+        """Name what is random, besides one β."""
+        named = {"field": self.field, "costs": self.costs}
+        if self.beta.ndim:
+            named["vector beta"] = self.beta
+        return [name for name, value in named.items() if is_random(value)]
+
+    @property
+    def affinities(self) -> Tensor:
+        """1 − C, with 0 where a boundary is forbidden."""
+        return pt.switch(pt.isinf(self.costs), 0.0, 1 - self.costs)
+
+    def edge_energy(self, statistic: Tensor) -> Tensor:
+        """Give the interaction's energy from S(z) if it is plain, or else from the pair weights."""
+        if self.is_plain:
+            return self.beta * statistic
+        return (self.beta * (statistic * self.affinities).sum(axis=(1, 2))).sum()
+
+
 @dataclass(frozen=True)
 class Normalizer(ABC):
     """How one Potts variable's density is normalised."""
 
     spec: PottsSpec
-    random_field: bool
+    beyond_a_table: tuple[str, ...]
     needs_exchange = False
 
     @abstractmethod
     def describe(self) -> str:
         """Name the method."""
 
-    def log_density(self, z: Tensor, beta: Tensor, field: Tensor) -> Tensor:
+    def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
         """Give the model's own density of flat labels."""
-        return self._energy(z, beta, field) - _LogZ(self).make_node(beta, field).outputs[0]
+        return self._energy(z, parameters) - _LogZ(self).make_node(*parameters).outputs[0]
 
-    def sampler_term(self, own: Tensor, beta: Tensor, agreement: Tensor) -> Tensor | None:
+    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> Tensor | None:
         """Give what NUTS must see of that density, beside any :meth:`table`."""
         return own
 
-    def table(self, field: Array) -> LogNormalizer | None:
+    def table(self, field: Array, interaction: Interaction) -> LogNormalizer | None:
         """Give the curve that the sampler subtracts outside the graph, if there is one."""
         return None
 
-    def evaluate(self, beta: float, field: Array) -> tuple[float, float, Array]:
+    def evaluate(self, beta: Array, field: Array, costs: Array) -> tuple[Any, ...]:
         """Give log Z and its derivatives, or refuse: no density goes without its normaliser."""
-        if not self.random_field:
-            table = self.spec.table(field)
-            return table(beta), table.mean(beta), np.zeros(field.shape)
+        interaction = Interaction.of(beta, costs)
+        if not self.beyond_a_table:
+            table, strength = self.spec.table(field, interaction), interaction.strength
+            slope = np.zeros(beta.shape) if beta.ndim else table.mean(strength)
+            return table(strength), slope, np.zeros(field.shape), np.zeros(costs.shape)
         if self.spec.transfer is None:
             raise MissingNormalizerError(
-                "The normaliser of this Potts variable depends on a random field, so its density "
-                "cannot be evaluated. Sample with pm.sample() and no step=, which uses the "
-                "exchange algorithm, or ask for the approximation normalizer='pseudo'."
+                "The normaliser of this Potts variable depends on its random "
+                f"{self.beyond_a_table[0]}, so its density cannot be evaluated. Sample with "
+                "pm.sample() and no step=, which does not need it, or ask for the approximation "
+                "normalizer='pseudo'."
             )
-        moments, marginals = self.spec.transfer.marginals(beta, field)
-        slopes = marginals if len(field) > 1 else marginals.sum(axis=0, keepdims=True)
-        return moments.log_z, moments.mean, slopes
+        moments, labels, pairs = self.spec.transfer.expectations(interaction, field)
+        by_type = (pairs * affinities(costs, len(costs))).sum(axis=(1, 2))
+        by_field = labels if len(field) > 1 else labels.sum(axis=0, keepdims=True)
+        by_cost = -(pairs.T * beta).sum(axis=2)
+        return moments.log_z, by_type if beta.ndim else by_type.sum(), by_field, by_cost
 
-    def _energy(self, z: Tensor, beta: Tensor, field: Tensor) -> Tensor:
-        graph = self.spec.graph
-        agreement = (pt.eq(z[graph.edges[:, 0]], z[graph.edges[:, 1]]) * graph.weights.copy()).sum()
+    def _energy(self, z: Tensor, parameters: PottsParameters) -> Tensor:
+        graph, (beta, field, costs) = self.spec.graph, parameters
+        first, second = z[graph.edges[:, 0]], z[graph.edges[:, 1]]
         rows = np.arange(graph.n_sites) if field.type.shape[0] != 1 else 0
-        return beta * agreement + field[rows, z].sum()
+        if parameters.is_plain:
+            return beta * (pt.eq(first, second) * graph.weights.copy()).sum() + field[rows, z].sum()
+        pulls = self._by_edge(beta) * parameters.affinities[first, second]
+        return (
+            pt.switch(pt.isinf(costs[first, second]), -np.inf, pulls).sum() + field[rows, z].sum()
+        )
+
+    def _by_edge(self, beta: Tensor) -> Tensor:
+        graph = self.spec.graph
+        return (beta[graph.edge_types.astype(int)] if beta.ndim else beta) * graph.weights.copy()
 
 
 class Tabulated(Normalizer):
-    """A curve in β, for a fixed field."""
+    """A curve in one β."""
 
     def describe(self) -> str:
         return "a table in beta"
 
-    def sampler_term(self, own: Tensor, beta: Tensor, agreement: Tensor) -> Tensor:
-        return beta * agreement
+    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> Tensor:
+        return edge_energy
 
-    def table(self, field: Array) -> LogNormalizer:
-        return self.spec.table(field)
+    def table(self, field: Array, interaction: Interaction) -> LogNormalizer:
+        return self.spec.table(field, interaction)
 
 
 class Transfer(Normalizer):
     """The transfer matrix, run for every gradient."""
 
     def describe(self) -> str:
-        return "the exact transfer matrix, since the graph is tiny"
+        return "the exact transfer matrix"
 
 
 class Exchanged(Normalizer):
-    """No value at all: log Z cancels in the exchange move."""
+    """No value at all: only ratios of Z are needed."""
 
     needs_exchange = True
 
     def describe(self) -> str:
-        cause = "its field is random" if self.random_field else "it was asked for"
-        return f"cancels in the exchange algorithm, since {cause} (slow)"
+        cause = (
+            f"of its random {' and '.join(self.beyond_a_table)}"
+            if self.beyond_a_table
+            else "it was asked for"
+        )
+        return f"ratios from draws of the prior (slow), because {cause}"
 
-    def log_density(self, z: Tensor, beta: Tensor, field: Tensor) -> Tensor:
+    def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
         if _exchange_is_handled.get():
-            return self._energy(z, beta, field)
-        return super().log_density(z, beta, field)
+            return self._energy(z, parameters)
+        return super().log_density(z, parameters)
 
-    def sampler_term(self, own: Tensor, beta: Tensor, agreement: Tensor) -> None:
+    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> None:
         return None
 
 
@@ -115,33 +171,35 @@ class Pseudo(Normalizer):
     def describe(self) -> str:
         return "the pseudo-likelihood, an approximation"
 
-    def log_density(self, z: Tensor, beta: Tensor, field: Tensor) -> Tensor:
-        graph = self.spec.graph
+    def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
+        graph, (beta, field, costs) = self.spec.graph, parameters
         near, far = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
-        support = pt.zeros((graph.n_sites, self.spec.n_classes))
-        support = support[near, z[far]].inc(np.tile(graph.weights, 2))
-        return pt.special.log_softmax(beta * support + field, axis=1)[
-            np.arange(graph.n_sites), z
-        ].sum()
+        blank = pt.zeros((graph.n_sites, self.spec.n_classes))[near, z[far]]
+        energy = blank.inc(pt.tile(self._by_edge(beta), 2))
+        if not parameters.is_plain:
+            forbidden = blank.inc(1.0) @ pt.isinf(costs) > 0
+            energy = pt.switch(forbidden, -1e30, energy @ parameters.affinities)
+        return pt.special.log_softmax(energy + field, axis=1)[np.arange(graph.n_sites), z].sum()
 
 
-def choose_normalizer(spec: PottsSpec, random_field: bool) -> Normalizer:
+def choose_normalizer(spec: PottsSpec, parameters: PottsParameters) -> Normalizer:
     """Follow the user's choice, or else take the fastest exact one."""
     kind: type[Normalizer]
+    random = tuple(parameters.beyond_a_table)
     if spec.normalizer == "pseudo":
         kind = Pseudo
     elif spec.normalizer == "exchange":
         kind = Exchanged
-    elif not random_field:
+    elif not random:
         kind = Tabulated
     elif spec.normalizer in ("auto", "exact"):
         kind = Exchanged if spec.transfer is None else Transfer
     else:
         raise ValueError(
-            "A normaliser tabulated in beta is wrong for a random field, since log Z depends "
-            "on the field too. Use normalizer='auto' or 'exchange'."
+            f"A normaliser tabulated in one beta is wrong for a random {random[0]}, since log Z "
+            "depends on that too. Use normalizer='auto' or 'exchange'."
         )
-    return kind(spec, random_field)
+    return kind(spec, random)
 
 
 @contextmanager
@@ -155,7 +213,7 @@ def exchange_is_handled() -> Iterator[None]:
 
 
 class _LogZ(PythonOp):
-    """log Z of a Potts variable, with its derivatives in β and in the field."""
+    """log Z of a Potts variable, with its derivative in each parameter."""
 
     __props__ = ("normalizer",)
 
@@ -163,19 +221,22 @@ class _LogZ(PythonOp):
         self.normalizer = normalizer
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Take a scalar β and a (1, K) or (n_sites, K) field."""
-        beta, field = (each.astype("float64") for each in inputs)
-        return Apply(self, [beta, field], [beta.type(), beta.type(), field.type()])
+        """Take β, the field and the costs."""
+        parameters = [each.astype("float64") for each in inputs]
+        return Apply(self, parameters, [pt.dscalar(), *(each.type() for each in parameters)])
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         """Evaluate. Invalid parameters get a density of 0."""
-        beta, field = float(inputs[0]), inputs[1]
-        if not 0 <= beta < np.inf or not np.isfinite(field.max(axis=1)).all():
-            return np.array(np.inf), np.array(0.0), np.zeros(field.shape)
-        return tuple(np.array(each, float) for each in self.normalizer.evaluate(beta, field))
+        beta, field, costs = map(np.asarray, inputs)
+        if not (Interaction.of(beta, costs).is_finite and np.isfinite(field.max(axis=1)).all()):
+            return np.array(np.inf), *(np.zeros(each.shape) for each in (beta, field, costs))
+        return tuple(
+            np.array(each, float, order="C")
+            for each in self.normalizer.evaluate(beta, field, costs)
+        )
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         """Use the derivatives that came with log Z."""
         if not all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
             return [grad_not_implemented(self, index, each) for index, each in enumerate(inputs)]
-        return [cotangents[0] * outputs[1], cotangents[0] * outputs[2]]
+        return [cotangents[0] * slope for slope in outputs[1:]]

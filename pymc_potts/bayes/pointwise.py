@@ -11,6 +11,9 @@ from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import Compiled, Point, reads
 from pymc_potts.checks import MAX_CELLS, Array, Tensor, check_choice, check_limit
+from pymc_potts.kernels.chain import log_conditionals
+from pymc_potts.kernels.tables import make_table
+from pymc_potts.prior.interaction import Interaction
 
 
 def compute_log_likelihood(
@@ -64,15 +67,16 @@ def compute_log_likelihood(
         raise NotImplementedError(
             "A likelihood that couples sites has no pointwise log-likelihood."
         )
-    parameters, adjacency = Compiled([prior.beta, prior.field], {}), spec.graph.adjacency()
+    parameters, graph = Compiled(prior.parameters, {}), spec.graph
     sites = likelihood.sites_with_data()
     result = np.empty((*labels.shape[:2], sites.size))
     for index in np.ndindex(labels.shape[:2]):
         point = point_at(index)
-        beta, field = parameters(point.__getitem__)
-        logits = spec.restricted(
-            beta * (adjacency @ np.eye(spec.n_classes)[point[var_name].ravel()]) + field
-        )[sites]
+        beta, field, costs = parameters(point.__getitem__)
+        target = Interaction.of(beta, costs).target(
+            graph, make_table(graph, spec.restricted(field))
+        )
+        logits = log_conditionals(target, point[var_name].ravel())[sites]
         logs = np.fmax(
             likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf
         )  # NaN counts as -inf

@@ -9,7 +9,8 @@ from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
-from pymc_potts.prior.normalizer import log_normalizer
+from pymc_potts.prior.interaction import Interaction
+from pymc_potts.prior.normalizer import curve_along
 from pymc_potts.prior.transfer import (
     MAX_MARGINAL_WORK,
     TransferMatrix,
@@ -57,14 +58,16 @@ class PottsSpec:
         """Check the (1, K) or (n_sites, K) value of the field parameter."""
         return as_field(self.graph, rows[0] if len(rows) == 1 else rows, self.n_classes)
 
-    def table(self, rows: Array) -> LogNormalizer:
-        """Give log Z for a fixed field, which ``pm.set_data`` may have changed."""
-        field = self.checked_field(rows)
-        if not (self._latest and np.array_equal(self._latest[0].field, field)):
+    def table(self, rows: Array, interaction: Interaction) -> LogNormalizer:
+        """Give log Z along an interaction for a fixed field; ``pm.set_data`` may change either."""
+        field, last = self.checked_field(rows), next(iter(self._latest), None)
+        if not (
+            last and np.array_equal(last.field, field) and last.interaction.is_parallel(interaction)
+        ):
             if isinstance(self.normalizer, LogNormalizer):
-                raise ValueError("normalizer was built for a different field.")
+                raise ValueError(
+                    "normalizer was built for a different field, costs or vector beta."
+                )
             method = "auto" if self.normalizer == "exchange" else self.normalizer
-            self._latest[:] = [
-                log_normalizer(self.graph, self.n_classes, field=field.squeeze(), method=method)
-            ]
+            self._latest[:] = [curve_along(self.graph, self.n_classes, field, interaction, method)]
         return self._latest[0]

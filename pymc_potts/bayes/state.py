@@ -33,6 +33,11 @@ class Clock(NamedTuple):
         return self.n_cycles == 1 or self.draw % 6 == 0
 
     @property
+    def is_exploring(self) -> bool:
+        """Whether an adaptation is still to come."""
+        return self.tuning and self.draw < self.n_tune - self.n_tune // 6
+
+    @property
     def adapts(self) -> bool:
         """Whether to adapt now: at doubling times, leaving the last sixth of tuning alone."""
         if not self.tuning:

@@ -8,23 +8,23 @@ from pymc_potts.checks import Array
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.base import Params
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.prior.interaction import critical_scale, largest_beta
+from pymc_potts.prior.coordinates import Coordinates
 
 _MOMENTUM = 0.6
 
 
 class Estimate(NamedTuple):
-    """The emission's parameters, and β."""
+    """The emission's parameters, and the coordinates of the interaction."""
 
     params: Params
-    beta: float
+    theta: Array
 
 
 def average(estimates: list[Estimate]) -> Estimate:
     """Take the mean of each parameter."""
     names = estimates[0].params
     params = {name: np.mean([each.params[name] for each in estimates], axis=0) for name in names}
-    return Estimate(params, sum(each.beta for each in estimates) / len(estimates))
+    return Estimate(params, np.mean([each.theta for each in estimates], axis=0))
 
 
 def default_tolerance(n_sites: int) -> float:
@@ -35,25 +35,25 @@ def default_tolerance(n_sites: int) -> float:
     return min(1e-2, 1e-5 + 1e-8 * n_sites)
 
 
-def _standardise(model: HiddenPotts, estimates: list[Estimate]) -> Array:
+def _standardise(model: HiddenPotts, coordinates: Coordinates, estimates: list[Estimate]) -> Array:
     """Give (estimates, K + 1, P) values, on a scale where one site's estimate errs by about 1.
 
-    The last row is β.
+    The last row is the interaction.
     """
-    params, beta = estimates[-1]
+    params, theta = estimates[-1]
     by_class = np.array([model.family.standardise(each.params, params) for each in estimates])
-    result = np.zeros((len(estimates), model.n_classes + 1, by_class.shape[2]))
-    result[:, :-1] = by_class
-    unit = max(critical_scale(model.graph, model.n_classes), beta)
-    result[:, -1, 0] = [each.beta / unit for each in estimates]
+    result = np.zeros((len(estimates), model.n_classes + 1, max(by_class.shape[2], theta.size)))
+    result[:, :-1, : by_class.shape[2]] = by_class
+    unit = np.maximum(coordinates.scale, np.abs(theta))
+    result[:, -1, : theta.size] = [each.theta / unit for each in estimates]
     return result
 
 
 class Momentum:
     """Nesterov's extrapolation, for as long as small steps keep pointing the same way."""
 
-    def __init__(self, model: HiddenPotts) -> None:
-        self._model = model
+    def __init__(self, model: HiddenPotts, coordinates: Coordinates) -> None:
+        self._model, self._coordinates = model, coordinates
         self._previous: Estimate | None = None
 
     def __call__(self, current: Estimate, updated: Estimate) -> Estimate:
@@ -62,23 +62,27 @@ class Momentum:
         self._previous = updated
         if previous is None or not isinstance(model.emission, str):  # whose bounds we know
             return updated
-        before, start, end = _standardise(model, [previous, current, updated]).reshape(3, -1)
+        before, start, end = _standardise(
+            model, self._coordinates, [previous, current, updated]
+        ).reshape(3, -1)
         step, travel = end - start, end - before
         if np.abs(travel).max() > 0.5 or step @ travel <= 0:
             return updated
         params = {k: v + _MOMENTUM * (v - previous.params[k]) for k, v in updated.params.items()}
         if any(model.family.check_parameter(*item) for item in params.items()):
             return updated
-        beta = updated.beta + _MOMENTUM * (updated.beta - previous.beta)
-        largest = max(updated.beta, largest_beta(model.graph, model.n_classes))
-        return Estimate(params, min(max(beta, 0.0), largest))
+        theta = updated.theta + _MOMENTUM * (updated.theta - previous.theta)
+        largest = np.maximum(np.abs(updated.theta), self._coordinates.largest)
+        return Estimate(params, theta.clip(-largest, largest))
 
 
 class Monitor:
     """Compares stretches of the history, since one step says little when progress is slow."""
 
-    def __init__(self, model: HiddenPotts, tol: float | None, stochastic: bool) -> None:
-        self._model = model
+    def __init__(
+        self, model: HiddenPotts, coordinates: Coordinates, tol: float | None, stochastic: bool
+    ) -> None:
+        self._model, self._coordinates = model, coordinates
         self._tol = tol
         self._stochastic = stochastic
         self._next_check = 24 if stochastic else 6
@@ -95,7 +99,9 @@ class Monitor:
             # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.
             return (objectives[-1] - objectives[-4]) / 3 <= 3e-6 * n_sites
         tol = self._tol or default_tolerance(n_sites)
-        return bool(np.ptp(_standardise(self._model, history[-4:]), axis=0).max() <= tol)
+        return bool(
+            np.ptp(_standardise(self._model, self._coordinates, history[-4:]), axis=0).max() <= tol
+        )
 
     def _batches_agree(self, history: list[Estimate], state: Array) -> bool:
         """Cut the second half into four, and allow their means to differ by one standard error.
@@ -104,7 +110,7 @@ class Monitor:
         drift cannot pass for it, since it makes the means differ by over twice the spread.
         """
         model, n, size = self._model, len(history), len(history) // 8
-        iterates = _standardise(model, history[n - 4 * size :])
+        iterates = _standardise(model, self._coordinates, history[n - 4 * size :])
         means = iterates.reshape(4, size, *iterates.shape[1:]).mean(axis=1)
         sizes = class_sizes(model.graph, state, model.n_classes)
         errors = 1 / np.sqrt(np.append(sizes, model.graph.n_sites / 4).clip(1e-3))[:, None]

@@ -13,7 +13,6 @@ from pymc_potts.checks import (
     Array,
     ConvergenceWarning,
     Seed,
-    as_beta,
     as_count,
     as_floats,
     as_n_classes,
@@ -22,16 +21,16 @@ from pymc_potts.checks import (
 from pymc_potts.data.observations import read_data, without_wild_values
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.loop import METHODS, Outcome, Settings, run_em
-from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import Params
 from pymc_potts.families.custom import Emission
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state, by_site
-from pymc_potts.prior.interaction import critical_scale, largest_beta
-from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, require_transfer
+from pymc_potts.kernels.statistics import pair_weights
+from pymc_potts.prior.coordinates import Coordinates, Pairs
 from pymc_potts.progress import progress
-from pymc_potts.search.matching import match_clusters, sum_by_cluster
+from pymc_potts.search.matching import match_clusters, match_costs, sum_by_cluster
 from pymc_potts.search.starts import cluster_sites
 
 
@@ -41,7 +40,8 @@ class _Request:
 
     model: HiddenPotts
     method: str
-    beta: float | None
+    coordinates: Coordinates  # whose ``rest`` is where the interaction starts, or is held
+    learns_interaction: bool
     fixed: Mapping[str, Any]
     start: Mapping[str, Any]
     max_iter: int
@@ -57,7 +57,9 @@ def fit_em(
     method: str = "gibbsian",
     emission: str | Emission = "normal",
     covariance: str = "full",
-    beta: float | None = None,
+    beta: Any = None,
+    costs: Any = None,
+    interaction: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     start: Mapping[str, Any] | None = None,
     field: Any = None,
@@ -87,8 +89,13 @@ def fit_em(
         The likelihood of a site's data given its class.
     covariance : {"full", "diagonal", "tied"}
         ``"tied"`` shares one σ or covariance matrix between the classes.
-    beta : float, optional
-        Hold β at this value. By default it is estimated.
+    beta : float or array_like of shape (graph.n_edge_types,), optional
+        Hold β at this value, of either sign. By default it is estimated.
+    costs : array_like of shape (K, K), optional
+        Hold the cost of a boundary between each two classes; ``inf`` forbids one. With
+        ``interaction="pairs"`` the finite costs are only a start.
+    interaction : {"potts", "directions", "pairs"}, optional
+        What is learnt: one β, a β for each edge type, or β and a cost for each pair of classes.
     fixed : dict, optional
         Emission parameters to hold, such as ``{"mu": [0, 1]}``.
     start : dict, optional
@@ -115,8 +122,8 @@ def fit_em(
     Returns
     -------
     EMFit
-        Classes are sorted by their first channel's mean, unless ``field``, ``start`` or ``fixed``
-        tells them apart.
+        Classes are sorted by their first channel's mean, unless ``field``, ``costs``, ``start`` or
+        ``fixed`` tells them apart.
 
     Warns
     -----
@@ -131,9 +138,19 @@ def fit_em(
     data = without_wild_values(data) if emission == "normal" else data
     model = HiddenPotts.checked(data, n_classes, emission, covariance, field)
     fixed, start = dict(fixed or {}), dict(start or {})
-    beta = _held_beta(model, method, beta, fixed, start)
+    beta = fixed.pop("beta", None) if beta is None else beta
+    costs = fixed.pop("costs", None) if costs is None else costs
+    if method == "independent":
+        if np.any(beta) or costs is not None or interaction not in (None, "potts"):
+            raise ValueError(
+                "method='independent' has no interaction, so it takes no beta or costs."
+            )
+        beta = 0.0
+    coordinates, learns = read_interaction(model, interaction, beta, costs, start.pop("beta", None))
+    if both := start.keys() & fixed.keys():
+        raise ValueError(f"{both.pop()} is both held fixed and given a start.")
     max_iter = as_count(max_iter, "max_iter")
-    request = _Request(model, method, beta, fixed, start, max_iter, tol, progressbar)
+    request = _Request(model, method, coordinates, learns, fixed, start, max_iter, tol, progressbar)
     rngs = np.random.default_rng(random_seed).spawn(as_count(n_init, "n_init"))
     if len(rngs) == 1:
         fit = _fit_once(request, 0, rngs[0])
@@ -206,41 +223,28 @@ def _warn_unless_converged(fit: EMFit) -> None:
         )
 
 
-def _held_beta(
-    model: HiddenPotts, method: str, beta: Any, fixed: dict[str, Any], start: dict[str, Any]
-) -> float | None:
-    """Give the value at which β is held, if it is, and check that the method can run."""
-    beta = fixed.pop("beta", None) if beta is None else beta
-    if both := start.keys() & (fixed.keys() | ({"beta"} if beta is not None else set())):
-        raise ValueError(f"{both.pop()} is both held fixed and given a start.")
-    if method in ("vem", "exact"):
-        require_transfer(model.graph, model.n_classes, MAX_MARGINAL_WORK, f"method={method!r}")
-    if method == "independent":
-        if beta:
-            raise ValueError(f"method='independent' has no interaction, but beta={beta!r}.")
-        return 0.0
-    if beta is None and not model.graph.n_edges:
-        raise ValueError("beta cannot be estimated on a graph with no edges; pass beta=0.")
-    return None if beta is None else as_beta(beta)
-
-
 def _fit_once(request: _Request, attempt: int, rng: np.random.Generator) -> EMFit:
     started = time.perf_counter()
-    model = request.model
+    model, coordinates = request.model, request.coordinates
     labels, params, fixed, identified = _start(request, attempt, rng)
-    beta = request.beta
-    if beta is None:
-        default = 0.7 * critical_scale(model.graph, model.n_classes)
-        beta = as_beta(request.start.get("beta", default), "start['beta']")
-    settings = Settings(request.method, request.beta is None, fixed, request.max_iter, request.tol)
-    step = METHODS[request.method].label_step(model, labels, rng)
+    settings = Settings(
+        request.method,
+        coordinates,
+        request.learns_interaction,
+        fixed,
+        request.max_iter,
+        request.tol,
+    )
+    estimate = Estimate(params, coordinates.read(coordinates.rest))
     with progress(f"Fitting {request.method}", request.progressbar) as report:
-        outcome = run_em(model, settings, step, Estimate(params, beta), report)
-    probabilities = by_site(model.graph, step.probabilities(*outcome.estimate))
+        outcome = run_em(model, settings, labels, estimate, rng, report)
+    probabilities = by_site(model.graph, outcome.step.probabilities(outcome.estimate))
+    order = np.arange(model.n_classes)
     if not identified:
         order = model.family.class_order(outcome.estimate.params, probabilities)
-        outcome, probabilities = _reordered(outcome, order), probabilities[order]
-    return _result(request, settings, outcome, probabilities, started, int(rng.integers(2**63)))
+    return _result(
+        model, settings, outcome, probabilities, order, started, int(rng.integers(2**63))
+    )
 
 
 def _start(
@@ -254,8 +258,7 @@ def _start(
     if request.method == "independent":
         params["weights"] = (np.bincount(labels, minlength=k) + 1) / (labels.size + k)
     fixed = family.as_params(request.fixed, params, "fixed")
-    start = {name: value for name, value in request.start.items() if name != "beta"}
-    given = family.as_params(start, params, "start") | fixed
+    given = family.as_params(request.start, params, "start") | fixed
     if request.method == "independent" and "weights" in given:
         weights = given["weights"]
         if weights.min() <= 0 or abs(weights.sum() - 1) > 1e-6:
@@ -269,6 +272,9 @@ def _start(
         prior = np.exp(model.field)
         prior /= prior.sum(axis=1, keepdims=True)
         gain = sum_by_cluster(labels, np.broadcast_to(prior, (labels.size, k)))
+    elif (costs := request.coordinates.rest.costs) is not None:
+        boundaries = pair_weights(model.graph, as_state(model.graph, labels), k).sum(axis=0)
+        gain = np.eye(k)[match_costs(boundaries, costs)]
     else:
         return labels, params | given, fixed, False
     classes = match_clusters(gain)
@@ -276,51 +282,71 @@ def _start(
     return classes[labels], params | given, fixed, True
 
 
-def _reordered(outcome: Outcome, order: Array) -> Outcome:
-    def permute(estimate: Estimate) -> Estimate:
-        return Estimate(
-            {name: value[order] for name, value in estimate.params.items()}, estimate.beta
-        )
-
-    history = [permute(each) for each in outcome.history]
-    return outcome._replace(estimate=permute(outcome.estimate), history=history)
+def _betas_and_costs(
+    coordinates: Coordinates, thetas: list[Array], probabilities: Array
+) -> tuple[Array, Array]:
+    """Give β and C at each θ, with learnt costs scaled to a mean of 1 over the fit's boundaries."""
+    graph, k = coordinates.graph, coordinates.n_classes
+    interactions = list(map(coordinates.interaction, thetas))
+    costs = np.array([each.cost_matrix(k) for each in interactions])
+    if not isinstance(coordinates, Pairs):
+        return np.array([each.beta for each in interactions]), costs
+    pairs = pair_weights(graph, as_state(graph, probabilities.argmax(axis=0)), k)
+    shares = coordinates.statistics(pairs + 1e-12)
+    betas = np.array(thetas) @ shares / shares.sum()
+    betas = np.where(betas == 0, 1e-12, betas)
+    return betas, np.where(np.isinf(costs), costs, costs / betas[:, None, None])
 
 
 def _result(
-    request: _Request,
+    model: HiddenPotts,
     settings: Settings,
     outcome: Outcome,
     probabilities: Array,
+    order: Array,
     started: float,
     seed: int,
 ) -> EMFit:
-    model, (params, beta) = request.model, outcome.estimate
+    """Gather the outcome of a run, with its classes in a new order."""
+    coordinates, theta = settings.coordinates, outcome.estimate.theta
+    params = {name: value[order] for name, value in outcome.estimate.params.items()}
+    betas, costs = _betas_and_costs(
+        coordinates, [*(each.theta for each in outcome.history), theta], probabilities
+    )
+    costs, probabilities = costs[:, order[:, None], order], probabilities[order]
     at_floor = model.family.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
-    largest = largest_beta(model.graph, model.n_classes)
-    at_bound = settings.estimate_beta and beta > 0.99 * largest
-    empty = probabilities.sum(axis=1) < 0.5
+    at_bound = settings.learns_interaction and bool(
+        np.abs(betas[-1]).max() > 0.99 * coordinates.largest
+    )
     notes = [
         *model.data.notes,
         *(f"The sigma of class {k} has reached its floor." for k in np.flatnonzero(at_floor)),
-        *(f"Class {k} is empty." for k in np.flatnonzero(empty)),
+        *(f"Class {k} is empty." for k in np.flatnonzero(probabilities.sum(axis=1) < 0.5)),
     ]
     if at_bound:
         notes.append("beta has no finite maximum, and was stopped at its bound.")
-    n_parameters = model.family.n_parameters(params, settings.fixed) + settings.estimate_beta
-    history = {name: np.array([each.params[name] for each in outcome.history]) for name in params}
-    history["beta"] = np.array([each.beta for each in outcome.history])
-    history["objective"] = np.array(outcome.objectives)
+    n_parameters = model.family.n_parameters(params, settings.fixed)
+    if settings.learns_interaction:
+        n_parameters += theta.size
+    if "weights" in params.keys() - settings.fixed.keys():  # they add up to 1
+        n_parameters -= 1
+    history = {
+        name: np.array([each.params[name][order] for each in outcome.history]) for name in params
+    }
+    history |= {"beta": betas[:-1], "objective": np.array(outcome.objectives)}
+    if isinstance(coordinates, Pairs):
+        history["costs"] = costs[:-1]
     return EMFit(
-        method=request.method,
-        beta=beta,
+        method=settings.method,
+        beta=betas[-1] if betas.ndim > 1 else float(betas[-1]),
+        costs=costs[-1],
         params=params,
         history=history,
         converged=outcome.converged,
         sigma_at_floor=at_floor,
         beta_at_bound=at_bound,
         notes=tuple(notes),
-        n_parameters=n_parameters
-        - (request.method == "independent" and "weights" not in settings.fixed),
+        n_parameters=n_parameters,
         seconds=time.perf_counter() - started,
         model=model.without_buffers(),
         site_probabilities=probabilities,

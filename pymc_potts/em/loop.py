@@ -9,33 +9,37 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.em import label_steps
 from pymc_potts.em.convergence import Estimate, Momentum, Monitor, average
-from pymc_potts.em.label_steps import Expectation, LabelStep
+from pymc_potts.em.label_steps import LabelStep
 from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.prior_steps import (
+    PriorStep,
+    StochasticNewton,
+    by_likelihood,
+    by_pseudo_likelihood,
+    held,
+)
 from pymc_potts.families.base import Params
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.prior.interaction import largest_beta
-from pymc_potts.prior.pseudo import newton_step
-
-type BetaStep = Callable[[float, Expectation], float]
+from pymc_potts.prior.coordinates import Coordinates
 
 
 class Method(NamedTuple):
     """An estimator."""
 
     label_step: type[LabelStep]
-    normalizer: str | None  # for β: "pseudo", a method of log_normalizer, or None for class weights
+    normalizer: str | None  # a method of log_normalizer, or None for the pseudo-likelihood
 
 
 METHODS = {
     "independent": Method(label_steps.Responsibilities, None),
-    "mean-field": Method(label_steps.MeanField, "pseudo"),
-    "simulated-field": Method(label_steps.SimulatedField, "pseudo"),
+    "mean-field": Method(label_steps.MeanField, None),
+    "simulated-field": Method(label_steps.SimulatedField, None),
     "mcvem": Method(label_steps.MeanField, "auto"),
     "mc2em": Method(label_steps.GibbsDraws, "auto"),
-    "gibbsian": Method(label_steps.GibbsDraws, "pseudo"),
+    "gibbsian": Method(label_steps.GibbsDraws, None),
     "vem": Method(label_steps.BoundedMeanField, "exact"),
     "exact": Method(label_steps.ExactMarginals, "exact"),
-    "icm": Method(label_steps.Modes, "pseudo"),
+    "icm": Method(label_steps.Modes, None),
 }
 
 
@@ -44,7 +48,8 @@ class Settings:
     """How to run the loop."""
 
     method: str
-    estimate_beta: bool
+    coordinates: Coordinates
+    learns_interaction: bool
     fixed: Params
     max_iter: int
     tol: float | None
@@ -57,17 +62,15 @@ class Outcome(NamedTuple):
     history: list[Estimate]  # what each iteration began with
     objectives: list[float]
     converged: bool
+    step: LabelStep  # which holds the last labels
 
 
-def _beta_step(model: HiddenPotts, settings: Settings) -> BetaStep:
-    graph, n_classes = model.graph, model.n_classes
-    kind = METHODS[settings.method].normalizer
-    if kind is None or not settings.estimate_beta:
-        return lambda beta, _: beta
-    if kind == "pseudo":
-        return lambda beta, found: newton_step(graph, n_classes, beta, found.pseudo)
-    normalizer, largest = model.normalizer(kind), largest_beta(graph, n_classes)
-    return lambda beta, found: normalizer.solve(found.pseudo.agreement, beta, largest)
+def _prior_step(model: HiddenPotts, settings: Settings, rng: np.random.Generator) -> PriorStep:
+    if not settings.learns_interaction:
+        return held
+    if (normalizer := METHODS[settings.method].normalizer) is None:
+        return by_pseudo_likelihood(settings.coordinates)
+    return by_likelihood(model, settings.coordinates, normalizer, rng)
 
 
 def _next_weights(model: HiddenPotts, weights: Array, state: Array) -> Array:
@@ -82,32 +85,38 @@ def _next_weights(model: HiddenPotts, weights: Array, state: Array) -> Array:
 def run_em(
     model: HiddenPotts,
     settings: Settings,
-    labels: LabelStep,
+    labels: Array,
     estimate: Estimate,
+    rng: np.random.Generator,
     report: Callable[[str], None],
 ) -> Outcome:
     """Alternate the label step with the M-steps until the estimates settle."""
-    beta_step = _beta_step(model, settings)
-    monitor = Monitor(model, settings.tol, labels.stochastic)
-    momentum = Momentum(model) if labels.accelerated else lambda _, updated: updated
+    method, coordinates = METHODS[settings.method], settings.coordinates
+    with_statistics = settings.learns_interaction and method.normalizer is not None
+    step = method.label_step(model, coordinates, labels, rng, with_statistics)
+    prior_step = _prior_step(model, settings, rng)
+    noisy_prior = isinstance(prior_step, StochasticNewton)
+    stochastic = step.stochastic or noisy_prior
+    monitor = Monitor(model, coordinates, settings.tol, stochastic)
+    momentum = Momentum(model, coordinates) if step.accelerated and not noisy_prior else None
     history: list[Estimate] = []
     objectives: list[float] = []
     converged = False
     updated = estimate
     while not converged and len(history) < settings.max_iter:
-        found = labels.expect(*estimate)
+        found = step.expect(estimate)
         history.append(estimate)
         objectives.append(found.objective)
         params = model.family.update(found.weights, estimate.params, settings.fixed)
         if settings.method == "independent" and "weights" not in settings.fixed:
             params["weights"] = _next_weights(model, estimate.params["weights"], found.weights)
-        updated = Estimate(params, beta_step(estimate.beta, found))
-        estimate = momentum(estimate, updated)
+        updated = Estimate(params, prior_step(estimate.theta, found))
+        estimate = momentum(estimate, updated) if momentum else updated
         converged = monitor.has_settled(history, objectives, found.weights)
-        report(f"iteration {len(history)}, β = {estimate.beta:.3f}")
-    if labels.stochastic:  # the iterates are a Markov chain, so the estimate is their mean
-        params, beta = average(history[len(history) // 2 :])
+        report(f"iteration {len(history)}")
+    if stochastic:  # the iterates are a Markov chain, so the estimate is their mean
+        params, theta = average(history[len(history) // 2 :])
         updated = Estimate(
-            params | settings.fixed, beta if settings.estimate_beta else updated.beta
+            params | settings.fixed, theta if settings.learns_interaction else updated.theta
         )
-    return Outcome(updated, history, objectives, converged)
+    return Outcome(updated, history, objectives, converged, step)

@@ -4,15 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pymc_potts.checks import Array
+import numpy as np
+
+from pymc_potts.checks import Array, check_choice
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Family, Params
 from pymc_potts.families.custom import Emission
 from pymc_potts.families.registry import bind, check_options
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.tables import blank_table, flat_table, make_table, read_table
+from pymc_potts.prior.coordinates import COORDINATES, Coordinates, Strength
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
+from pymc_potts.prior.interaction import Interaction, critical_scale
+from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, TransferMatrix, require_transfer
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +55,18 @@ class HiddenPotts:
         """The field as a table."""
         return make_table(self.graph, self.field)
 
-    def normalizer(self, method: str) -> LogNormalizer:
-        """Build log Z of the prior."""
-        from pymc_potts.prior.normalizer import log_normalizer
+    @cached_property
+    def transfer(self) -> TransferMatrix:
+        """The plan of exact sums over the labels, which is refused unless the graph is narrow."""
+        return require_transfer(
+            self.graph, self.n_classes, MAX_MARGINAL_WORK, "Exact or variational EM"
+        )
 
-        return log_normalizer(self.graph, self.n_classes, field=self.field.squeeze(), method=method)
+    def normalizer(self, interaction: Interaction, method: str) -> LogNormalizer:
+        """Build log Z of the prior, as a function of an interaction's strength."""
+        from pymc_potts.prior.normalizer import curve_along
+
+        return curve_along(self.graph, self.n_classes, self.field, interaction, method)
 
     def log_likelihoods(self, params: Params) -> tuple[Array, float]:
         """Give float64 (n_sites, K) log-likelihoods, and the sum of the shifts taken out."""
@@ -67,3 +79,31 @@ class HiddenPotts:
     def without_buffers(self) -> "HiddenPotts":
         """Drop the arrays that can be rebuilt."""
         return replace(self)
+
+
+def read_interaction(
+    model: HiddenPotts, kind: str | None, beta: Any, costs: Any, first: Any
+) -> tuple[Coordinates, bool]:
+    """Check what is held and what is learnt, and say whether anything is learnt.
+
+    ``first`` is a starting β. The result's ``rest`` is where the interaction starts or is held.
+    """
+    graph, k = model.graph, model.n_classes
+    if beta is not None and first is not None:
+        raise ValueError("beta is both held fixed and given a start.")
+    kind = kind or ("directions" if np.ndim(first) else "potts")
+    check_choice(kind, "interaction", COORDINATES)
+    if beta is not None:
+        if kind == "pairs":
+            raise ValueError(
+                "interaction='pairs' learns beta with the costs, so beta cannot be held."
+            )
+        return Strength(graph, k, Interaction.checked(graph, k, beta, costs)), False
+    if not graph.n_edges:
+        raise ValueError("beta cannot be estimated on a graph with no edges; pass beta=0.")
+    rest = Interaction.checked(graph, k, 1.0 if first is None else first, costs)
+    if rest.factors is not None and kind != "directions":
+        raise ValueError(f"interaction={kind!r} has one beta, but start['beta'] is a vector.")
+    if first is None:
+        rest = rest.at(0.7 * critical_scale(graph, k) / rest.unit)
+    return COORDINATES[kind](graph, k, rest), True

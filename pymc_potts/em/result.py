@@ -9,12 +9,15 @@ import numpy as np
 
 from pymc_potts.checks import Array, Seed
 from pymc_potts.data.observations import read_data
+from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.evidence import log_likelihood
 from pymc_potts.em.loop import METHODS
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import by_site
+from pymc_potts.prior.coordinates import Strength
+from pymc_potts.prior.interaction import Interaction, check_beta_shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,12 +28,16 @@ class EMFit:
     ----------
     method : str
         The estimator.
-    beta : float
-        The interaction strength; 0 for ``"independent"``.
+    beta : float or ndarray
+        The interaction strength, or one for each edge type; 0 for ``"independent"``.
+    costs : ndarray
+        The (K, K) cost of each boundary. Learnt costs are scaled so that the boundaries of
+        :attr:`labels` cost 1 on average.
     params : dict of ndarray
         The emission's parameters, with the classes on the first axis.
     history : dict of ndarray
-        ``"beta"``, each parameter and ``"objective"``, with the iterations on the first axis.
+        ``"beta"``, any learnt ``"costs"``, each parameter and ``"objective"``, with the iterations
+        on the first axis.
     converged : bool
         Whether the estimates settled within ``max_iter``.
     sigma_at_floor : ndarray of bool
@@ -46,7 +53,8 @@ class EMFit:
     """
 
     method: str
-    beta: float
+    beta: Any
+    costs: Array
     params: Params
     history: dict[str, Array]
     converged: bool
@@ -69,6 +77,11 @@ class EMFit:
         """The number of classes."""
         return self.model.n_classes
 
+    @property
+    def interaction(self) -> Interaction:
+        """β and the costs together."""
+        return Interaction.of(self.beta, self.costs)
+
     @cached_property
     def labels(self) -> Any:
         """The most probable class at each site, full-size, with −1 outside the mask."""
@@ -82,7 +95,7 @@ class EMFit:
     @cached_property
     def _evidence(self) -> tuple[float, float]:
         rng = np.random.default_rng(self.seed)
-        return log_likelihood(self.model.without_buffers(), self.params, self.beta, rng)
+        return log_likelihood(self.model.without_buffers(), self.params, self.interaction, rng)
 
     @property
     def log_likelihood(self) -> float:
@@ -146,9 +159,15 @@ class EMFit:
         model = HiddenPotts.checked(data, old.n_classes, old.emission, old.covariance, field)
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
         logs, _ = model.log_likelihoods(self.params)
-        step = METHODS[self.method].label_step(model, (logs + model.field).argmax(axis=1), rng)
-        step.burn_in(self.params, self.beta)
-        return model, by_site(data.graph, step.probabilities(self.params, self.beta))
+        interaction = self.interaction
+        check_beta_shape(data.graph, np.shape(self.beta), "The fit's beta")
+        coordinates = Strength(data.graph, old.n_classes, interaction)
+        estimate = Estimate(self.params, coordinates.read(interaction))
+        step = METHODS[self.method].label_step(
+            model, coordinates, (logs + model.field).argmax(axis=1), rng
+        )
+        step.burn_in(estimate)
+        return model, by_site(data.graph, step.probabilities(estimate))
 
     def _graph_for(self, shape: tuple[int, ...], channel_axis: Any, y: Any) -> Graph:
         graph = self.graph
@@ -172,10 +191,12 @@ class EMFit:
         import xarray as xr
 
         axes = self.model.data.axes
-        estimates = {"beta": np.asarray(self.beta), **self.params}
+        estimates = {"beta": np.asarray(self.beta), "costs": self.costs, **self.params}
 
         def dims(name: str) -> tuple[str, ...]:
             ndim = estimates[name].ndim if name in estimates else 0
+            if name in ("beta", "costs"):
+                return ("edge_type",)[:ndim] if name == "beta" else ("class", "class_2")
             if isinstance(self.model.emission, str):
                 return ("class", "channel", "channel_2")[:ndim]
             return ("class", *(f"{name}_dim_{axis}" for axis in range(1, ndim)))[:ndim]
@@ -205,9 +226,11 @@ class EMFit:
         lines = [
             f"EMFit({self.method}, {self.n_classes} classes, {self.graph.n_sites} sites; "
             f"{status} after {len(self.history['beta'])} iterations)",
-            f"  beta: {self.beta:.4g}",
         ]
-        for name, value in self.params.items():
+        shown = {"beta": np.asarray(self.beta)}
+        if self.interaction.costs is not None:
+            shown["costs"] = self.costs
+        for name, value in (shown | self.params).items():
             text = np.array2string(
                 value, precision=4, threshold=40, edgeitems=1, prefix=f"  {name}: "
             )

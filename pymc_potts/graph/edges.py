@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse, spatial
 
 from pymc_potts.checks import (
+    MAX_EDGE_TYPES,
     MAX_EDGES,
     MAX_SITES,
     Array,
@@ -14,13 +15,14 @@ from pymc_potts.checks import (
     as_indices,
     check_limit,
 )
+from pymc_potts.graph.lattice import Edges, refuse_random_weights
 
-type EdgeList = tuple[int, Array, Array]  # the number of sites, (E, 2) pairs, and E weights
+type EdgeList = tuple[int, Edges]  # with the number of sites
 
 _ROUNDING = 1e-6  # relative; weights that were computed twice in float32 differ by less
 
 
-def from_pairs(edges: Any, n_sites: Any, weights: Any) -> EdgeList:
+def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> EdgeList:
     """Sort the pairs, and drop repeats, loops and edges of weight 0."""
     pairs = as_floats(edges, "edges")
     pairs = pairs if pairs.size else pairs.reshape(0, 2)
@@ -33,12 +35,18 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any) -> EdgeList:
     first, second = as_indices(pairs, "Edge indices", size).T
     size = int(pairs.max()) + 1 if n_sites is None else size
     weights = np.ones(len(pairs)) if weights is None else _as_weights(weights)
-    if weights.shape != (len(pairs),):
-        raise ValueError(f"weights has shape {weights.shape}, but there are {len(pairs)} edges.")
+    types = (
+        np.zeros(len(pairs), np.uint8)
+        if types is None
+        else as_indices(types, "Edge types", MAX_EDGE_TYPES)
+    )
+    for name, values in ("weights", weights), ("types", types):
+        if values.shape != (len(pairs),):
+            raise ValueError(f"{name} has shape {values.shape}, but there are {len(pairs)} edges.")
 
     keys = np.minimum(first, second) * size + np.maximum(first, second)
     order = np.argsort(keys, kind="stable")
-    keys, weights = keys[order], weights[order]
+    keys, weights, types = keys[order], weights[order], types[order].astype(np.uint8)
     repeat = np.diff(keys, prepend=-1) == 0
     unequal = repeat & (np.abs(np.diff(weights, prepend=0)) > _ROUNDING * weights)
     if unequal.any():
@@ -47,12 +55,18 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any) -> EdgeList:
             f"Weights must be symmetric, but edge {divmod(int(keys[at]), size)} has both "
             f"{weights[at - 1]:g} and {weights[at]:g}."
         )
+    if (retyped := repeat[1:] & (types[1:] != types[:-1])).any():
+        raise ValueError(
+            f"Edge {divmod(int(keys[retyped.argmax()]), size)} is listed with two types."
+        )
     keep = ~repeat & (weights > 0) & (first != second)[order]
-    return size, np.stack(np.divmod(keys[keep], size), axis=1).astype(np.int32), weights[keep]
+    pairs = np.stack(np.divmod(keys[keep], size), axis=1).astype(np.int32)
+    return size, Edges(pairs, weights[keep], types[keep])
 
 
 def from_matrix(adjacency: Any) -> EdgeList:
     """Read a symmetric matrix, a networkx graph or libpysal weights."""
+    refuse_random_weights(adjacency)
     if hasattr(adjacency, "is_directed"):
         import networkx
 
@@ -101,6 +115,7 @@ def from_coordinates(xy: Any, n_neighbors: Any, radius: Any, groups: Any) -> Edg
 
 
 def _as_weights(weights: Any) -> Array:
+    refuse_random_weights(weights)
     values = as_floats(weights, "weights")
     wrong = ~(np.isfinite(values) & (values >= 0))
     if wrong.any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_potts.checks import MAX_EDGES, Array, check_limit
 from pymc_potts.graph.colouring import coloured_layout
-from pymc_potts.graph.lattice import Lattice, as_grid_shape, as_mask
+from pymc_potts.graph.lattice import Edges, Lattice, as_grid_shape, as_mask
 from pymc_potts.graph.layout import Layout, whole_groups
 
 
@@ -35,7 +35,7 @@ class Graph:
     def __init__(
         self,
         full_shape: tuple[int, ...],
-        source: Lattice | tuple[Array, Array],
+        source: Lattice | Edges,
         mask: Array | None = None,
     ) -> None:
         self.full_shape = full_shape
@@ -89,7 +89,9 @@ class Graph:
         return cls._listed(*from_matrix(a))
 
     @classmethod
-    def from_edges(cls, edges: Any, *, n_sites: int | None = None, weights: Any = None) -> Self:
+    def from_edges(
+        cls, edges: Any, *, n_sites: int | None = None, weights: Any = None, types: Any = None
+    ) -> Self:
         """Build a graph from pairs of sites.
 
         Parameters
@@ -101,10 +103,12 @@ class Graph:
             By default, one more than the largest index.
         weights : array_like of shape (E,), optional
             By default, 1.
+        types : array_like of shape (E,), optional
+            Whole numbers from 0 to 63. A vector ``beta`` has an entry for each. By default, 0.
         """
         from pymc_potts.graph.edges import from_pairs
 
-        return cls._listed(*from_pairs(edges, n_sites, weights))
+        return cls._listed(*from_pairs(edges, n_sites, weights, types))
 
     @classmethod
     def from_points(
@@ -133,8 +137,8 @@ class Graph:
         return cls._listed(*from_coordinates(xy, n_neighbors, radius, groups))
 
     @classmethod
-    def _listed(cls, n_sites: int, edges: Array, weights: Array) -> Self:
-        return cls((n_sites,), (edges, weights))
+    def _listed(cls, n_sites: int, edges: Edges) -> Self:
+        return cls((n_sites,), edges)
 
     @property
     def grid(self) -> Lattice | None:
@@ -144,10 +148,11 @@ class Graph:
     @cached_property
     def _edge_list(self) -> tuple[Array, ...]:
         check_limit(self.n_edges, MAX_EDGES, "edges")
-        edges, weights = self.grid.edges() if self.grid else self._source  # type: ignore[misc]
+        source = self._source
+        edges, weights, types = source.edges() if isinstance(source, Lattice) else source
         ends = np.zeros((2, whole_groups(len(edges))), np.int32)
         ends[:, : len(edges)] = edges.T
-        return _read_only(ends), _read_only(weights)
+        return _read_only(ends), _read_only(weights), _read_only(types)
 
     @property
     def edge_ends(self) -> Array:
@@ -163,6 +168,16 @@ class Graph:
     def weights(self) -> Array:
         """The weight of each edge."""
         return self._edge_list[1]
+
+    @property
+    def edge_types(self) -> Array:
+        """The type of each edge. A lattice has one for each axis in order, then each diagonal."""
+        return self._edge_list[2]
+
+    @cached_property
+    def n_edge_types(self) -> int:
+        """The length of a vector ``beta``."""
+        return self.grid.n_types if self.grid else int(self.edge_types.max(initial=0)) + 1
 
     @property
     def n_edges(self) -> int:
@@ -185,9 +200,13 @@ class Graph:
 
     def adjacency(self) -> Any:
         """Return the symmetric weights as a SciPy CSR array."""
+        return self.edge_matrix(self.weights)
+
+    def edge_matrix(self, values: Array) -> Any:
+        """Put a nonzero value for each edge into a symmetric CSR array."""
         from scipy import sparse
 
-        upper = sparse.csr_array((self.weights, self.edges.T), shape=(self.n_sites,) * 2)
+        upper = sparse.csr_array((values, self.edges.T), shape=(self.n_sites,) * 2)
         return (upper + upper.T).tocsr()
 
     @cached_property
@@ -196,8 +215,27 @@ class Graph:
         return (self.grid and self.grid.layout()) or coloured_layout(self.adjacency())
 
     @cached_property
+    def _link_types(self) -> Array:
+        return (
+            coloured_layout(self.edge_matrix(self.edge_types + 1.0))
+            .link_weight.clip(1)
+            .astype(np.uint8)
+            - 1
+        )
+
+    def layout_with(self, factors: Array) -> Layout:
+        """Give the layout with each type's weights multiplied by a factor."""
+        layout, grid = self.layout, self.grid
+        if grid and layout.offsets.size:
+            weights = np.tile(grid.step_weights * factors[grid.step_types], 2)
+            return layout._replace(offset_weights=weights.astype(np.float32))
+        return layout._replace(
+            link_weight=layout.link_weight * factors.astype(np.float32)[self._link_types]
+        )
+
+    @cached_property
     def fingerprint(self) -> str:
-        """A hash of the sites, edges and weights."""
+        """A hash of the sites, edges and weights, but not of the types."""
         grid = self.grid
         if grid is None:
             return digest(self.n_sites, self.edges, self.weights)

@@ -5,16 +5,24 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pymc_potts.checks import MAX_SITES, Array, as_count, as_floats, check_limit
+from pymc_potts.checks import MAX_SITES, Array, as_count, as_floats, check_limit, is_tensor
 from pymc_potts.graph.layout import Layout, arrange, whole_groups
 from pymc_potts.jit import interruptible, kernel
 
 # Below this share of occupied cells, listing the links is cheaper than sweeping the grid.
 _SPARSEST_GRID = 0.05
+
+
+class Edges(NamedTuple):
+    """Each edge once, with the smaller site first."""
+
+    pairs: Array  # (E, 2)
+    weights: Array
+    types: Array  # uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +33,8 @@ class Lattice:
     periodic: tuple[bool, ...]
     steps: Array  # one row for each direction, all pointing to later sites
     step_weights: Array
+    step_types: Array
+    n_types: int  # counting the directions that a side of 1 leaves with no edge
 
     @classmethod
     def checked(
@@ -41,17 +51,19 @@ class Lattice:
         wraps = (_per_axis(periodic, "periodic", len(shape)) != 0) & (np.array(shape) > 2)
         occupied = np.ones(shape, bool) if mask is None else _crop(mask, wraps)
         axes = [axis for axis, size in enumerate(occupied.shape) if size > 1] or [0]
-        moves = itertools.product((-1, 0, 1), repeat=len(axes))
-        forward = [move for move in moves if move > (0,) * len(axes)]
-        steps = np.array([move for move in forward if np.count_nonzero(move) <= connectivity])
+        directions = _directions(len(shape), connectivity)
+        types = np.flatnonzero(~np.delete(directions, axes, axis=1).any(axis=1))
+        types = types[np.lexsort(directions[types].T[::-1])]  # in the order of the sites
+        steps = directions[np.ix_(types, axes)]
         weights = np.ones(len(steps))
         if spacing is not None:
+            refuse_random_weights(spacing)
             distances = _per_axis(spacing, "spacing", len(shape))
             if not (np.isfinite(distances) & (distances > 0)).all():
                 raise ValueError(f"spacing must be positive and finite, got {spacing!r}.")
             weights = 1 / np.linalg.norm(steps * distances[axes], axis=1)
         occupied = np.ascontiguousarray(occupied).reshape([occupied.shape[axis] for axis in axes])
-        return cls(occupied, tuple(wraps[axes].tolist()), steps, weights)
+        return cls(occupied, tuple(wraps[axes].tolist()), steps, weights, types, len(directions))
 
     def resized(self, shape: tuple[int, ...]) -> Self:
         """Keep the neighbourhood, on a full grid of another size."""
@@ -85,13 +97,14 @@ class Lattice:
         shifted = self._shifted(self.occupied, False)
         return np.array([np.count_nonzero(self.occupied & other) for other in shifted])
 
-    def edges(self) -> tuple[Array, Array]:
-        """List the edges, smaller site first, and their weights."""
+    def edges(self) -> Edges:
+        """List the edges."""
         numbers = self._site_numbers()
         others = np.stack([other[self.occupied] for other in self._shifted(numbers, -1)], axis=1)
         edges, directions = _list_edges(others, self.edges_per_step.sum())
         uniform = (self.step_weights == 1).all()
-        return edges, np.broadcast_to(1.0, len(edges)) if uniform else self.step_weights[directions]
+        weights = np.broadcast_to(1.0, len(edges)) if uniform else self.step_weights[directions]
+        return Edges(edges, weights, self.step_types.astype(np.uint8)[directions])
 
     def layout(self) -> Layout | None:
         """Pad the grid so that a site's colour is its flat index modulo the number of colours.
@@ -145,6 +158,13 @@ class Lattice:
         return layout._replace(ghost_source=sources[order], ghost_slot=ghosts[order])
 
 
+def _directions(ndim: int, connectivity: int) -> Array:
+    """List the steps to later sites by edge type: the axes in order, and then the diagonals."""
+    forward = [move for move in itertools.product((1, 0, -1), repeat=ndim) if move > (0,) * ndim]
+    near = [move for move in forward if np.count_nonzero(move) <= connectivity]
+    return np.array(sorted(near, key=np.count_nonzero))
+
+
 def as_grid_shape(shape: Any) -> tuple[int, ...]:
     """Check the shape of a lattice."""
     sizes = tuple(
@@ -154,6 +174,16 @@ def as_grid_shape(shape: Any) -> tuple[int, ...]:
         raise ValueError(f"A lattice has 1 to 3 axes, got shape {sizes}.")
     check_limit(math.prod(sizes), MAX_SITES, "sites")
     return sizes
+
+
+def refuse_random_weights(weights: Any) -> None:
+    """Explain what to do instead of giving a graph random weights."""
+    if any(map(is_tensor, weights if isinstance(weights, list | tuple) else [weights])):
+        raise TypeError(
+            "Edge weights cannot be random variables, since a graph is fixed. Give its edges "
+            "types, as a lattice's directions have or with Graph.from_edges(..., types=), and "
+            "pass Potts a random beta with an entry for each type."
+        )
 
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:

@@ -1,67 +1,24 @@
 """One Markov chain of labels: the Python face of the sweeps."""
 
 import copy
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.graph.layout import LANES, whole_groups
-from pymc_potts.kernels.blocks import colour_spans, is_threaded, over_blocks, over_colours
-from pymc_potts.kernels.clusters import swendsen_wang
+from pymc_potts.kernels.blocks import colour_spans, is_threaded, over_colours
+from pymc_potts.kernels.clusters import swap_clusters, swendsen_wang
+from pymc_potts.kernels.lookup import draw_by_lookup
 from pymc_potts.kernels.random import seed_streams
-from pymc_potts.kernels.simd import LOOKUP_SIZE
 from pymc_potts.kernels.states import as_state
-from pymc_potts.kernels.statistics import agreement
-from pymc_potts.kernels.sweeps import DRAW, draw_by_lookup, update_labels
-from pymc_potts.kernels.tables import LARGEST_UNSHIFTED, exponentiate
+from pymc_potts.kernels.statistics import agreement, pair_weights
+from pymc_potts.kernels.sweeps import DRAW, KEEP, update_labels
+from pymc_potts.kernels.tables import blank_table, read_table
+from pymc_potts.kernels.target import Target
 
 _NO_MEAN = np.empty((0, 0), np.float32)
 _SITES_PER_CALL = 10**7  # a compiled call cannot be interrupted, so each is kept short
-_LARGEST_EXPONENT = 1e30  # β × degree stays within float32; the labels froze long before
-
-
-class Target:
-    """The distribution of labels proportional to exp(β S(z) + Σ table[z_i, i])."""
-
-    def __init__(
-        self, graph: Graph, table: Array, beta: float, buffer: Array | None = None
-    ) -> None:
-        self._buffer = buffer  # for lookup_weights, to save allocating it
-        self.graph = graph
-        self.table = table
-        self.beta = min(float(beta), _LARGEST_EXPONENT / (graph.max_degree or 1))
-
-    @cached_property
-    def lookup_weights(self) -> Array | None:
-        """The table as plain weights, where the faster sweep applies."""
-        layout = self.graph.layout
-        counted = 0 < layout.offsets.shape[1] < LOOKUP_SIZE and not layout.offset_weights.size
-        if not counted or self.beta * self.graph.max_degree > LARGEST_UNSHIFTED:
-            return None
-        if self.table.shape[1] == LANES:
-            return np.exp(self.table)
-        weights = layout.zeros(len(self.table)) if self._buffer is None else self._buffer
-        over_blocks(exponentiate, layout, self.table, weights)
-        return weights
-
-    @cached_property
-    def bond_chance(self) -> Array:
-        """The probability of bonding two equal neighbours: for each edge, or once for all."""
-        weights = self.graph.weights
-        if not weights.strides[0] or (weights == weights[:1]).all():
-            weights = np.full(LANES, weights[:1].sum())
-        chance = np.zeros(whole_groups(weights.size), np.float32)
-        chance[: weights.size] = -np.expm1(-self.beta * weights)
-        return chance
-
-    @property
-    def cycle_cost(self) -> float:
-        """Guess the cost of updating, in sites of a square lattice with three classes."""
-        layout = self.graph.layout
-        lanes = LANES * (layout.groups.size + layout.row_start.size / 4)
-        return float(lanes * (len(self.table) + 3) / 12 + self.graph.n_edges / 4)
 
 
 class Chain:
@@ -74,10 +31,13 @@ class Chain:
         self.streams = seed_streams(rng, self.layout.n_blocks)
 
     @classmethod
-    def independent(cls, graph: Graph, table: Array, rng: np.random.Generator) -> "Chain":
-        """Start from a draw at β = 0."""
-        chain = cls(graph, np.zeros(graph.n_sites, np.uint8), rng)
-        chain.sweep(Target(graph, table, 0.0))
+    def disordered(cls, target: Target, rng: np.random.Generator) -> "Chain":
+        """Start from a draw at β = 0, or near one if some boundaries are forbidden."""
+        chain = cls(target.graph, np.zeros(target.graph.n_sites, np.uint8), rng)
+        if target.forbids:
+            chain.gibbs(target.with_beta(0.0), 30)
+        else:
+            chain.sweep(Target(target.graph, target.table, 0.0))
         return chain
 
     def fork(self, rng: np.random.Generator) -> "Chain":
@@ -99,8 +59,25 @@ class Chain:
         return colour_spans(self.layout)
 
     def agreement(self) -> float:
-        """Compute S(z)."""
+        """Compute the weight of the edges that join equal labels."""
         return agreement(self.graph, self.state)
+
+    def pair_weights(self, n_classes: int) -> Array:
+        """Add up the edges' weights by type and pair of classes, as symmetric (T, K, K)."""
+        return pair_weights(self.graph, self.state, n_classes)
+
+    def statistic(self, target: Target) -> float:
+        """Compute the target's own S(z), which its β multiplies."""
+        if target.is_plain:
+            return self.agreement()
+        return float(np.vdot(self.pair_weights(len(target.table)), target.scores))
+
+    def is_possible(self, target: Target) -> bool:
+        """Say whether the labels have no forbidden boundary."""
+        return (
+            not target.forbids
+            or not (self.pair_weights(len(target.table)) * target.couplings.forbidden).any()
+        )
 
     def sweep(
         self,
@@ -112,28 +89,54 @@ class Chain:
     ) -> float:
         """Update each site once, or only those of some blocks; see ``update_labels``."""
         log_totals = np.zeros(self.layout.n_blocks)
-        model = (target.table, target.beta, self.graph.max_degree)
-        args = (self.state, *model, action, self.streams, mean, share, log_totals)
+        model = (target.table, target.couplings)
+        args = (self.state, *model, action, self.streams, mean, share, log_totals, 1)
         if blocks:
-            update_labels(self.layout, *blocks, *args)
+            update_labels(target.layout, *blocks, *args)
         else:
-            over_colours(update_labels, self.layout, *args)
+            over_colours(update_labels, target.layout, *args)
         return float(log_totals.sum()) if share else 0.0
 
     def gibbs(self, target: Target, n_sweeps: int) -> None:
         """Do Gibbs sweeps towards a target that lasts long enough to repay its lookup weights."""
-        weights = target.lookup_weights
-        if weights is None:
-            for _ in range(n_sweeps):
-                self.sweep(target)
-            return
-        batch = 1 if is_threaded(self.layout) else 1 + _SITES_PER_CALL // self.layout.active.size
-        sizes = (0,) * len(weights), (0,) * self.layout.offsets.shape[1]
-        args = (self.state, weights, target.beta, self.streams, *sizes)
+        layout = target.layout
+        args: tuple[Any, ...]
+        if target.boosts is None:
+            sweep, model = update_labels, (target.table, target.couplings)
+            args = (*model, DRAW, self.streams, _NO_MEAN, 0.0, np.empty(layout.n_blocks))
+        else:
+            sweep, sizes = (
+                draw_by_lookup,
+                ((0,) * len(target.table), (0,) * layout.offsets.shape[1]),
+            )
+            args = (target.lookup_weights, target.boosts, self.streams, *sizes)
+        batch = 1 if is_threaded(layout) else 1 + _SITES_PER_CALL // layout.active.size
         for done in range(0, n_sweeps, batch):
-            over_colours(draw_by_lookup, self.layout, *args, min(batch, n_sweeps - done))
+            over_colours(sweep, layout, self.state, *args, min(batch, n_sweeps - done))
 
-    def swendsen_wang(self, target: Target) -> None:
-        """Do one cluster update."""
-        ends = self.graph.edge_ends
-        swendsen_wang(self.layout, ends, target.bond_chance, self.state, target.table, self.streams)
+    def update_clusters(self, target: Target) -> None:
+        """Do a Swendsen-Wang update or, where that is not valid, swap two classes in clusters."""
+        graph = self.graph
+        if target.bond_chance is not None:
+            swendsen_wang(
+                self.layout,
+                graph.edge_ends,
+                target.bond_chance,
+                self.state,
+                target.table,
+                self.streams,
+            )
+            return
+        labels, table = self.labels(), read_table(graph, target.table).T
+        edges = (graph.edge_ends, graph.weights, graph.edge_types)
+        for _ in range(min(len(table) - 1, 3)):
+            swap_clusters(labels, *edges, target.energies, table, self.streams)
+        self.set_labels(labels)
+
+
+def log_conditionals(target: Target, labels: Array) -> Array:
+    """Give the (n_sites, K) log-probability of each class, given the neighbours' labels."""
+    result = blank_table(target.graph, len(target.table))
+    Chain(target.graph, labels, np.random.default_rng(0)).sweep(target, KEEP, result, 1.0)
+    with np.errstate(divide="ignore"):
+        return np.log(read_table(target.graph, result), dtype=float)

@@ -1,4 +1,4 @@
-"""The Swendsen-Wang update: bond equal neighbours at random, then relabel whole clusters."""
+"""Cluster updates: bond neighbours at random, then relabel whole clusters."""
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -113,3 +113,58 @@ def _relabel_clusters(
     for site in range(slots.size):
         labels[np.uint32(slots[site])] = chosen[cluster[site]]
     refresh_ghosts(layout, labels, layout.block_colour.size - 1, 0)
+
+
+@kernel
+def swap_clusters(
+    z: Array,
+    ends: Array,
+    weights: Array,
+    types: Array,
+    energies: Array,
+    table: Array,
+    streams: Array,
+) -> None:
+    """Swap two random classes a and b within clusters, which is valid for any interaction.
+
+    Given the other sites, those of a and b form an Ising model with couplings of either sign. An
+    edge is bonded only if a swap of one end would lower its energy (Swendsen and Wang, 1987; Wolff,
+    1989). Each cluster then swaps by its conditional odds. ``z`` and ``table`` are in site order.
+    """
+    uniforms = np.empty((weights.size + z.size) // LANES * LANES + 2 * LANES, np.float32)
+    for start in range(0, uniforms.size, LANES):
+        store(uniforms, start, next_uniform(streams, 0))
+    n_classes = len(table)
+    a = int(np.float64(uniforms[-1]) * n_classes)
+    b = (a + 1 + int(np.float64(uniforms[-2]) * (n_classes - 1))) % n_classes
+    other = np.arange(n_classes)
+    other[a], other[b] = b, a
+    parent, gain = np.empty(z.size, np.uint32), np.empty(z.size)
+    for site in range(z.size):
+        column = site if table.shape[1] > 1 else 0
+        parent[site], gain[site] = site, table[other[z[site]], column] - table[z[site], column]
+    last_loss, chance = 0.0, 0.0
+    for edge in range(weights.size):
+        i, j = np.uint32(ends[0, edge]), np.uint32(ends[1, edge])
+        i_swaps, j_swaps = other[z[i]] != z[i], other[z[j]] != z[j]
+        if not (i_swaps or j_swaps):
+            continue
+        moved, held = (i, j) if i_swaps else (j, i)
+        energy = energies[types[edge]]
+        loss = weights[edge] * (energy[z[moved], z[held]] - energy[other[z[moved]], z[held]])
+        if not (i_swaps and j_swaps):
+            gain[moved] -= loss
+        elif loss > 0:
+            if loss != last_loss:
+                last_loss, chance = loss, -np.expm1(-loss)
+            if uniforms[edge] < chance:
+                _merge(parent, i, j)
+    for site in range(z.size):  # no parent is below its child
+        if parent[site] != site:
+            gain[parent[site]] += gain[site]
+    for site in range(z.size - 1, -1, -1):
+        if parent[site] != site:
+            gain[site] = gain[parent[site]]
+        elif other[z[site]] != z[site]:  # from here on, a gain of 1 means a swap
+            gain[site] = uniforms[weights.size + site] * (1 + np.exp(-gain[site])) < 1
+        z[site] = other[z[site]] if gain[site] == 1 else z[site]

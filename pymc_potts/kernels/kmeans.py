@@ -1,4 +1,4 @@
-"""k-means. It is ours because SciPy's takes three to five times as long on the samples of a start."""
+"""k-means. It is ours because SciPy's takes three to five times as long on a start's samples."""
 
 import numpy as np
 

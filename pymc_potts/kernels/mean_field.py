@@ -4,13 +4,13 @@ import numpy as np
 from numba import float32
 
 from pymc_potts.checks import Array
-from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.graph.layout import Layout
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.blocks import over_colours
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make_scratch
 from pymc_potts.kernels.lane_math import log, maximum
 from pymc_potts.kernels.neighbours import (
-    find_support,
     first_slot,
     groups_of,
     is_site,
@@ -18,7 +18,7 @@ from pymc_potts.kernels.neighbours import (
 )
 from pymc_potts.kernels.simd import cast, lane_sum, load, store, where
 from pymc_potts.kernels.sweeps import KEEP
-from pymc_potts.kernels.tables import conditional_weights
+from pymc_potts.kernels.target import Target
 
 
 def start_mean_field(chain: Chain, target: Target, q: Array) -> None:
@@ -31,8 +31,7 @@ def sweep_mean_field(target: Target, q: Array, overshoot: float = 0.0) -> tuple[
     """Update q, and give its sum of log normalisers and its mean absolute change."""
     graph = target.graph
     sums = np.empty((graph.layout.n_blocks, 2))
-    model = (target.table, target.beta, graph.max_degree)
-    over_colours(_update, graph.layout, q, *model, overshoot, sums)
+    over_colours(_update, target.layout, q, target.table, target.couplings, overshoot, sums)
     log_total, change = sums.sum(axis=0)
     return log_total, change / graph.n_sites
 
@@ -44,8 +43,7 @@ def _update(
     last: int,
     q: Array,
     table: Array,
-    beta: float,
-    max_degree: float,
+    couplings: Couplings,
     overshoot: float,
     sums: Array,
 ) -> None:
@@ -55,15 +53,14 @@ def _update(
     fixed points. Without it, each block records its sum of the logs of the normalisers, and of
     the absolute changes.
     """
-    support = np.empty((len(table), LANES), np.float32)
-    weights = np.empty((len(table), LANES), np.float32)
+    scratch = make_scratch(len(table))
+    weights = scratch.weights
     ghost = 0
     for block in range(first, last):
         log_total, change = cast(0, float32), cast(0, float32)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            find_support(layout, q, block, slot, support)
-            total, shift = conditional_weights(table, beta, max_degree, slot, support, weights)
+            total, shift = conditional_weights(layout, couplings, table, q, block, slot, scratch)
             if overshoot:
                 pull, total = total * (overshoot / (1 + overshoot)), cast(0, float32)
                 for k in range(len(table)):

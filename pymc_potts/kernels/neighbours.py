@@ -64,8 +64,10 @@ def count_neighbours(
 
 
 @inlined
-def _lattice_support(layout: Layout, state: Array, colour: int, slot: int, k: int) -> Lanes:
-    weighted = layout.offset_weights.size > 0
+def _lattice_support(
+    layout: Layout, state: Array, colour: int, slot: int, k: int, by_weight: bool
+) -> Lanes:
+    weighted = by_weight and layout.offset_weights.size > 0
     if state.ndim == 1:  # noqa: SIM102  (numba prunes only a test that stands alone)
         if not weighted:
             degree = layout.offsets.shape[1]
@@ -79,17 +81,21 @@ def _lattice_support(layout: Layout, state: Array, colour: int, slot: int, k: in
 
 
 @inlined
-def find_support(layout: Layout, state: Array, block: int, slot: int, support: Array) -> None:
-    """Fill ``support[k]`` with the weight of each site's neighbours in class k."""
+def find_support(
+    layout: Layout, state: Array, block: int, slot: int, support: Array, by_weight: bool
+) -> None:
+    """Fill ``support[k]`` with the weight, or the number, of each site's neighbours in class k."""
     if layout.offsets.size:
         colour = np.uint64(layout.block_colour[block])
         for k in range(len(support)):
-            store(support, (k, 0), _lattice_support(layout, state, colour, slot, k))
+            store(support, (k, 0), _lattice_support(layout, state, colour, slot, k, by_weight))
         return
     for k in range(len(support)):
         store(support, (k, 0), 0)
     for row in rows_of(layout, slot):
         start, weights = read_row(layout, row)
+        if not by_weight:
+            weights = where(weights != 0, cast(1, float32), 0)
         if state.ndim == 1:
             labels = cast(gather(state, 0, layout.link_slot, start), int32)
             for k in range(len(support)):

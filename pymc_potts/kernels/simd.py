@@ -61,8 +61,8 @@ def _common_type(*operands: Any) -> Lanes | None:
     return found.pop() if len(found) == 1 else None
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Address the ``LANES`` elements that start at an index of a C-contiguous array."""
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, width: int = LANES) -> Any:
+    """Address the ``width`` elements that start at an index of a C-contiguous array."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
     if isinstance(index_type, types.BaseTuple):
@@ -71,11 +71,12 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = zip([args[1]], [index_type], strict=True)
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
     if context.enable_boundscheck:
-        last = [*index[:-1], builder.add(index[-1], index[-1].type(LANES - 1))]
+        last = [*index[:-1], builder.add(index[-1], index[-1].type(width - 1))]
         for end in index, last:
             cgutils.get_item_pointer(context, builder, array_type, array, end, boundscheck=True)
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
+    element = context.get_value_type(array_type.dtype)
+    return builder.bitcast(pointer, ir.VectorType(element, width).as_pointer())
 
 
 @intrinsic
@@ -250,17 +251,15 @@ for _function, _symbol in [
 
 
 @intrinsic
-def lookup(_: Any, values: Any, index: Any) -> Any:
-    """Read ``values[index]`` for indices below ``LOOKUP_SIZE``, as a shuffle of one register."""
+def lookup(_: Any, values: Any, start: Any, index: Any) -> Any:
+    """Read ``values[start:][index]`` for indices below ``LOOKUP_SIZE``, by shuffling a register."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        register = ir.VectorType(context.get_value_type(values.dtype), LOOKUP_SIZE)
-        data = context.make_array(values)(context, builder, args[0]).data
-        table = builder.load(builder.bitcast(data, register.as_pointer()), align=1)
+        table = builder.load(_pointer(context, builder, signature, args, LOOKUP_SIZE), align=1)
         result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
         for lane in map(ir.IntType(32), range(LANES)):
-            value = builder.extract_element(table, builder.extract_element(args[1], lane))
+            value = builder.extract_element(table, builder.extract_element(args[2], lane))
             result = builder.insert_element(result, value, lane)
         return result
 
-    return Lanes(values.dtype)(values, index), generate
+    return Lanes(values.dtype)(values, start, index), generate

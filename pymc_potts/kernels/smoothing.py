@@ -33,6 +33,6 @@ def _neighbour_sums(layout: Layout, first: int, last: int, values: Array, sums: 
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            find_support(layout, values, block, slot, support)
+            find_support(layout, values, block, slot, support, True)
             for row in range(len(values)):
                 store(sums, (row, slot), load(support, (row, 0)))

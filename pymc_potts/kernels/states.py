@@ -28,3 +28,10 @@ def memberships(graph: Graph, state: Array, sites: Array, n_classes: int) -> Arr
     if state.ndim == 2:
         return state[:, slots]
     return (state[slots] == np.arange(n_classes)[:, None]).astype(np.float32)
+
+
+def site_colours(graph: Graph) -> Array:
+    """Give each site a number that none of its neighbours has."""
+    layout = graph.layout
+    starts = layout.groups[layout.block_start[:-1]]
+    return layout.block_colour[np.searchsorted(starts, layout.slots, side="right") - 1]

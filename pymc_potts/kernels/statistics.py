@@ -1,21 +1,17 @@
-"""Sums over sites: S(z), class sizes, and the pseudo-likelihood.
+"""Sums over sites: S(z), class sizes, and the weight of each kind of boundary.
 
 Each kernel writes one row for each block, so that sums do not depend on the number of threads.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from numba import float32, float64, uint8
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.graph.layout import Layout
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.blocks import over_blocks
-from pymc_potts.kernels.lane_math import log
 from pymc_potts.kernels.neighbours import (
-    find_support,
     first_slot,
     groups_of,
     is_site,
@@ -24,7 +20,7 @@ from pymc_potts.kernels.neighbours import (
     rows_of,
 )
 from pymc_potts.kernels.simd import cast, gather, lane_sum, load, where
-from pymc_potts.kernels.tables import conditional_weights
+from pymc_potts.kernels.tables import read
 
 
 def agreement(graph: Graph, labels: Array) -> float:
@@ -77,60 +73,44 @@ def _class_sizes(layout: Layout, first: int, last: int, state: Array, sums: Arra
             sums[block, k] = lane_sum(size)
 
 
-class PseudoLikelihood(NamedTuple):
-    """Sums over sites of the prior of each label given its neighbours, at one β."""
+def pair_weights(graph: Graph, state: Array, n_classes: int) -> Array:
+    """Add up the edges' weights by type and pair of classes, as symmetric (T, K, K).
 
-    log_total: float  # of the log of each site's own normaliser
-    score: float  # the derivative of the log pseudo-likelihood in β
-    information: float  # minus its second derivative
-    agreement: float  # half the support for the targets: S(z) for labels, E[S] for q
-
-
-def pseudo_likelihood(
-    graph: Graph, neighbours: Array, targets: Array, field: Array, beta: float
-) -> PseudoLikelihood:
-    """Score the state ``targets`` under each site's prior, given the state of its neighbours."""
-    sums = np.empty((graph.layout.n_blocks, 4))
-    over_blocks(_pseudo, graph.layout, neighbours, targets, field, beta, graph.max_degree, sums)
-    return PseudoLikelihood(*sums.sum(axis=0).tolist())
+    For class probabilities it is the expected value, with independent sites.
+    """
+    sums, values = np.zeros((graph.n_edge_types, n_classes, n_classes)), graph.layout.gather(state)
+    _pair_weights(values, graph.edge_ends, graph.weights, graph.edge_types, sums)
+    return (sums + sums.mT) / 2
 
 
 @kernel
-def _pseudo(
-    layout: Layout,
-    first: int,
-    last: int,
-    neighbours: Array,
-    targets: Array,
-    field: Array,
-    beta: float,
-    max_degree: float,
-    sums: Array,
+def _pair_weights(state: Array, ends: Array, weights: Array, types: Array, sums: Array) -> None:
+    for edge in range(weights.size):
+        i, j = np.uint32(ends[0, edge]), np.uint32(ends[1, edge])
+        if state.ndim == 1:
+            sums[types[edge], state[i], state[j]] += weights[edge]
+        else:
+            for k, other in np.ndindex(sums.shape[1:]):
+                sums[types[edge], k, other] += weights[edge] * state[k, i] * state[other, j]
+
+
+def table_total(graph: Graph, table: Array, labels: Array) -> float:
+    """Add up each site's entry for its own label."""
+    sums = np.empty(graph.layout.n_blocks)
+    over_blocks(_table_total, graph.layout, table, labels, sums)
+    return float(sums.sum())
+
+
+@kernel
+def _table_total(
+    layout: Layout, first: int, last: int, table: Array, labels: Array, sums: Array
 ) -> None:
-    support = np.empty((len(field), LANES), np.float32)
-    weights = np.empty((len(field), LANES), np.float32)
-    zero = cast(0, float32)
     for block in range(first, last):
-        log_total, score, information, matched = zero, zero, zero, zero
+        total = cast(0, float64)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            find_support(layout, neighbours, block, slot, support)
-            total, shift = conditional_weights(field, beta, max_degree, slot, support, weights)
-            seen = zero
-            for k in range(len(field)):
-                seen += membership(targets, k, slot) * load(support, (k, 0))
-            # Measuring from what was seen leaves no rounding error at a site that is certain.
-            excess, squares = zero, zero
-            for k in range(len(field)):
-                deviation = seen - load(support, (k, 0))
-                excess += load(weights, (k, 0)) * deviation
-                squares += load(weights, (k, 0)) * deviation * deviation
-            site = is_site(layout, slot)
-            scale = where(site, 1 / total, 0)
-            excess = excess * scale
-            log_total += where(site, shift + log(total), 0)
-            score += excess
-            information += squares * scale - excess * excess
-            matched += where(site, seen, 0)
-        sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(score)
-        sums[block, 2], sums[block, 3] = lane_sum(information), lane_sum(matched) / 2
+            own = cast(0, float32)
+            for k in range(len(table)):
+                own = where(load(labels, slot) == k, read(table, k, slot), own)
+            total += cast(where(is_site(layout, slot), own, 0), float64)
+        sums[block] = lane_sum(total)

@@ -5,19 +5,14 @@ then cannot zero every weight. One that is the same at every site has just ``LAN
 """
 
 import numpy as np
-from numba import float32
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
-from pymc_potts.kernels.lane_math import exp, maximum
+from pymc_potts.kernels.lane_math import exp
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
-from pymc_potts.kernels.simd import Lanes, cast, load, store, where
-
-# Up to this value of β × weighted degree, float32 holds the weights without a shift, and a table
-# entry that underflows could not have mattered.
-LARGEST_UNSHIFTED = 60.0
+from pymc_potts.kernels.simd import Lanes, load, store, where
 
 
 def make_table(graph: Graph, log_weights: Array) -> Array:
@@ -102,24 +97,3 @@ def store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: i
     for k in range(len(logs)):
         store(table, (k, slot), load(logs, (k, 0)) - top)
     return where(is_site(layout, slot), top, 0)
-
-
-@inlined
-def conditional_weights(
-    table: Array, beta: float, max_degree: float, slot: int, support: Array, weights: Array
-) -> tuple[Lanes, Lanes]:
-    """Fill ``weights`` with exp(table + β support − shift); return their sum and the shift."""
-    shift = cast(0, float32)
-    if beta * max_degree > LARGEST_UNSHIFTED:
-        for k in range(len(table)):
-            store(weights, (k, 0), read(table, k, slot) + load(support, (k, 0)) * beta)
-            shift = maximum(load(weights, (k, 0)), shift)
-    total = cast(0, float32)
-    for k in range(len(table)):
-        if beta * max_degree > LARGEST_UNSHIFTED:
-            weight = exp(load(weights, (k, 0)) - shift)
-        else:
-            weight = exp(read(table, k, slot) + load(support, (k, 0)) * beta)
-        store(weights, (k, 0), weight)
-        total += weight
-    return total, shift

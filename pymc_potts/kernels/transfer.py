@@ -5,6 +5,8 @@ of one that has no neighbour still to come. Each labelling of the frontier carri
 everything behind it, and the mean and variance of S, so that no β or field can overflow.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_potts.checks import Array
@@ -45,92 +47,115 @@ def plan_frontier(
     return width, positions, couplings
 
 
+class Steps(NamedTuple):
+    """The site that each step adds, and its edges to the frontier."""
+
+    positions: Array
+    weights: Array  # (steps, width)
+    types: Array
+
+
 @inlined
-def _swap_site(frontier: Array, base: int, stride: int, beta: float, w: float, p: Array) -> None:
-    """Sum out the leaving site's label, given each label of the site that it joins by ``w``."""
-    best = base
-    for k in range(1, p.size):
-        best = base + k * stride if frontier[base + k * stride, 0] > frontier[best, 0] else best
-    top, centre = frontier[best, 0], frontier[best, 1]
-    if top == -np.inf:
-        return
-    total = first = second = 0.0
+def _mixture(logs: Array, p: Array, factors: Array, energies: Array, shares: Array) -> float:
+    """Fill ``shares`` in proportion to exp(logs + energies), and give the log of their total.
+
+    ``p`` and ``factors`` are the exponentials of the two, which serve unless they underflow.
+    """
+    total = 0.0
     for k in range(p.size):
-        at = base + k * stride
-        p[k] = np.exp(frontier[at, 0] - top)
-        frontier[at, 1] -= centre
-        total += p[k]
-        first += p[k] * frontier[at, 1]
-        second += p[k] * (frontier[at, 2] + frontier[at, 1] ** 2)
-    penalty = np.exp(-beta * w)
+        shares[k] = p[k] * factors[k]
+        total += shares[k]
+    top = 0.0
+    if total < 1e-250:
+        top, total = -np.inf, 0.0
+        for k in range(p.size):
+            top = max(top, logs[k] + energies[k])
+        if top == -np.inf:
+            return top
+        for k in range(p.size):
+            shares[k] = np.exp(logs[k] + energies[k] - top)
+            total += shares[k]
     for k in range(p.size):
-        # The result mixes two cases: the leaving site agrees, or it has another label.
-        at = base + k * stride
-        mean, variance = frontier[at, 1], frontier[at, 2]
-        rest = max(total - p[k], 1e-300)
-        rest_mean = (first - p[k] * mean) / rest if rest > 1e-15 else 0.0
-        rest_square = (second - p[k] * (variance + mean**2)) / rest if rest > 1e-15 else 0.0
-        weight = p[k] + penalty * rest
-        if weight > 1e-280:
-            log_weight, differs = np.log(weight), penalty * rest / weight
-        else:
-            log_rest = np.log(rest) - beta * w
-            log_weight = np.logaddexp(frontier[at, 0] - top, log_rest)
-            differs = np.exp(log_rest - log_weight)
-        gap = mean + w - rest_mean
-        frontier[at, 0] = top + log_weight
-        frontier[at, 1] = centre + mean + w - differs * gap
-        rest_variance = max(rest_square - rest_mean**2, 0.0)
-        frontier[at, 2] = (1 - differs) * (variance + differs * gap**2) + differs * rest_variance
+        shares[k] /= total
+    return top + np.log(total)
 
 
 @kernel
 def transfer(
     frontier: Array,
-    steps: Array,
-    positions: Array,
-    couplings: Array,
+    order: Array,
+    steps: Steps,
     field: Array,
-    beta: float,
+    energies: Array,
+    scores: Array,
     backward: bool,
     kept: Array,
     marginals: Array,
+    pairs: Array,
 ) -> None:
-    """Take some steps. Weights are relative to exp(β × every edge).
+    """Take some steps, with (T, K, K) energies and scores for a unit of weight.
 
-    Going forward, ``kept`` stores the log weights after each step, if it has rows. Going backward,
-    they are combined into ``marginals``. ``field`` has one row, or one for each step.
+    Going forward, ``kept`` stores the log weights before each step, if it has rows. Going backward
+    it must have had log Z subtracted, and the expected labels and pair weights are added up.
+    ``field`` has one row, or one for each step.
     """
-    n_classes, width = field.shape[1], couplings.shape[1]
-    p, matched = np.empty(n_classes), np.empty(n_classes)
-    strides = n_classes ** np.arange(width)
-    for step in steps:
-        stride, own = strides[positions[step]], couplings[step, positions[step]]
-        if backward:
-            joint = kept[step] + frontier[:, 0]
-            joint = np.exp(joint - joint.max())
-            for state in range(joint.size):
-                marginals[step, state // stride % n_classes] += joint[state]
-        row = step if len(field) > 1 else 0
-        for upper in range(0, len(frontier), stride * n_classes):
-            for base in range(upper, upper + stride):
-                others = 0.0
-                for k in range(n_classes):
-                    matched[k] = 0.0
-                for position in range(width):
-                    if couplings[step, position] and position != positions[step]:
-                        label = (
-                            np.uint32(base) // np.uint32(strides[position]) % np.uint32(n_classes)
-                        )
-                        matched[label] += couplings[step, position]
-                        others += couplings[step, position]
-                if not backward:
-                    _swap_site(frontier, base, stride, beta, own, p)
-                for k in range(n_classes):
-                    frontier[base + k * stride, 0] += beta * (matched[k] - others) + field[row, k]
-                    frontier[base + k * stride, 1] += matched[k]
-                if backward:
-                    _swap_site(frontier, base, stride, beta, own, p)
+    n_classes, width = field.shape[1], steps.weights.shape[1]
+    logs, means, variances, p, shares, extra, extra_score = np.zeros((7, n_classes))
+    strides, labels = n_classes ** np.arange(width), np.zeros(width, np.int64)
+    for step in order:
+        own, weights, types = steps.positions[step], steps.weights[step], steps.types[step]
+        stride, row = strides[own], step if len(field) > 1 else 0
+        energy = (
+            weights[own] * energies[types[own]] if weights[own] else np.zeros(energies.shape[1:])
+        )
+        highest = energy.max()
+        energy -= highest
+        factors, score = np.exp(energy), weights[own] * scores[types[own]]
         if len(kept) and not backward:
             for state in range(len(frontier)):
                 kept[step, state] = frontier[state, 0]
+        for upper in range(0, len(frontier), stride * n_classes):
+            for base in range(upper, upper + stride):
+                # What the new site gets from the field, and from the sites that stay.
+                for k in range(n_classes):
+                    extra[k], extra_score[k] = field[row, k], 0.0
+                for at in range(width):
+                    if weights[at] and at != own:
+                        labels[at] = (
+                            np.uint32(base) // np.uint32(strides[at]) % np.uint32(n_classes)
+                        )
+                        for k in range(n_classes):
+                            extra[k] += weights[at] * energies[types[at], k, labels[at]]
+                            extra_score[k] += weights[at] * scores[types[at], k, labels[at]]
+                top = -np.inf
+                for k in range(n_classes):
+                    entry = base + k * stride
+                    logs[k] = frontier[entry, 0] + (extra[k] if backward else 0.0)
+                    means[k], variances[k] = frontier[entry, 1], frontier[entry, 2]
+                    top = max(top, logs[k])
+                for k in range(n_classes):
+                    logs[k] = logs[k] - top if top > -np.inf else top
+                    p[k] = np.exp(logs[k])
+                # Sum out the label at this position, for each label that replaces it.
+                for new in range(n_classes):
+                    entry = base + new * stride
+                    total = top + highest + _mixture(logs, p, factors[new], energy[new], shares)
+                    frontier[entry, 0] = total if backward else total + extra[new]
+                    if total == -np.inf:
+                        continue
+                    if backward:
+                        chance = np.exp(kept[step, entry] + total)
+                        for k in range(n_classes):
+                            marginals[step, k] += chance * shares[k]
+                            for at in range(width):
+                                label = new if at == own else labels[at]
+                                pairs[types[at], k, label] += weights[at] * chance * shares[k]
+                        continue
+                    mean = variance = 0.0
+                    for k in range(n_classes):
+                        mean += shares[k] * (means[k] + score[new, k])
+                    for k in range(n_classes):
+                        variance += shares[k] * (
+                            variances[k] + (means[k] + score[new, k] - mean) ** 2
+                        )
+                    frontier[entry, 1], frontier[entry, 2] = mean + extra_score[new], variance

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_betas
+from pymc_potts.checks import Array, as_betas, is_tensor
 from pymc_potts.graph import Graph
-from pymc_potts.prior.interaction import critical_scale
+from pymc_potts.prior.interaction import Interaction, critical_scale
 from pymc_potts.progress import progress
 
 _MAX_HALVINGS = 6
@@ -34,13 +34,13 @@ class Knot(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """Cubics for E[S] between knots, with their integral from the piece's start."""
+    """Cubics for E[S] between knots, with their integral from the first knot."""
 
     start: float
     stop: float
     betas: list[float]
     cubics: list[list[float]]  # for each interval: the antiderivative, highest power first
-    errors: list[float]
+    errors: list[float]  # at evenly spaced βs
 
     @classmethod
     def through(cls, betas: Array, means: Array, slopes: Array, errors: Array) -> "Piece":
@@ -55,9 +55,9 @@ class Piece:
         return cls(float(betas[0]), float(betas[-1]), betas[:-1].tolist(), cubics, errors.tolist())
 
     @classmethod
-    def flat(cls, start: float, knot: Knot) -> "Piece":
-        """Continue a frozen model for ever."""
-        return cls(start, math.inf, [start], [[0, 0, 0, knot.mean, 0]], [knot.error] * 2)
+    def flat(cls, start: float, stop: float, edge: float, knot: Knot) -> "Piece":
+        """Continue a frozen model for ever, from whichever end is finite."""
+        return cls(start, stop, [edge], [[0, 0, 0, knot.mean, 0]], [knot.error])
 
     def at(self, beta: float) -> tuple[float, float, float]:
         """Give the integral, E[S] and Var[S]. SciPy's call costs ten times this arithmetic."""
@@ -67,13 +67,21 @@ class Piece:
         mean = d + x * (2 * c + x * (3 * b + x * 4 * a))
         return e + x * (d + x * (c + x * (b + x * a))), mean, 2 * c + x * (6 * b + x * 12 * a)
 
+    def rise(self, low: float, high: float) -> float:
+        """Integrate E[S] over the part of a range that lies in this piece."""
+        return self.at(min(high, self.stop))[0] - self.at(max(low, self.start))[0]
+
     def error(self, beta: float) -> float:
         """Give the standard error of E[S]."""
-        return float(np.interp(beta, [*self.betas, self.stop], self.errors))
+        if math.isinf(self.stop - self.start):
+            return self.errors[0]
+        return float(
+            np.interp(beta, np.linspace(self.start, self.stop, len(self.errors)), self.errors)
+        )
 
 
 class LogNormalizer(ABC):
-    """log Z as a function of β, for one graph, number of classes and field.
+    """log Z as a function of β, for one graph, number of classes, field and costs.
 
     Call it with a number, an array or a PyTensor variable. Build one with
     :func:`log_normalizer`.
@@ -87,11 +95,14 @@ class LogNormalizer(ABC):
 
     method: str
 
-    def __init__(self, graph: Graph, n_classes: int, field: Array) -> None:
+    def __init__(
+        self, graph: Graph, n_classes: int, field: Array, interaction: Interaction
+    ) -> None:
         self.graph = graph
         self.n_classes = n_classes
         self.field = field
-        self.scale = critical_scale(graph, n_classes)
+        self.interaction = interaction  # whose strength is the curve's β
+        self.scale = critical_scale(graph, n_classes) / interaction.unit
         self._knots: dict[float, Knot] = {}
         self._pieces: dict[tuple[float, float], Piece | None] = {}
 
@@ -110,6 +121,10 @@ class LogNormalizer(ABC):
     def mean_error(self, beta: Any) -> Any:
         """Give the standard error of :meth:`mean`, which is 0 for an exact normaliser."""
         return _evaluate(beta, self._mean_error)
+
+    def ranks_phases(self, beta: float) -> bool:
+        """Say whether phases that coexist at β can be weighed against each other."""
+        return True
 
     def error(self, beta: float) -> float:
         """Give the standard error of log Z at one β."""
@@ -144,23 +159,30 @@ class LogNormalizer(ABC):
             self._knots[beta] = self._measure(beta)
         return self._knots[beta]
 
-    def tiles(self) -> Iterator[tuple[float, float]]:
-        """Yield every tile, ending with an infinite one. They are narrowest near the transition."""
+    def tiles(self, sign: int = 1) -> Iterator[tuple[float, float]]:
+        """Yield the ends of every tile outwards from 0, ending with an infinite one.
+
+        They are narrowest near the transition.
+        """
         fine = 4 if self.graph.n_sites <= 2000 else 2 if self.graph.n_sites <= 50_000 else 1
         units = {0, 16, 20, 24, 40, 48, 64, *range(24, 40, max(fine, 2)), *range(28, 36, fine)}
-        edges = [unit / 32 * self.scale for unit in sorted(units)]
+        edges = [sign * unit / 32 * self.scale for unit in sorted(units)]
         yield from itertools.pairwise(edges)
         start = edges[-1]
-        lightest = self.graph.weights.min(initial=1)
-        while start * lightest < _FROZEN and self.knot(start).variance > 1e-14 * lightest**2:
+        lightest = self.graph.weights.min(initial=1) * self.interaction.unit
+        while abs(start) * lightest < _FROZEN and self.knot(start).variance > 1e-14 * lightest**2:
             yield start, 1.5 * start
             start *= 1.5
-        yield start, math.inf
+        yield start, sign * math.inf
+
+    def _tile(self, beta: float) -> tuple[float, float]:
+        if beta >= 0:
+            return next(tile for tile in self.tiles() if beta < tile[1])
+        return next((far, near) for near, far in self.tiles(-1) if beta >= far)
 
     def piece(self, beta: float) -> Piece:
         """Find the piece that holds β."""
-        tile = next(tile for tile in self.tiles() if beta < tile[1])
-        return self._descend(*tile, lambda middle: beta >= middle)
+        return self._descend(*self._tile(beta), lambda middle: beta >= middle)
 
     def pieces(self, low: float, high: float) -> Iterator[Piece]:
         """Yield the pieces that cover a range."""
@@ -172,20 +194,20 @@ class LogNormalizer(ABC):
                     return
 
     def solve(self, agreement: float, guess: float, largest: float) -> float:
-        """Find the β up to ``largest`` with E[S] = ``agreement``, searching from a guess."""
+        """Find the β within ``largest`` of 0 with E[S] = ``agreement``, searching from a guess."""
         from scipy.optimize import brentq
 
         piece = None
-        beta = min(guess, largest)
+        beta = min(max(guess, -largest), largest)
         while piece is None:
-            start, stop = next(tile for tile in self.tiles() if beta < tile[1])
-            if start > 0 and self.knot(start).mean > agreement:
-                beta = math.nextafter(start, 0)
+            start, stop = self._tile(beta)
+            if start > -largest and self.knot(start).mean > agreement:
+                beta = math.nextafter(start, -math.inf)
             elif stop < largest and self.knot(stop).mean < agreement:
                 beta = stop
             else:
                 piece = self._descend(start, stop, lambda at: self.knot(at).mean < agreement)
-        low, high = piece.start, min(piece.stop, largest)
+        low, high = max(piece.start, -largest), min(piece.stop, largest)
         if high <= low or piece.at(high)[1] <= agreement:
             return high
         if piece.at(low)[1] >= agreement:
@@ -193,8 +215,9 @@ class LogNormalizer(ABC):
         return float(brentq(lambda beta: piece.at(beta)[1] - agreement, low, high))
 
     def _descend(self, start: float, stop: float, go_right: Callable[[float], bool]) -> Piece:
-        if stop == math.inf:
-            return Piece.flat(start, self.knot(start))
+        if math.isinf(stop - start):
+            edge = min(start, stop, key=abs)
+            return Piece.flat(start, stop, edge, self.knot(edge))
         for halvings in itertools.count():
             if (start, stop) not in self._pieces:
                 betas = quarters(start, stop)
@@ -224,7 +247,7 @@ def quarters(start: float, stop: float) -> list[float]:
 
 def _evaluate(beta: Any, *derivatives: Callable[[float], float]) -> Any:
     """Apply the first function to each β. The others are its successive derivatives."""
-    if hasattr(beta, "owner"):  # a PyTensor variable, so PyTensor is loaded already
+    if is_tensor(beta):
         from pymc_potts.prior.ops import Curve
 
         return Curve(derivatives)(beta)

@@ -11,9 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.states import site_colours
+from pymc_potts.kernels.sweeps import MODE
 from pymc_potts.kernels.tables import read_table
+from pymc_potts.kernels.target import Target
 from pymc_potts.parallel import thread_map
+from pymc_potts.prior.interaction import IMPOSSIBLE
 
 READINGS_PER_CYCLE = 4
 _SWEEPS_PER_READING = 2
@@ -26,20 +30,20 @@ def cycle(chain: Chain, target: Target) -> None:
 
     Whichever of the two suits this β, the mixture is at most twice as slow.
     """
-    chain.swendsen_wang(target)
+    chain.update_clusters(target)
     chain.gibbs(target, READINGS_PER_CYCLE * _SWEEPS_PER_READING)
 
 
 def _read_cycle(chain: Chain, target: Target) -> list[float]:
-    chain.swendsen_wang(target)
+    chain.update_clusters(target)
     readings = []
     for _ in range(READINGS_PER_CYCLE):
         chain.gibbs(target, _SWEEPS_PER_READING)
-        readings.append(chain.agreement())
+        readings.append(chain.statistic(target))
     return readings
 
 
-def _cycle_budget(target: Target) -> int:
+def cycle_budget(target: Target) -> int:
     """Limit the cycles of one chain at one β, to about half a minute on large graphs."""
     return int(np.clip(1.5e9 / target.cycle_cost, 256, 16384))
 
@@ -48,10 +52,9 @@ class ChainPair:
     """A hot and a cold chain, and their readings of S."""
 
     def __init__(self, target: Target, rng: np.random.Generator) -> None:
-        graph = target.graph
         self.target = target
-        self.hot = Chain.independent(graph, target.table, rng)
-        self.cold = Chain(graph, _ordered_labels(target), rng)
+        self.hot = Chain.disordered(target, rng)
+        self.cold = ordered_chain(target, rng)
         self._readings: list[list[float]] = [[], []]
 
     @property
@@ -79,11 +82,15 @@ class ChainPair:
     def burn_in(self, report: Callable[[str], None] = lambda _: None) -> bool:
         """Run until the chains have crossed and as long again; say whether they did."""
         hot, cold = self._readings
-        while self.n_cycles < _cycle_budget(self.target):
+        if self.target.forbids and not self.target.beta:  # no start is on a known side
+            self.run(cycle_budget(self.target) // 16)
+        while self.n_cycles < cycle_budget(self.target):
             self.run(1)
             report(f"cycle {self.n_cycles}")
-            if hot[-1] >= cold[-1]:
+            if self.target.beta * (hot[-1] - cold[-1]) >= 0:
                 self.run(self.n_cycles + 2)
+                if not (self.hot.is_possible(self.target) and self.cold.is_possible(self.target)):
+                    raise ValueError(IMPOSSIBLE)
                 return True
             if self.n_cycles % 64 == 0 and self._in_two_phases():
                 break
@@ -92,17 +99,29 @@ class ChainPair:
     def _in_two_phases(self) -> bool:
         """Detect a wide gap that is not closing: the hysteresis of a first-order transition."""
         recent = self.readings[:, -self.n_cycles * READINGS_PER_CYCLE // 2 :]
-        earlier, gap = (recent[1] - recent[0]).reshape(2, -1).mean(axis=1)
+        earlier, gap = np.abs((recent[1] - recent[0]).reshape(2, -1).mean(axis=1))
         wide = max(15 * recent.std(axis=1).max(), 0.02 * self.target.graph.total_weight)
         return bool(gap > wide and gap > 0.99 * earlier)
 
 
-def _ordered_labels(target: Target) -> Array:
-    """Give the class that the field likes best to every site that may take it."""
+def ordered_chain(target: Target, rng: np.random.Generator) -> Chain:
+    """Start with the best of some regular patterns: one class throughout, if neighbours attract."""
     graph, field = target.graph, read_table(target.graph, target.table).T
     best = field.clip(-1e9).sum(axis=1, dtype=float).argmax()
-    labels = np.where(field[best] > -np.inf, best, field.argmax(axis=0))
-    return np.broadcast_to(labels, graph.n_sites)
+    uniform = np.where(field[best] > -np.inf, best, field.argmax(axis=0))
+    chains = [Chain(graph, np.broadcast_to(uniform, graph.n_sites), rng)]
+    energies = target.energies
+    if (energies <= energies[:, :1, :1]).all():
+        return chains[0]
+    pair = np.unravel_index(
+        (energies.sum(axis=0) - np.diag([np.inf] * len(field))).argmax(), energies.shape[1:]
+    )
+    classes = np.array([*pair, *np.setdiff1d(range(len(field)), pair)])
+    chains.append(Chain(graph, classes[site_colours(graph) % len(field)], rng))
+    for chain in chains:
+        for _ in range(10):
+            chain.sweep(target, MODE)
+    return max(chains, key=lambda chain: target.beta * chain.statistic(target))
 
 
 def autocorrelation_time(series: Array) -> float:
@@ -146,7 +165,7 @@ def measure(target: Target, rng: np.random.Generator) -> Measurement:
         needed = (
             max(autocorrelation_time(phase) / phase.size for phase in phases) / _TARGET_ERROR**2
         )
-        left = _cycle_budget(target) // (1 if met else 16) - pair.n_cycles
+        left = cycle_budget(target) // (1 if met else 16) - pair.n_cycles
         if needed <= 1 or left <= 0:
             break
         pair.run(min(left, math.ceil(pair.n_cycles * min(1.15 * needed - 1, 3))))

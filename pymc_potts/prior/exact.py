@@ -5,6 +5,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.prior.curve import Knot, LogNormalizer, Piece
+from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.transfer import Moments, TransferMatrix
 
 
@@ -13,8 +14,15 @@ class ExactNormalizer(LogNormalizer):
 
     method = "exact"
 
-    def __init__(self, graph: Graph, n_classes: int, field: Array, plan: TransferMatrix) -> None:
-        super().__init__(graph, n_classes, field)
+    def __init__(
+        self,
+        graph: Graph,
+        n_classes: int,
+        field: Array,
+        interaction: Interaction,
+        plan: TransferMatrix,
+    ) -> None:
+        super().__init__(graph, n_classes, field, interaction)
         self._plan = plan
         self._last: tuple[float, Moments] | None = None
 
@@ -22,7 +30,7 @@ class ExactNormalizer(LogNormalizer):
         """Run the transfer matrix, unless the last call was for the same β."""
         last = self._last
         if last is None or last[0] != beta:
-            self._last = last = beta, self._plan.moments(beta, self.field)
+            self._last = last = beta, self._plan.moments(self.interaction.at(beta), self.field)
         return last[1]
 
     def _log_z(self, beta: float) -> float:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from pymc_potts.checks import as_betas, as_n_classes, check_choice
+from pymc_potts.checks import Array, as_betas, as_n_classes, check_choice
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.exact import ExactNormalizer
 from pymc_potts.prior.field import as_field
+from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
 from pymc_potts.prior.transfer import MAX_WORK, plan_transfer, require_transfer
 
@@ -18,6 +19,7 @@ def log_normalizer(
     n_classes: int,
     *,
     field: Any = None,
+    costs: Any = None,
     method: str = "auto",
     beta_range: tuple[float, float] | None = None,
 ) -> LogNormalizer:
@@ -31,6 +33,8 @@ def log_normalizer(
         The number of classes K, from 2 to 64.
     field : array_like of shape (K,) or sites + (K,), optional
         A fixed external field. ``-inf`` forbids a class at a site.
+    costs : array_like of shape (K, K), optional
+        Fixed costs of the boundaries. S(z) is then the sum of weight × (1 − cost) over the edges.
     method : {"auto", "exact", "mc"}
         A transfer matrix, or a table of Monte Carlo measurements that is cached on disk.
         ``"auto"`` is exact where the graph is narrow or tiny.
@@ -41,20 +45,30 @@ def log_normalizer(
     Returns
     -------
     LogNormalizer
-        ``f(beta)``, ``f.mean(beta)``, ``f.var(beta)`` and ``f.mean_error(beta)`` take any β ≥ 0.
+        ``f(beta)``, ``f.mean(beta)``, ``f.var(beta)`` and ``f.mean_error(beta)`` take any β.
     """
     graph, n_classes = as_graph(graph), as_n_classes(n_classes)
     check_choice(method, "method", ("auto", "exact", "mc"))
     bounds = None if beta_range is None else as_betas(beta_range, "beta_range")
     if bounds is not None and (bounds.shape != (2,) or bounds[0] > bounds[1]):
         raise ValueError(f"beta_range must be (low, high) with low ≤ high, got {beta_range!r}.")
-    field = as_field(graph, field, n_classes)
-    if method == "exact":
-        plan = require_transfer(graph, n_classes, MAX_WORK, "The exact normaliser")
-        return ExactNormalizer(graph, n_classes, field, plan)
-    if method == "auto" and (narrow := plan_transfer(graph, n_classes, _AUTO_WORK)):
-        return ExactNormalizer(graph, n_classes, field, narrow)
-    normalizer = MonteCarloNormalizer(graph, n_classes, field)
-    if bounds is not None:
+    field, interaction = (
+        as_field(graph, field, n_classes),
+        Interaction.checked(graph, n_classes, 1.0, costs),
+    )
+    normalizer = curve_along(graph, n_classes, field, interaction, method)
+    if bounds is not None and normalizer.method == "mc":
         list(normalizer.pieces(*bounds.tolist()))
     return normalizer
+
+
+def curve_along(
+    graph: Graph, n_classes: int, field: Array, interaction: Interaction, method: str
+) -> LogNormalizer:
+    """Build log Z as a function of an interaction's strength, from checked arguments."""
+    if method == "exact":
+        plan = require_transfer(graph, n_classes, MAX_WORK, "The exact normaliser")
+        return ExactNormalizer(graph, n_classes, field, interaction, plan)
+    if method == "auto" and (narrow := plan_transfer(graph, n_classes, _AUTO_WORK)):
+        return ExactNormalizer(graph, n_classes, field, interaction, narrow)
+    return MonteCarloNormalizer(graph, n_classes, field, interaction)

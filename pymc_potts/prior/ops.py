@@ -45,7 +45,7 @@ def _call_python(op: PythonOp, node: Apply, **_: Any) -> Any:
 
 
 class Curve(PythonOp):
-    """A function of β, followed by its known derivatives. It is NaN where β is not valid."""
+    """A function of β, followed by its known derivatives. It is NaN where β is not finite."""
 
     __props__ = ("derivatives",)
 
@@ -60,7 +60,7 @@ class Curve(PythonOp):
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         """Evaluate each β."""
         (betas,), function = inputs, self.derivatives[0]
-        values = [function(b) if 0 <= b < np.inf else np.nan for b in np.ravel(betas).tolist()]
+        values = [function(b) if np.isfinite(b) else np.nan for b in np.ravel(betas).tolist()]
         return (np.array(values, float).reshape(np.shape(betas)),)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:

@@ -10,17 +10,18 @@ from pymc_potts.checks import (
     MAX_CELLS,
     Array,
     Seed,
-    as_beta,
     as_count,
     as_n_classes,
     check_choice,
     check_limit,
 )
 from pymc_potts.graph.graph import Graph, as_graph
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table
+from pymc_potts.kernels.target import Target
 from pymc_potts.prior import equilibrium
 from pymc_potts.prior.field import as_field
+from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
 from pymc_potts.progress import progress
 
@@ -28,9 +29,10 @@ from pymc_potts.progress import progress
 def simulate(
     graph: Graph,
     n_classes: int,
-    beta: float,
+    beta: Any,
     *,
     field: Any = None,
+    costs: Any = None,
     draws: int | None = None,
     method: str = "auto",
     sweeps: int | None = None,
@@ -44,14 +46,18 @@ def simulate(
         The sites and their edges.
     n_classes : int
         The number of classes K, from 2 to 64.
-    beta : float
-        The interaction strength.
+    beta : float or array_like of shape (graph.n_edge_types,)
+        The interaction strength, of either sign: one for all edges, or one for each type.
     field : array_like of shape (K,) or sites + (K,), optional
         The external field. ``-inf`` forbids a class at a site.
+    costs : array_like of shape (K, K), optional
+        The cost of a boundary between each two classes: symmetric, with a zero diagonal. ``inf``
+        forbids a boundary. By default each costs 1.
     draws : int, optional
         The number of draws, which becomes the first axis.
     method : {"auto", "gibbs", "swendsen-wang"}
         ``"auto"`` mixes both kernels and runs to equilibrium. The others need ``sweeps``.
+        Where Swendsen-Wang is not valid, clusters swap between two classes at a time instead.
     sweeps : int, optional
         Run just this many sweeps of the chosen kernel for each draw, from its own start at β = 0.
     random_seed : int or numpy.random.Generator, optional
@@ -62,7 +68,8 @@ def simulate(
     ndarray of int64
         Labels of shape ``graph.shape``, or ``(draws, *graph.shape)``.
     """
-    graph, n_classes, beta = as_graph(graph), as_n_classes(n_classes), as_beta(beta)
+    graph, n_classes = as_graph(graph), as_n_classes(n_classes)
+    interaction = Interaction.checked(graph, n_classes, beta, costs)
     check_choice(method, "method", ("auto", "gibbs", "swendsen-wang"))
     if (method == "auto") != (sweeps is None):
         raise ValueError(
@@ -72,7 +79,7 @@ def simulate(
     n_draws = 1 if draws is None else as_count(draws, "draws", 0)
     check_limit(n_draws * graph.n_sites, MAX_CELLS, "draws × sites")
     field = as_field(graph, field, n_classes)
-    target = Target(graph, make_table(graph, field), beta)
+    target = interaction.target(graph, make_table(graph, field))
     rng = np.random.default_rng(random_seed)
     result = np.empty((n_draws, graph.n_sites), np.int64)
     with progress("Simulating") as report:
@@ -90,12 +97,12 @@ def _after_sweeps(
     target: Target, method: str, sweeps: int, rng: np.random.Generator
 ) -> Iterator[Chain]:
     while True:
-        chain = Chain.independent(target.graph, target.table, rng)
+        chain = Chain.disordered(target, rng)
         if method == "gibbs":
             chain.gibbs(target, sweeps)
         else:
             for _ in range(sweeps):
-                chain.swendsen_wang(target)
+                chain.update_clusters(target)
         yield chain
 
 
@@ -116,11 +123,12 @@ def _at_equilibrium(
 
 
 def _ordered_share(target: Target, field: Array) -> float:
-    if len(field) > 1:
+    interaction = Interaction(1.0, target.factors, target.costs)
+    normalizer = MonteCarloNormalizer(target.graph, len(target.table), field, interaction)
+    if not normalizer.ranks_phases(target.beta):
         raise RuntimeError(
-            f"With this per-site field, chains at beta={target.beta:g} stay in different states, "
-            "so no draw is known to be at equilibrium. Lower beta, or pass method and sweeps."
+            "With this per-site field or repelling interaction, chains stay in different states, "
+            "so no draw is known to be at equilibrium. Weaken beta, or pass method and sweeps."
         )
-    normalizer = MonteCarloNormalizer(target.graph, len(target.table), field)
     share, _ = normalizer.ordered_share(target.beta)
     return share

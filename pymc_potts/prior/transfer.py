@@ -9,7 +9,9 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.transfer import plan_frontier, transfer
+from pymc_potts.kernels.tables import flat_table
+from pymc_potts.kernels.transfer import Steps, plan_frontier, transfer
+from pymc_potts.prior.interaction import IMPOSSIBLE, Interaction
 
 # Work is sites × frontier labellings. One unit takes a few tens of nanoseconds.
 MAX_WORK = 10**9
@@ -27,47 +29,68 @@ class Moments(NamedTuple):
     variance: float
 
 
+class Expectations(NamedTuple):
+    """The derivatives of log Z."""
+
+    moments: Moments
+    labels: Array  # (n_sites, K) probabilities
+    pairs: Array  # symmetric (T, K, K) weights of the edges, by type and pair of classes
+
+
 @dataclass(frozen=True, eq=False)
 class TransferMatrix:
     """An order in which to add a graph's sites that keeps the frontier narrow."""
 
+    graph: Graph
     n_classes: int
     order: Array
-    positions: Array
-    couplings: Array
+    steps: Steps
 
     @property
     def n_states(self) -> int:
         """The number of labellings of the frontier."""
-        return int(self.n_classes ** self.couplings.shape[1])
+        return int(self.n_classes ** self.steps.weights.shape[1])
 
-    def moments(self, beta: float, field: Array, kept: Array = _NOTHING) -> Moments:
+    def moments(self, interaction: Interaction, field: Array, kept: Array = _NOTHING) -> Moments:
         """Sum over all labellings. ``field`` has shape (1, K) or (n_sites, K)."""
-        log_weights, means, variances = self._run(beta, field, False, kept, _NOTHING).T
+        log_weights, means, variances = self._run(interaction, field, kept).T
+        if log_weights.max() == -np.inf:
+            raise ValueError(IMPOSSIBLE)
         weights = np.exp(log_weights - log_weights.max())
         total = weights.sum()
         mean = weights @ means / total
         # Each position began with a dummy site, whose K labels were counted.
-        log_z = log_weights.max() + math.log(total / self.n_states) + beta * self.couplings.sum()
+        log_z = log_weights.max() + math.log(total / self.n_states)
         return Moments(log_z, mean, weights @ (variances + (means - mean) ** 2) / total)
 
-    def marginals(self, beta: float, field: Array) -> tuple[Moments, Array]:
-        """Also find the (n_sites, K) probability of each label."""
-        kept = np.empty((self.order.size, self.n_states))
-        moments = self.moments(beta, field, kept)
-        by_step = np.zeros((self.order.size, self.n_classes))
-        self._run(beta, field, True, kept, by_step)
+    def expectations(self, interaction: Interaction, field: Array) -> Expectations:
+        """Also find the expected labels and boundaries."""
+        kept, k = np.empty((self.order.size, self.n_states)), self.n_classes
+        moments = self.moments(interaction, field, kept)
+        kept -= moments.log_z + math.log(self.n_states)
+        by_step, pairs = np.zeros((self.order.size, k)), np.zeros((self.graph.n_edge_types, k, k))
+        self._run(interaction, field, kept, by_step, pairs)
         by_site = np.empty_like(by_step)
         by_site[self.order] = by_step / by_step.sum(axis=1, keepdims=True)
-        return moments, by_site
+        return Expectations(moments, by_site, (pairs + pairs.mT) / 2)
 
-    def _run(self, beta: float, field: Array, backward: bool, kept: Array, out: Array) -> Array:
-        frontier = np.zeros((self.n_states, 3))
+    def _run(
+        self,
+        interaction: Interaction,
+        field: Array,
+        kept: Array,
+        labels: Array = _NOTHING,
+        pairs: Array = _NOTHING[None],
+    ) -> Array:
+        """Go forward or, if there are ``labels`` to fill, backward."""
+        frontier, backward = np.zeros((self.n_states, 3)), labels.size > 0
         field = np.array(field[self.order] if len(field) > 1 else field, float, order="C")
-        steps = np.arange(self.order.size)[:: -1 if backward else 1].copy()
-        model = (self.positions, self.couplings, field, float(beta))
-        for some in np.array_split(steps, 1 + steps.size * self.n_states // _WORK_PER_CALL):
-            transfer(frontier, some, *model, backward, kept, out)
+        order = np.arange(self.order.size)[:: -1 if backward else 1].copy()
+        target = interaction.target(self.graph, flat_table(self.n_classes))
+        model = (self.steps, field, target.energies, target.scores)
+        size = 1 + _WORK_PER_CALL // self.n_states
+        for start in range(0, order.size, size):
+            transfer(frontier, order[start : start + size], *model, backward, kept, labels, pairs)
         return frontier
 
 
@@ -77,13 +100,17 @@ def plan_transfer(graph: Graph, n_classes: int, max_work: int) -> TransferMatrix
     cross_section = graph.n_sites // max(graph.shape) if graph.mask is None else 1
     if cross_section > widest:
         return None
-    adjacency = graph.adjacency()
+    adjacency = graph.edge_matrix(np.arange(1.0, graph.n_edges + 1))  # each edge's number, from 1
+    weights, types = np.append(0.0, graph.weights), np.append(0, graph.edge_types)
     csr = adjacency.indptr.astype(np.int64), adjacency.indices.astype(np.int64), adjacency.data
     best = None
     for order in _orders(graph, adjacency):
-        width, positions, couplings = plan_frontier(*csr, order, widest)
+        width, positions, numbers = plan_frontier(*csr, order, widest)
         if width <= widest:
-            best = TransferMatrix(n_classes, order, positions, couplings[:, :width].copy())
+            edges = numbers[:, :width].astype(np.int64)
+            best = TransferMatrix(
+                graph, n_classes, order, Steps(positions, weights[edges], types[edges])
+            )
             widest = width - 1
         if widest == 0:
             break

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from pymc_potts.prior.curve import LogNormalizer, Piece
 
@@ -26,7 +26,11 @@ class Window:
 
     @cached_property
     def _offsets(self) -> list[float]:
-        return list(accumulate((p.at(p.stop)[0] for p in self.pieces[:-1]), initial=0.0))
+        return list(
+            accumulate(
+                (a.at(a.stop)[0] - b.at(b.start)[0] for a, b in pairwise(self.pieces)), initial=0.0
+            )
+        )
 
     def __call__(self, beta: float) -> tuple[float, float]:
         """Give log Z and its derivative."""
@@ -40,8 +44,8 @@ class Window:
         low, high = self.pieces[0].start, self.pieces[-1].stop
         if beta > high:
             return Window((*self.pieces, normalizer.piece(high)))
-        if beta < low > 0:
-            return Window((normalizer.piece(math.nextafter(low, 0)), *self.pieces))
+        if beta < low:
+            return Window((normalizer.piece(math.nextafter(low, -math.inf)), *self.pieces))
         return self
 
 

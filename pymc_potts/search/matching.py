@@ -18,3 +18,16 @@ def sum_by_cluster(labels: Array, values: Array) -> Array:
     """Add up the rows of (n_sites, K) values within each cluster."""
     n_classes = values.shape[1]
     return np.stack([np.bincount(labels, column, n_classes) for column in values.T], axis=1)
+
+
+def match_costs(boundaries: Array, costs: Array) -> Array:
+    """Give clusters the classes that make their (K, K) boundaries cheapest; ties keep the order."""
+    from scipy.optimize import quadratic_assignment
+
+    finite = np.where(np.isinf(costs), 10 * np.abs(costs[np.isfinite(costs)]).max() + 1, costs)
+    same = np.arange(len(costs))
+    options = {"partial_guess": np.column_stack([same, same]), "rng": np.random.default_rng(0)}
+    found = quadratic_assignment(boundaries, finite, method="2opt", options=options)
+    return (
+        found.col_ind if found.fun < np.vdot(boundaries, finite) - 1e-9 * boundaries.sum() else same
+    )

@@ -3,24 +3,31 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.normalizers import Pseudo
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, name_of
 from pymc_potts.checks import Array
-from pymc_potts.kernels.chain import Target
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.prior.interaction import Interaction
+from pymc_potts.kernels.target import Target
+from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
 _SWEEPS = 3  # for each table, which costs as much as several
+_ORDERING = 1.5  # below this β × degree no graph orders, so single-site updates mix by themselves
 _HOLD = 50  # draws
+_PSEUDO_WITH_HIDDEN_LABELS = (
+    "With normalizer='pseudo', %s is drawn from its true conditional and its parameters from the "
+    "pseudo-likelihood. The draws are not the posterior of the model's logp, or of any density."
+)
 
 
 class Labels(Move):
-    """Gibbs sweeps, and Swendsen-Wang updates where single sites would freeze."""
+    """Gibbs sweeps, and cluster updates where single sites would freeze."""
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -31,6 +38,8 @@ class Labels(Move):
             each.name: np.uint64(_identified_classes(each)) for each in reading.sampled
         }
         for each in reading.sampled:
+            if each.prior.is_random and isinstance(each.prior.normalizer, Pseudo):
+                log.warning(_PSEUDO_WITH_HIDDEN_LABELS, each.name)
             if each.general and each.general.coupling:
                 log.info(
                     "The likelihood couples the sites of %s in %s, so they get a slower step.",
@@ -48,13 +57,21 @@ class Labels(Move):
                 continue
             chain, target = state.chains[each.name], each.target(state)
             clusters = clock.cycle == 0 and clock.affords_costly_moves
-            clusters = clusters and Interaction(target.beta).attracts(each.graph)
+            clusters = clusters and (target.reach > _ORDERING or target.forbids)
             if each.general and each.general.coupled:
                 _update_coupled(each.name, each.general.coupled, target, state, clusters)
                 continue
             if clusters:
-                chain.swendsen_wang(target)
+                chain.update_clusters(target)
             chain.gibbs(target, _SWEEPS)
+        return state
+
+    def prepare(self, state: State) -> State:
+        """Check, once tuning has had its chance to mend them, that the labels are possible."""
+        if state.clock.draw == max(state.clock.n_tune, 1):
+            for each in self.reading.sampled:
+                if not state.chains[each.name].is_possible(each.target(state)):
+                    raise pm.exceptions.SamplingError(f"{IMPOSSIBLE} Give {each.name} an initval.")
         return state
 
     def routes(self) -> list[str]:
@@ -87,9 +104,17 @@ class Labels(Move):
 
 
 def _identified_classes(variable: PottsVariable) -> int:
-    """Set bit k if a fixed field or a known label tells class k from every other."""
-    columns = [row.tobytes() for row in variable.fixed_table]
-    return sum(1 << k for k, column in enumerate(columns) if columns.count(column) == 1)
+    """Set bit k if a fixed field, fixed costs or a known label tells class k from every other."""
+    columns, costs = [row.tobytes() for row in variable.fixed_table], variable.fixed_costs
+    classes = range(len(columns))
+
+    def are_twins(a: int, b: int) -> bool:
+        others = np.delete(classes, [a, b])
+        return columns[a] == columns[b] and (
+            costs is None or bool((costs[a, others] == costs[b, others]).all())
+        )
+
+    return sum(1 << a for a in classes if not any(are_twins(a, b) for b in classes if b != a))
 
 
 def _update_coupled(
@@ -112,7 +137,7 @@ def _update_coupled(
             z[sites] = old
 
     if clusters:
-        chain.swendsen_wang(target)
+        chain.update_clusters(target)
         attempt(slice(None), chain.labels())
     for colour in chain.colours():  # proposals within a colour do not affect each other
         chain.set_labels(z)

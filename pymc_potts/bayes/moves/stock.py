@@ -1,6 +1,6 @@
 """PyMC's own steps, for variables with no gradient in a model whose density is refused."""
 
-from pymc_potts.bayes.compat import build_stock_steps, stock_choices
+from pymc_potts.bayes.compat import build_stock_steps, copy_without_initvals, stock_choices
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.normalizers import exchange_is_handled
 from pymc_potts.bayes.reader.reading import Reading
@@ -14,7 +14,7 @@ class StockSteps(Move):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._names = set(map(name_of, reading.stock))
-        with exchange_is_handled(), reading.model.copy() as model:
+        with exchange_is_handled(), copy_without_initvals(reading.model) as model:
             choices = {
                 method: [each for each in variables if each.name in self._names]
                 for method, variables in stock_choices(model).items()

@@ -6,7 +6,7 @@ from pymc_potts.bayes.density import Table
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
-from pymc_potts.prior import pseudo
+from pymc_potts.prior.coordinates import Strength, maximise
 from pymc_potts.prior.window import Parabola, Window
 from pymc_potts.progress import log
 
@@ -19,8 +19,13 @@ def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
     windows, potts = dict(state.windows), {each.name: each for each in reading.potts}
     for name, _, normalizer in reading.tables:
         chain, scale = state.chains[name], normalizer.scale
-        beta = pseudo.maximise(chain.graph, chain.state, potts[name].fixed_table, highest * scale)
-        windows[name] = Parabola(beta, chain.agreement(), 0.5 * chain.graph.n_sites / scale**2)
+        coordinates, table = (
+            Strength(chain.graph, normalizer.n_classes, normalizer.interaction),
+            potts[name].fixed_table,
+        )
+        beta = maximise(coordinates, chain.state, table, highest * scale)
+        statistic = chain.statistic(normalizer.interaction.target(chain.graph, table))
+        windows[name] = Parabola(beta, statistic, 0.5 * chain.graph.n_sites / scale**2)
     return state._replace(windows=windows)
 
 
@@ -51,7 +56,7 @@ class Windows(Move):
     def _beta(self, table: Table, state: State) -> float:
         (variable,) = (each for each in self.reading.potts if each.name == table.name)
         interaction, _ = variable.prior_at(state)
-        return max(interaction.beta, 0.0)
+        return interaction.strength
 
 
 def _doubt(table: Table, beta: float) -> bool:
@@ -60,12 +65,15 @@ def _doubt(table: Table, beta: float) -> bool:
     if not (error := normalizer.mean_error(beta)):
         return False
     variance = normalizer.var(beta)
-    if error <= 0.5 * max(math.sqrt(variance), graph.total_weight / graph.n_edges):
+    if error <= 0.5 * max(
+        math.sqrt(variance), normalizer.interaction.unit * graph.total_weight / graph.n_edges
+    ):
         return False
     problem = f"At beta={beta:.4g} the normaliser of {table.name} mixes too slowly"
-    if len(normalizer.field) > 1:
+    if not normalizer.ranks_phases(beta):
         raise RuntimeError(
-            f"{problem} to tabulate with its field. Hold beta fixed, or bound it lower."
+            f"{problem} to tabulate with its field or its repulsion. Hold beta, or bound it "
+            "nearer 0."
         )
     log.warning("%s for full accuracy: beta may be off by %.1g.", problem, error / (variance or 1))
     return True

@@ -9,11 +9,11 @@ from pymc.initial_point import make_initial_point_expression
 
 from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, Table
-from pymc_potts.bayes.normalizers import exchange_is_handled
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, read_priors
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.symbolic import Options, Point, evaluate, name_of, reads
 from pymc_potts.checks import Tensor
+from pymc_potts.prior.interaction import Interaction
 
 
 def default_point(model: pm.Model) -> Point:
@@ -93,15 +93,12 @@ class Reading:
         for each in self.potts:
             prior = each.prior
             terms |= {rv: collapsed.logp for rv, collapsed in each.collapsed.items()}
-            own = prior.normalizer.sampler_term(
-                factors[prior.rv], prior.beta, *each.agreement.inputs
-            )
+            own = prior.normalizer.sampler_term(factors[prior.rv], each.boundaries.energy)
             terms[prior.rv] = own if prior.is_random else None
         return [term for term in terms.values() if term is not None]
 
     def _without_gradient(self, variables: list[Tensor]) -> list[Tensor]:
-        with exchange_is_handled():
-            smooth = stock_choices(self.model).get(pm.NUTS, [])
+        smooth = stock_choices(self.model).get(pm.NUTS, [])
         return [v for v in variables if v not in smooth]
 
     @cached_property
@@ -109,11 +106,10 @@ class Reading:
         """The tabulated normalisers that our variables change."""
         found = []
         for each in self.potts:
-            if each.fixed_field is not None and reads(
-                each.prior.beta, {*self.smooth, *self.exchanged}
-            ):
-                curve = each.prior.normalizer.table(each.fixed_field)
-                found += [Table(each.name, each.prior.beta, curve)] if curve else []
+            beta, normalizer = each.prior.parameters.beta, each.prior.normalizer
+            if each.fixed_field is not None and reads(beta, {*self.smooth, *self.exchanged}):
+                curve = normalizer.table(each.fixed_field, Interaction(1.0, None, each.fixed_costs))
+                found += [Table(each.name, beta, curve)] if curve else []
         return found
 
     @cached_property
@@ -121,7 +117,7 @@ class Reading:
         """Whether no update of a parameter or a table needs the labels themselves."""
         ours, labels = {*self.smooth, *self.exchanged}, {each.prior.value for each in self.potts}
         used = [term for term in self.terms if reads(term, ours)]
-        used += [x for each in self.potts for x in (each.prior.beta, each.prior.field)]
+        used += [x for each in self.potts for x in each.prior.parameters]
         return not any(each.slow for each in self.sampled) and not any(
             reads(x, labels) for x in used
         )
@@ -134,7 +130,7 @@ class Reading:
             tables = [table for table in self.tables if reads(table.beta, set(variables))]
         statistics: list[Statistics] = []
         for each in self.potts:
-            statistics += [each.agreement, each.membership, *each.collapsed.values()]
+            statistics += [each.boundaries, each.membership, *each.collapsed.values()]
         return Density(variables, logp, statistics, tables, self.point, self.options)
 
     @cached_property

@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pymc_potts.bayes.compat import has_default_transform
 from pymc_potts.bayes.distribution import PottsRV
-from pymc_potts.bayes.normalizers import Normalizer, choose_normalizer
+from pymc_potts.bayes.normalizers import Normalizer, PottsParameters, choose_normalizer
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import inputs_of, is_random, name_of
 from pymc_potts.checks import Tensor
@@ -24,12 +24,11 @@ def is_potts(variable: Variable) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A Potts variable, with β and the field as expressions of the model's value variables."""
+    """A Potts variable, with its parameters as expressions of the model's value variables."""
 
     rv: Tensor
     value: Tensor  # the labels' value variable, or the observed labels
-    beta: Tensor
-    field: Tensor
+    parameters: PottsParameters
 
     @property
     def name(self) -> str:
@@ -44,12 +43,12 @@ class Prior:
     @property
     def is_random(self) -> bool:
         """Whether anything that is sampled changes log Z."""
-        return is_random(self.beta) or is_random(self.field)
+        return any(map(is_random, self.parameters))
 
     @cached_property
     def normalizer(self) -> Normalizer:
         """How log Z is handled."""
-        return choose_normalizer(self.spec, is_random(self.field))
+        return choose_normalizer(self.spec, self.parameters)
 
     @property
     def needs_exchange(self) -> bool:
@@ -61,23 +60,20 @@ def read_priors(model: pm.Model) -> list[Prior]:
     """List a model's Potts variables."""
     priors = []
     for rv in filter(is_potts, model.basic_RVs):
-        beta, field = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
-        priors.append(
-            Prior(rv, model.rvs_to_values[rv], beta.astype("float64"), field.astype("float64"))
-        )
+        tensors = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
+        parameters = PottsParameters(*(each.astype("float64") for each in tensors))
+        priors.append(Prior(rv, model.rvs_to_values[rv], parameters))
     return priors
 
 
 def exchange_variables(priors: list[Prior]) -> list[Tensor]:
     """List the value variables on which an unknown normaliser depends."""
-    found = inputs_of(
-        x for prior in priors if prior.needs_exchange for x in (prior.beta, prior.field)
-    )
+    found = inputs_of(x for prior in priors if prior.needs_exchange for x in prior.parameters)
     for variable in found:
         if variable.dtype not in pm.vartypes.float_types:
             raise NotImplementedError(
-                f"The exchange algorithm needs continuous parameters, but the beta or field of a "
-                f"Potts variable depends on the discrete variable {variable.name}."
+                "The exchange algorithm needs continuous parameters, but the beta, field or "
+                f"costs of a Potts variable depends on the discrete variable {variable.name}."
             )
     return found
 
@@ -103,12 +99,12 @@ def is_imputed(model: pm.Model, rv: Tensor) -> bool:
 def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
     """Say whether ``PottsGibbs`` should sample a free variable."""
     priors = [
-        Prior(each, each, *each.owner.op.dist_params(each.owner))
+        Prior(each, each, PottsParameters(*each.owner.op.dist_params(each.owner)))
         for each in model.basic_RVs
         if is_potts(each)
     ]
     # No stock step can evaluate a density that needs exchange, so all of them run inside ours.
     if is_potts(rv) or any(prior.needs_exchange for prior in priors):
         return True
-    needed = any(prior.rv in model.free_RVs or is_random(prior.beta) for prior in priors)
+    needed = any(prior.rv in model.free_RVs or is_random(prior.parameters.beta) for prior in priors)
     return needed and ((has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv))

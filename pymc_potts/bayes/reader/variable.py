@@ -24,34 +24,44 @@ from pymc_potts.bayes.symbolic import (
     name_of,
     reads,
 )
-from pymc_potts.checks import Array, Tensor, as_beta, as_indices
+from pymc_potts.checks import Array, Tensor, as_indices
 from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table
-from pymc_potts.prior.interaction import Interaction
+from pymc_potts.prior.interaction import Interaction, as_costs
 
 _MOST_REPLICATES = 32
 
 
-class Agreement(Statistics):
-    """S(z), which multiplies β."""
+class Boundaries(Statistics):
+    """What the interaction multiplies: S(z) if it is plain, or else the (T, K, K) pair weights."""
 
     def __init__(self, prior: Prior) -> None:
-        self._name, self.inputs = prior.name, [pt.dscalar()]
+        self._name, self._n_classes = prior.name, prior.spec.n_classes
+        self.is_plain = prior.parameters.is_plain
+        shape = (prior.spec.graph.n_edge_types, self._n_classes, self._n_classes)
+        self.inputs = [pt.tensor(dtype="float64", shape=() if self.is_plain else shape)]
+        self.energy = prior.parameters.edge_energy(*self.inputs)
 
     def compute(self, state: State) -> Sequence[Array]:
-        return [np.array(state.chains[self._name].agreement())]
+        chain = state.chains[self._name]
+        return [
+            np.array(chain.agreement()) if self.is_plain else chain.pair_weights(self._n_classes)
+        ]
 
 
 class Membership(Statistics):
     """What multiplies the field: class sizes, or one-hot labels."""
 
     def __init__(self, prior: Prior) -> None:
-        self._prior, self.inputs = prior, [pt.tensor(dtype="float64", shape=prior.field.type.shape)]
+        self._prior, self.inputs = (
+            prior,
+            [pt.tensor(dtype="float64", shape=prior.parameters.field.type.shape)],
+        )
 
     def compute(self, state: State) -> Sequence[Array]:
         chain, n_classes = state.chains[self._prior.name], self._prior.spec.n_classes
-        if self._prior.field.type.shape[0] == 1:
+        if self._prior.parameters.field.type.shape[0] == 1:
             return [class_sizes(chain.graph, chain.state, n_classes)[None]]
         return [np.eye(n_classes)[chain.labels()]]
 
@@ -82,16 +92,23 @@ class PottsVariable:
     ) -> None:
         self.prior, self.is_sampled = prior, is_sampled
         self.name, self.spec, self.graph = prior.name, prior.spec, prior.spec.graph
-        self.agreement, self.membership = Agreement(prior), Membership(prior)
+        self.boundaries, self.membership = Boundaries(prior), Membership(prior)
         self._model, z = model, prior.value
         self._observed = None if is_random(z) else evaluate([z])[0]
+        given = prior.parameters._asdict()
+        random = {name: value for name, value in given.items() if is_random(value)}
+        self._random, self._parameters = list(random), Compiled(list(random.values()), options)
+        fixed = [name for name in given if name not in random]
+        self._fixed = dict(
+            zip(fixed, evaluate([given[name] for name in fixed], point), strict=True)
+        )
         self.fixed_field = None
-        outputs = [prior.beta]
-        if is_random(prior.field):
-            outputs.append(prior.field)
-        else:
-            self.fixed_field = self.spec.checked_field(evaluate([prior.field], point)[0])
-        self._parameters = Compiled(outputs, options)
+        if "field" in fixed:
+            self.fixed_field = self._fixed["field"] = self.spec.checked_field(self._fixed["field"])
+        if "costs" in fixed:
+            self._fixed["costs"] = Interaction.of(
+                0, as_costs(self.spec.n_classes, self._fixed["costs"])
+            ).costs
 
         hidden = z in model.value_vars
         readers = {
@@ -133,8 +150,15 @@ class PottsVariable:
 
     def prior_at(self, state: State) -> tuple[Interaction, Array]:
         """Evaluate the interaction and the field, unchecked."""
-        beta, *field = self._parameters(state.value)
-        return Interaction(float(beta)), field[0] if self.fixed_field is None else self.fixed_field
+        values = self._fixed
+        if self._random:
+            values = values | dict(zip(self._random, self._parameters(state.value), strict=True))
+        return Interaction.of(values["beta"], values["costs"]), values["field"]
+
+    @property
+    def fixed_costs(self) -> Array | None:
+        """The costs, unless they are random or the Potts model's."""
+        return self._fixed.get("costs")
 
     @cached_property
     def fixed_table(self) -> Array:
@@ -150,8 +174,10 @@ class PottsVariable:
     def target(self, state: State) -> Target:
         """Build the labels' conditional distribution, leaving out any coupled terms."""
         interaction, field = self.prior_at(state)
-        if not 0 <= interaction.beta < np.inf:
-            as_beta(interaction.beta, f"The beta of {self.name}")
+        if not interaction.is_finite:
+            Interaction.checked(
+                self.graph, self.spec.n_classes, interaction.beta, interaction.costs
+            )
         if self.general is not None:
             field = field + self.general.log_likelihoods(state.value)
         if field is self.fixed_field:
