@@ -127,7 +127,7 @@ COMMON = {
             observed=np.stack([TABLE, TABLE.T], -1),
         ),
     ),
-    "exposure": (True, lambda z, m: pm.Poisson("y", m[0] * (2 + TABLE) * m[z], observed=ROWS)),
+    "exposure": (True, lambda z, m: pm.Poisson("y", m[0] * (2 + TABLE) * m[z] / 3, observed=ROWS)),
     "certain class": (True, lambda z, m: pm.Bernoulli("y", pt.sigmoid(m)[z], observed=MASK)),
     "gamma": (True, lambda z, m: pm.Gamma("y", mu=m[z], sigma=m[0], observed=2 + TABLE)),
     "student-t": (

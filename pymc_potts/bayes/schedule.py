@@ -30,7 +30,6 @@ MOVES: tuple[type[Move], ...] = (
 )
 # With statistics in place of the labels, a cycle costs far less than PyMC's work for a draw.
 _CYCLES = 5
-_SMALL = 500  # sites
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,6 @@ class Schedule:
         alternates = reading.sampled and (reading.smooth or reading.exchanged)
         is_cheap = reading.is_collapsed and reading.size(reading.smooth) <= LARGEST_DENSE
         self.n_cycles = _CYCLES if alternates and is_cheap else 1
-        # On a small graph the labels and the prior's parameters hold each other back the most.
-        if (
-            self.n_cycles > 1
-            and reading.exchanged
-            and sum(each.graph.n_sites for each in reading.sampled) < _SMALL
-        ):
-            self.n_cycles *= 4
 
     def draw(
         self, point: Point, progress: Progress, tuning: bool, rng: np.random.Generator

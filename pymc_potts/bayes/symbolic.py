@@ -98,4 +98,4 @@ class Compiled:
 
     def __call__(self, value: Lookup, *leading: Any) -> list[Array]:
         """Evaluate every output."""
-        return self.function(*leading, *self.arguments(value))
+        return self.function(*leading, *map(value, self.names))

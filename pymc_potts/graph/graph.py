@@ -229,9 +229,8 @@ class Graph:
         if grid and layout.offsets.size:
             weights = np.tile(grid.step_weights * factors[grid.step_types], 2)
             return layout._replace(offset_weights=weights.astype(np.float32))
-        return layout._replace(
-            link_weight=layout.link_weight * factors.astype(np.float32)[self._link_types]
-        )
+        by_link = factors.astype(np.float32)[self._link_types if len(factors) > 1 else 0]
+        return layout._replace(link_weight=layout.link_weight * by_link)
 
     @cached_property
     def fingerprint(self) -> str:

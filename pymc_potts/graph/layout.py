@@ -5,6 +5,7 @@ stretch of *slots*. ``LANES`` consecutive slots form a *group*, the unit of vect
 ``BLOCK_GROUPS`` groups of one colour form a *block*, the unit of threading and of random streams.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +48,8 @@ class Layout(NamedTuple):
     def zeros(self, *rows: int, dtype: Any = np.float32) -> Array:
         """Allocate rows of slots that start on a cache line."""
         shape = (*rows, self.active.size)
-        raw = np.zeros(np.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-        start = -raw.ctypes.data % 64
+        raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+        start = -raw.__array_interface__["data"][0] % 64
         return raw[start : start + raw.size - 64].view(dtype).reshape(shape)
 
     def scatter(self, values: Array, dtype: Any, fill: float = 0) -> Array:
@@ -59,7 +60,8 @@ class Layout(NamedTuple):
         rows = values.reshape(-1, self.slots.size)
         for source, target in zip(rows, result.reshape(len(rows), -1), strict=True):
             _scatter(np.ascontiguousarray(source, dtype), self.slots, target)
-            target[self.ghost_slot] = target[self.ghost_source]
+            if self.ghost_slot.size:
+                target[self.ghost_slot] = target[self.ghost_source]
         return result
 
     def gather(self, values: Array) -> Array:

@@ -72,13 +72,7 @@ class CompleteSites:
         )
 
     def _model(self, shapes: Shapes) -> tuple[object, ...]:
-        mu, cov, nu = shapes
-        return (
-            np.ascontiguousarray(mu),
-            np.ascontiguousarray(cov),
-            np.ascontiguousarray(nu),
-            self.diagonal,
-        )
+        return *map(np.ascontiguousarray, shapes), self.diagonal
 
     def tabulate(self, shapes: Shapes, base: Array, table: Array) -> float:
         """Fill a table with ``base`` plus the log-likelihood, and give the shift taken out."""

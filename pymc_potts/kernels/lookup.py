@@ -32,14 +32,23 @@ def find_boosts(layout: Layout, couplings: Couplings) -> Array | None:
     if affinity.size:
         if not counted or len(affinity) > _MOST_PAIRED_CLASSES:
             return None
-        energies = (affinity - 1)[:, :, None] * _COUNTS.clip(max=degree)
+        energies = (affinity - 1)[:, :, None] * np.minimum(_COUNTS, degree)
     elif counted:
-        energies = _COUNTS.clip(max=degree)
+        return _by_count(couplings.beta, degree)
     else:
         weights = np.zeros(degree + -degree % 3)
         weights[:degree] = layout.offset_weights if layout.offset_weights.size else 1
         energies = weights.reshape(-1, 3) @ _BITS
     return np.exp(couplings.beta * energies).astype(np.float32)
+
+
+@kernel
+def _by_count(beta: float, degree: int) -> Array:
+    """Be compiled, since a sampler does this for every cycle."""
+    boosts = np.zeros(LOOKUP_SIZE, np.float32)
+    for count in range(degree + 1):
+        boosts[count] = np.exp(beta * count)
+    return boosts
 
 
 @inlined

@@ -97,14 +97,15 @@ def _pair_weights(state: Array, ends: Array, weights: Array, types: Array, sums:
 def table_total(graph: Graph, table: Array, labels: Array) -> float:
     """Add up each site's entry for its own label."""
     sums = np.empty(graph.layout.n_blocks)
-    over_blocks(_table_total, graph.layout, table, labels, sums)
+    over_blocks(add_up_table, graph.layout, table, labels, sums)
     return float(sums.sum())
 
 
 @kernel
-def _table_total(
+def add_up_table(
     layout: Layout, first: int, last: int, table: Array, labels: Array, sums: Array
 ) -> None:
+    """Do that for some blocks."""
     for block in range(first, last):
         total = cast(0, float64)
         for group in groups_of(layout, block):

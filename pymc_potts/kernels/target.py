@@ -23,6 +23,10 @@ def affinities(costs: Array | None, n_classes: int) -> Array:
     return np.eye(n_classes) if costs is None else np.where(np.isinf(costs), 0.0, 1 - costs)
 
 
+def _nonzero(factors: Array) -> Array:
+    return np.where(abs(factors) < _TINY_FACTOR, _TINY_FACTOR, factors)
+
+
 class Target:
     """exp(β S(z) + Σ table[z_i, i]), where S = Σ factors[type] × weight × (1 − costs[z_i, z_j]).
 
@@ -43,9 +47,7 @@ class Target:
         self.layout, reach = graph.layout, graph.max_degree or 1.0
         affinity = forbidden = _NO_MATRIX
         if factors is not None:
-            self.layout = graph.layout_with(
-                np.where(abs(factors) < _TINY_FACTOR, _TINY_FACTOR, factors)
-            )
+            self.layout = graph.layout_with(_nonzero(factors))
             reach *= max(float(np.abs(factors).max()), _TINY_FACTOR)
         if costs is not None:
             affinity = affinities(costs, len(table)).astype(np.float32)
@@ -70,6 +72,12 @@ class Target:
     def forbids(self) -> bool:
         """Whether any boundary is forbidden."""
         return self.couplings.forbidden.size > 0
+
+    @cached_property
+    def pulls(self) -> Array:
+        """β times the factor of each edge type."""
+        factors = np.ones(self.graph.n_edge_types) if self.factors is None else self.factors
+        return _nonzero(self.beta * factors)
 
     @cached_property
     def scores(self) -> Array:
@@ -104,13 +112,13 @@ class Target:
         It is given for each edge, or once for all.
         """
         weights = self.graph.weights
-        pulls = self.beta * (np.ones(1) if self.factors is None else self.factors)
+        pulls = self.pulls
         if self.costs is not None or pulls.min() < 0:
             return None
         if self.factors is None and (not weights.strides[0] or (weights == weights[:1]).all()):
             return np.full(LANES, -np.expm1(-self.beta * weights[:1].sum()), np.float32)
         chance = np.zeros(whole_groups(weights.size), np.float32)
-        pulls = pulls if self.factors is None else pulls[self.graph.edge_types]
+        pulls = self.beta if self.factors is None else pulls[self.graph.edge_types]
         chance[: weights.size] = -np.expm1(-pulls * weights)
         return chance
 

@@ -35,50 +35,47 @@ class Place(NamedTuple):
     distance: float
     log_z: float | None  # None where the stored draws cannot vouch for it
     natural: Array
-    favourites: list[int]  # of each Potts variable's field
 
 
 @dataclass
 class Anchors:
     """The anchors, and the pool of their draws as of the last time that it was built."""
 
+    n_sites: int
     items: list[Anchor] = field(default_factory=list)
     pool: Pool | None = None
     _whiteners: Array = field(default_factory=lambda: np.empty(0))
     _origins: Array = field(default_factory=lambda: np.empty(0))  # whitened
+    _naturals: Array = field(default_factory=lambda: np.empty(0))
 
     def add(self, anchor: Anchor) -> None:
         """Add one."""
         self.items.append(anchor)
         self._whiteners = np.concatenate([each.whitener for each in self.items])
         self._origins = np.concatenate([each.whitener @ each.origin for each in self.items])
+        self._naturals = np.array([each.natural for each in self.items])
 
     def build_pool(self) -> None:
         """Pool the draws of all the anchors so far."""
         if self.pool is None or len(self.pool.covariance) < len(self.items):
-            etas = np.array([each.natural for each in self.items])
-            self.pool = Pool.of(etas, np.array([each.draws for each in self.items]))
+            self.pool = Pool.of(self._naturals, np.array([each.draws for each in self.items]))
 
     def place(self, q: Array, natural: Array, favourites: list[int]) -> Place:
-        """Find the nearest anchor, and log Z if it can be trusted."""
+        """Find the nearest anchor, and log Z if it can be trusted; see ``Priors.natural``."""
         offsets = (self._whiteners @ q - self._origins).reshape(-1, q.size)
-        squares = np.einsum("ij,ij->i", offsets, offsets)
+        # An anchor among frozen labels has seen no variation, and must not claim distant places.
+        changes = self._naturals - natural
+        squares = np.vecdot(offsets, offsets) + 0.01 * self.n_sites * np.vecdot(changes, changes)
         nearest = int(squares.argmin())
         distance = math.sqrt(squares[nearest])
-        log_z = self.pool.log_z(natural) if self.pool and distance < _FARTHEST else None
-        return Place(q, nearest, distance, log_z, natural, favourites)
+        # Draws that one class fills say nothing of a field that favours another, however near.
+        leaders = zip(self.items[nearest].leaders, favourites, strict=True)
+        is_known = distance < _FARTHEST and all(leader in (-1, own) for leader, own in leaders)
+        log_z = self.pool.log_z(natural) if self.pool and is_known else None
+        return Place(q, nearest, distance, log_z, natural)
 
     def log_ratio(self, old: Place, new: Place) -> float | None:
-        """Give log Z(new) − log Z(old), or None. The test is symmetric, as a Metropolis step needs.
-
-        Draws that one class fills say nothing of a field that favours another, however near.
-        """
+        """Give log Z(new) − log Z(old), or None. The test is symmetric, as Metropolis needs."""
         if self.pool is None or old.log_z is None or new.log_z is None:
             return None
-        for anchor in old.anchor, new.anchor:
-            for leader, *favourites in zip(
-                self.items[anchor].leaders, old.favourites, new.favourites, strict=True
-            ):
-                if leader >= 0 and favourites != [leader, leader]:
-                    return None
         return new.log_z - old.log_z if self.pool.links(old.anchor, new.anchor) else None

@@ -1,5 +1,7 @@
 """Draws from the priors whose normaliser has no value."""
 
+import math
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -7,6 +9,8 @@ import pytensor.tensor as pt
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.checks import Array
+from pymc_potts.kernels.bridge import cross_bridge
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.kernels.target import Target, affinities
@@ -23,6 +27,7 @@ class Priors:
 
     def __init__(self, reading: Reading) -> None:
         self.potts = [each for each in reading.potts if each.prior.needs_exchange]
+        self.n_sites = sum(each.graph.n_sites for each in self.potts)
         energy = pt.zeros(())
         for each in self.potts:
             (membership,), field = each.membership.inputs, each.prior.parameters.field
@@ -43,11 +48,7 @@ class Priors:
         targets = []
         for each in self.potts:
             interaction, field = each.prior_at(state)
-            if not (
-                interaction.is_finite
-                and np.isfinite(field).any(axis=1).all()
-                and field.max() < np.inf
-            ):
+            if not (interaction.is_finite and _allows_a_class(field)):
                 return None
             targets.append(interaction.target(each.graph, make_table(each.graph, field)))
         return targets
@@ -67,7 +68,7 @@ class Priors:
                     np.outer(betas, affinities(interaction.costs, each.spec.n_classes)).ravel()
                 )
             if each.fixed_field is None:
-                parts.append(np.where(field[0] > -np.inf, field[0], 0))
+                parts.append(np.where(field[0] > -np.inf, field[0] - field.max(), 0))
             favourites.append(int(field[0].argmax()))
         return np.concatenate(parts), favourites
 
@@ -97,11 +98,31 @@ class Priors:
         copies = {each.name: state.chains[each.name].fork(state.rng) for each in self.potts}
         return state._replace(chains=state.chains | copies)
 
+    def scrambled(self, state: State) -> State:
+        """Give the state with independent labels, drawn from the fields alone."""
+        chains = {
+            each.name: Chain.disordered(target, state.rng)
+            for each, target in zip(self.potts, self.targets(state) or (), strict=True)
+        }
+        return state._replace(chains=state.chains | chains)
+
     def advance(self, auxiliary: State, targets: list[Target], n_cycles: int) -> None:
         """Run the copies."""
         for each, target in zip(self.potts, targets, strict=True):
             for _ in range(n_cycles):
                 cycle(auxiliary.chains[each.name], target)
+
+    def exchange(self, state: State, moved: State, n_cycles: int, n_steps: int) -> float:
+        """Estimate the rise in the labels' log prior, by a bridge from a draw at the proposal."""
+        old, new = self.targets(state), self.targets(moved)
+        if old is None or new is None:
+            return -math.inf
+        auxiliary, gain = self.fork(state), 0.0
+        self.advance(auxiliary, new, n_cycles)
+        for each, start, end in zip(self.potts, new, old, strict=True):
+            gain += cross_bridge(auxiliary.chains[each.name], start, end, n_steps, state.rng)
+            gain -= cross_bridge(state.chains[each.name], start, end, 0, state.rng)
+        return gain
 
     def race(self, state: State, targets: list[Target]) -> int:
         """Time runs from the labels, from disorder and from order until they meet, or refuse."""
@@ -123,3 +144,7 @@ class Priors:
                 )
             times.append(time)
         return max(times)
+
+
+def _allows_a_class(field: Array) -> bool:
+    return bool(np.isfinite(field).all() or np.isfinite(field.max(axis=1)).all())

@@ -17,12 +17,12 @@ from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covarian
 from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors, Place
 from pymc_potts.bayes.moves.auxiliary import Priors
 from pymc_potts.bayes.moves.base import Move, acceptance
+from pymc_potts.bayes.moves.drag import DRAG_STEPS, Drag
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.checks import Array
 from pymc_potts.kernels.target import Target, affinities
-from pymc_potts.prior.bridging import Bridge
 from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
 from pymc_potts.progress import progress
@@ -33,18 +33,20 @@ _DRAWS_BETWEEN_RACES = 10
 _STORED = 48  # draws at each anchor
 _FEWEST_ANCHORS, _MOST_ANCHORS = 64, 500
 _CYCLES_PER_DRAW = 60
+_DRAGS = 5  # in each cycle
 
 
 @dataclass
 class _Memory:
     """One chain's tuning."""
 
-    anchors: Anchors = field(default_factory=Anchors)
+    anchors: Anchors
     meeting_times: list[int] = field(default_factory=list)
     n_cycles: int = 0
     reach: float = 0.5  # of a proposal, in distances to the mode
     place: Place | None = None  # of the chain, while the anchors stay the same
     accepted: float = 0.0
+    history: list[Array] = field(default_factory=list)  # of all the parameters, while tuning
 
 
 class Exchange(Move):
@@ -53,6 +55,10 @@ class Exchange(Move):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._priors, self._rest = Priors(reading), reading.density(reading.exchanged)
+        self._bridge_steps = min(
+            3 * (self._rest.size - 1), 64
+        )  # its noise grows with the parameters
+        self._drag = Drag(reading) if Drag.applies(reading) else None
 
     @staticmethod
     def applies(reading: Reading) -> bool:
@@ -70,7 +76,9 @@ class Exchange(Move):
         """Give the gradient in θ of the energy of a state's labels."""
         return Conditional(self._priors.energy, state).evaluate(q).gradient
 
-    def _anchor(self, state: State, n_cycles: int, n_draws: int) -> Anchor:
+    def _anchor(
+        self, state: State, n_cycles: int, n_draws: int, damping: Array | float = 0.0
+    ) -> Anchor:
         """Draw from the prior at the state's own parameters."""
         priors, q, targets = self._priors, self._rest.position(state), self._targets(state)
         auxiliary, scores, draws = priors.fork(state), np.empty((n_draws, q.size)), []
@@ -79,7 +87,7 @@ class Exchange(Move):
             priors.advance(auxiliary, targets, -(-n_cycles // 4))
             score[:] = self._score(auxiliary, q)
             draws.append(priors.statistics(auxiliary))
-        information = score_covariance(scores)
+        information = score_covariance(scores) + damping
         root = np.linalg.cholesky(
             covariance_from(information + curvature(Conditional(self._rest, state), q))
         )
@@ -98,9 +106,16 @@ class Exchange(Move):
         )
 
     def _approach(self, state: State) -> State:
-        """Take a bounded Newton step with no test, early in tuning: exchange crawls from afar."""
-        anchor, rest = self._anchor(state, 4, 16), Conditional(self._rest, state)
-        q = anchor.origin
+        """Take a bounded Newton step with no test, early in tuning: exchange crawls from afar.
+
+        An ordered prior has almost no information, so at first that of independent labels is added.
+        """
+        q, rest = self._rest.position(state), Conditional(self._rest, state)
+        self._targets(state)
+        scores = np.array([self._score(self._priors.scrambled(state), q) for _ in range(8)])
+        anchor = self._anchor(
+            state, 4, 12, damping=0.8**state.clock.draw * score_covariance(scores)
+        )
         slope = _white_slope(anchor, q, rest.evaluate(q).gradient + self._score(state, q))
         move = 0.5 * anchor.root @ (slope + state.rng.standard_normal(q.size))
         for _ in range(40):
@@ -114,17 +129,22 @@ class Exchange(Move):
 
     def prepare(self, state: State) -> State:
         """Keep the auxiliary runs long enough and, while tuning, place anchors."""
-        clock, memory = state.clock, state.memory.setdefault(Exchange, _Memory())
+        clock, memory = (
+            state.clock,
+            state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites))),
+        )
         if clock.draw < clock.settled:
             for _ in range(1 if clock.draw else _APPROACH_STEPS):
                 state = self._approach(state)
             return state
+        if self._drag and (clock.tuning or not memory.history):
+            memory.history.append(self._drag.position(state))
         refits = clock.draw == clock.settled or clock.adapts
         if refits or clock.draw % _DRAWS_BETWEEN_RACES == 0:
             self._race(state, memory, refits)
         if not self._priors.can_store:
             if refits:
-                memory.anchors, memory.place = Anchors(), None
+                memory.anchors, memory.place = Anchors(self._priors.n_sites), None
                 n_draws = min(64 + 24 * self._rest.size, 1000)
                 memory.anchors.add(self._anchor(state, memory.n_cycles, n_draws))
         elif clock.draw == clock.settled or (
@@ -154,28 +174,68 @@ class Exchange(Move):
     def _place(self, state: State, memory: _Memory, q: Array) -> Place:
         return memory.anchors.place(q, *self._priors.natural(state))
 
+    def _settle(self, state: State, memory: _Memory) -> Place:
+        """Give the chain's own place, after adding an anchor there if tuning has none near it."""
+        q = self._rest.position(state)
+        if memory.place is None or not np.array_equal(memory.place.q, q):
+            memory.place = self._place(state, memory, q)
+        explores = self._priors.can_store and state.clock.is_exploring
+        # A place that the pool cannot vouch for needs closer anchors.
+        spacing = (
+            SPACING if memory.place.log_z is not None or not memory.anchors.pool else SPACING / 2
+        )
+        if (
+            explores
+            and memory.place.distance > spacing
+            and len(memory.anchors.items) < _MOST_ANCHORS
+        ):
+            self._add_anchor(state, memory)
+            memory.place = self._place(state, memory, q)
+        return memory.place
+
+    def _prior_gain(
+        self, state: State, moved: State, old: Place, new: Place, n_steps: int
+    ) -> float:
+        """Give the rise in the log prior of the state's labels, or exchange's stand-in for it."""
+        memory = state.memory[Exchange]
+        if (log_ratio := memory.anchors.log_ratio(old, new)) is None:
+            return self._priors.exchange(state, moved, memory.n_cycles, n_steps)
+        return float((new.natural - old.natural) @ self._priors.statistics(state)) - log_ratio
+
     def __call__(self, state: State) -> State:
         clock, memory = state.clock, state.memory[Exchange]
         if clock.draw < clock.settled:
             return state
-        n_moves = int(np.clip(_CYCLES_PER_DRAW // memory.n_cycles, 1, 5))
+        n_moves = int(
+            np.clip(_CYCLES_PER_DRAW // (memory.n_cycles + self._bridge_steps // 3), 1, 5)
+        )
         if memory.anchors.pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_moves = max(clock.n_cycles, n_moves)
         for _ in range(clock.cycle, n_moves, clock.n_cycles):
             state = self._update(state, memory)
+        for _ in range(_DRAGS if self._drag else 0):
+            state = self._update_together(state, memory)
         return state
+
+    def _update_together(self, state: State, memory: _Memory) -> State:
+        """Move all the parameters and the labels at once."""
+        assert self._drag is not None
+        old, moved = self._settle(state, memory), self._drag.propose(state, memory.history)
+        gain = self._drag.gain_given_labels(state, moved, self._rest)
+        if not math.isfinite(gain):
+            return state
+        new = self._place(moved, memory, self._rest.position(moved))
+        gain += self._prior_gain(state, moved, old, new, DRAG_STEPS)
+        moved, correction = self._drag.follow(state, moved)
+        if state.rng.random() >= acceptance(gain + correction):
+            return state
+        memory.place = new
+        return moved
 
     def _update(self, state: State, memory: _Memory) -> State:
         """Propose across the mode of the nearest anchor's approximation."""
         rng, anchors, q = state.rng, memory.anchors, self._rest.position(state)
-        old = memory.place
-        if old is None or not np.array_equal(old.q, q):
-            old = self._place(state, memory, q)
-        explores = self._priors.can_store and state.clock.is_exploring
-        if explores and old.distance > SPACING and len(anchors.items) < _MOST_ANCHORS:
-            self._add_anchor(state, memory)
-            old = self._place(state, memory, q)
-        memory.place = old
+        old = self._settle(state, memory)
         # Plain random-walk steps keep the tails reachable.
         drift = memory.reach if rng.random() < 0.9 else 0.0
         spread = math.sqrt(drift * (2 - drift)) or 1 / math.sqrt(q.size)
@@ -200,12 +260,7 @@ class Exchange(Move):
             )
             gain = there.logp - here.logp + first.log_scale - second.log_scale
             gain += float(noise @ noise - back @ back / spread**2) / 2
-            if (log_ratio := anchors.log_ratio(old, new)) is None:
-                gain += self._exchange(state, moved, memory.n_cycles)
-            else:
-                gain += (
-                    float((new.natural - old.natural) @ self._priors.statistics(state)) - log_ratio
-                )
+            gain += self._prior_gain(state, moved, old, new, self._bridge_steps)
             chance = acceptance(gain)
         memory.accepted = chance
         if state.clock.tuning and drift:
@@ -214,22 +269,6 @@ class Exchange(Move):
             return state
         memory.place = new
         return rest.widened(there) or moved
-
-    def _exchange(self, state: State, moved: State, n_cycles: int) -> float:
-        """Give the labels' rise in energy, less that of a bridge from a draw at the proposal."""
-        priors = self._priors
-        old, new = priors.targets(state), priors.targets(moved)
-        if old is None or new is None:
-            return -math.inf
-        auxiliary, gain = priors.fork(state), 0.0
-        priors.advance(auxiliary, new, n_cycles)
-        n_steps = min(3 * (self._rest.size - 1), 64)  # the bridge's noise grows with the parameters
-        for each, start, end in zip(priors.potts, new, old, strict=True):
-            bridge = Bridge(start, end)
-            gain += bridge.cross(auxiliary.chains[each.name], n_steps, state.rng) - bridge.rise(
-                state.chains[each.name]
-            )
-        return gain
 
     def routes(self) -> list[str]:
         way = (

@@ -1,7 +1,7 @@
 """Match observed variables to families, whose density needs only a few sums for each class."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Collapsed(Statistics):
         options: Options,
     ) -> None:
         self.family, self.canonical = family, canonical
-        self._labels, self._options = labels, options
+        self._labels, self.parameters = labels, Compiled(canonical, options)
         self.is_sufficient = family.is_sufficient
         graph = family.data.graph
         try:
@@ -45,11 +45,6 @@ class Collapsed(Statistics):
         sums = family.statistics(as_state(graph, np.zeros(graph.n_sites)), values)
         self.inputs = [pt.tensor(dtype="float64", shape=each.shape) for each in sums]
         self.logp = family.log_density(self.inputs, canonical)  # up to a constant
-
-    @cached_property
-    def parameters(self) -> Compiled:
-        """The canonical parameters, as a function of the model's variables."""
-        return Compiled(self.canonical, self._options)
 
     def compute(self, state: State) -> Sequence[Array]:
         """Sum over the state's labels."""
@@ -109,10 +104,13 @@ def _split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Arr
 
 
 def _factors(rate: Tensor) -> list[Tensor]:
-    """Split a product, or the exponential of a sum."""
+    """Split a product or a quotient, or the exponential of a sum."""
     operation = rate.owner and getattr(rate.owner.op, "scalar_op", None)
     if isinstance(operation, ps.Mul):
         return [factor for each in rate.owner.inputs for factor in _factors(each)]
+    if isinstance(operation, ps.TrueDiv):
+        above, below = rate.owner.inputs
+        return [*_factors(above), *(1 / each for each in _factors(below))]
     if isinstance(operation, ps.Exp):
         inner = rate.owner.inputs[0].owner
         if inner and isinstance(getattr(inner.op, "scalar_op", None), ps.Add):

@@ -136,9 +136,7 @@ class PottsVariable:
         labels = {model.rvs_to_values[each] for each in model.free_RVs if is_potts(each)}
         if reads(factor, labels - {self.prior.value}):
             raise NotClasswise("it reads another Potts variable too")
-        collapsed = collapse(model, rv, self.prior, point, options)
-        collapsed.parameters  # noqa: B018  (compiles before the chains fork)
-        return collapsed
+        return collapse(model, rv, self.prior, point, options)
 
     def chain(self, point: Point, rng: np.random.Generator) -> Chain:
         """Take the labels from a point, and fresh random streams from the chain's generator."""
@@ -168,11 +166,14 @@ class PottsVariable:
 
     @cached_property
     def _scratch(self) -> list[Array]:
-        """Room for a table and its weights. Each target overwrites the one before."""
+        """Room for a table and its weights."""
         return [blank_table(self.graph, self.spec.n_classes) for _ in range(2)]
 
-    def target(self, state: State) -> Target:
-        """Build the labels' conditional distribution, leaving out any coupled terms."""
+    def target(self, state: State, own_table: bool = False) -> Target:
+        """Build the labels' conditional distribution, leaving out any coupled terms.
+
+        Unless it has its ``own_table``, the next target overwrites it.
+        """
         interaction, field = self.prior_at(state)
         if not interaction.is_finite:
             Interaction.checked(
@@ -187,7 +188,9 @@ class PottsVariable:
         for each in self.collapsed.values():
             each.family.tabulate(each.parameters(state.value), table, self._scratch[0])
             table = self._scratch[0]
-        return interaction.target(self.graph, table, self._scratch[1])
+        return interaction.target(
+            self.graph, table.copy() if own_table else table, self._scratch[1]
+        )
 
     def features(self) -> list[Array]:
         """Arrange the data of every reader as (channels, n_sites), for k-means."""
