@@ -38,3 +38,29 @@ def tables():
                 }
             )
     yield rows
+    yield [
+        against_plain(shape, k, name)
+        for shape in [(100, 100), (1000, 1000), (100, 100, 100)]
+        for k, name in [(2, "directions"), (3, "directions"), (4, "pair costs")]
+    ]
+
+
+def against_plain(shape, k, name):
+    graph, beta = pp.Graph.lattice(shape), 1.5 / len(shape)
+    classes, sweeps = np.arange(k), 3 * 10**8 // graph.n_sites
+    other = (
+        {"beta": beta * np.linspace(0.5, 1.5, len(shape))}
+        if name == "directions"
+        else {"beta": beta, "costs": abs(classes - classes[:, None])}
+    )
+    plain, ours = (
+        best_time(partial(pp.simulate, graph, k, method="gibbs", sweeps=sweeps, **options), 3)
+        for options in ({"beta": beta}, other)
+    )
+    return {
+        "interaction": f"{name}, K={k}",
+        "size": "×".join(map(str, shape)),
+        "ns per site": 1e9 * ours / sweeps / graph.n_sites,
+        "cost over the plain sweep": ours / plain,
+        "goal": 1.5 if name == "directions" else 2.5,
+    }

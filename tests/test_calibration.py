@@ -13,6 +13,6 @@ def test_the_check_fails_a_posterior_that_is_off_by_half_a_deviation(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("random_field", [False, True])
-def test_ranks_are_uniform(random_field):
-    assert calibration.p_values(calibration.all_ranks(random_field)).size >= 7
+@pytest.mark.parametrize("route", calibration.ROUTES)
+def test_ranks_are_uniform(route):
+    assert calibration.p_values(calibration.all_ranks(route)).size >= 7

@@ -73,6 +73,9 @@ FINDINGS = {
         run["table"]["error"].max() < 0.22 < run["table"]["agreement"].min()
     ),
     "landsat": lambda run: _explained(run["fit"].labels, run["bands"][0]) > 0.4,
+    "space_and_time": lambda run: np.allclose(
+        [_mean(run, "in_time"), _mean(run, "in_space")], [1, 0.25], atol=0.2
+    ),
     "talk_logo": lambda run: (
         run["table"]["error, %"]["gibbsian"] < 0.8 * run["table"]["error, %"]["independent"]
     ),

@@ -11,7 +11,7 @@ from pytensor.graph.replace import graph_replace
 
 import pymc_potts as pp
 from pymc_potts.bayes.reader.classwise import NotClasswise
-from pymc_potts.bayes.reader.collapsed import collapse
+from pymc_potts.bayes.reader.collapsed import Collapsed, match_family
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import evaluate
@@ -173,13 +173,14 @@ def test_statistics_reproduce_the_density_or_are_not_used(name, rng):
     (prior,) = read_priors(model)
     if not expected:
         with pytest.raises(NotClasswise):
-            collapse(model, y, prior, model.initial_point(), PYTHON)
+            match_family(model, y, prior, model.initial_point())
         return
-    found, gaps = collapse(model, y, prior, model.initial_point(), PYTHON), []
+    match, gaps = match_family(model, y, prior, model.initial_point()), []
+    found = Collapsed("z", match, None, None, model.initial_point())
     for _ in range(4):
         point = {"z": rng.integers(3, size=(3, 3)), "m_log__": 0.3 * rng.normal(size=3)}
         state = as_state(prior.spec.graph, point["z"].ravel())
-        sums = found.family.statistics(state, evaluate(found.canonical, point))
+        sums = found.family.statistics(state, evaluate(match.canonical, point))
         if found.is_sufficient:
             point["m_log__"] = 0.3 * rng.normal(size=3)
         gap = graph_replace(

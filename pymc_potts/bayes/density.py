@@ -83,7 +83,7 @@ class Density:
     def moved(self, state: State, q: Array) -> State:
         """Set the variables from a vector."""
         values = {
-            name: q[self.slices[name]].reshape(shape).astype(dtype)
+            name: q[self.slices[name]].astype(dtype).reshape(shape)
             for name, shape, _, dtype in self.map_info
         }
         return state.moved(values)

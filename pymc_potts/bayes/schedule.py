@@ -60,11 +60,11 @@ class Schedule:
         others = {name: value for name, value in point.items() if name not in chains}
         settled = min(progress.n_tune // 4, 40 if self.reading.exchanged else 20)
         clock = Clock(progress.draw, 0, self.n_cycles, progress.n_tune, tuning, settled)
-        state = State(others, chains, progress.windows, progress.memory, clock, rng)
+        state = State(others, chains, progress.windows, progress.memory, clock, rng, {})
         for move in self.moves:
             state = move.prepare(state)
         for cycle in range(self.n_cycles):
-            state = state._replace(clock=clock._replace(cycle=cycle))
+            state = state.at(Clock(clock.draw, cycle, self.n_cycles, clock.n_tune, tuning, settled))
             for move in self.moves:
                 state = move(state)
         stats = {name: value for move in self.moves for name, value in move.stats(state).items()}

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.bayes.symbolic import Point
+from pymc_potts.bayes.symbolic import Compiled, Point
 from pymc_potts.checks import Array
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.window import Parabola, Window
@@ -27,10 +27,9 @@ class Clock(NamedTuple):
         """Whether the draw is stored after this cycle."""
         return self.cycle == self.n_cycles - 1
 
-    @property
-    def affords_costly_moves(self) -> bool:
-        """Whether to add cluster updates and NUTS, which cheap cycles make up for."""
-        return self.n_cycles == 1 or self.draw % 6 == 0
+    def affords(self, period: int) -> bool:
+        """Say whether to add a costly move, which cheap cycles need only every so many draws."""
+        return self.n_cycles == 1 or self.draw % period == 0
 
     @property
     def is_exploring(self) -> bool:
@@ -58,6 +57,7 @@ class State(NamedTuple):
     memory: dict[type, Any]  # plain data that each kind of move keeps between calls
     clock: Clock
     rng: np.random.Generator
+    evaluated: dict[Compiled, list[Array]]  # functions of this point alone
 
     def value(self, name: str) -> Array:
         """Give any variable's value, labels included."""
@@ -69,6 +69,22 @@ class State(NamedTuple):
         """Give some variables' values, as a point."""
         return {name: self.value(name) for name in names}
 
+    def evaluate(self, function: Compiled) -> list[Array]:
+        """Call a function of the variables, at most once for each point."""
+        if (outputs := self.evaluated.get(function)) is None:
+            outputs = function(self.value)
+            if self.chains.keys().isdisjoint(function.names):  # labels change in place
+                self.evaluated[function] = outputs
+        return outputs
+
+    def at(self, clock: Clock) -> "State":
+        """Change the clock."""
+        return State(
+            self.point, self.chains, self.windows, self.memory, clock, self.rng, self.evaluated
+        )
+
     def moved(self, values: Point) -> "State":
         """Change some variables other than the Potts ones."""
-        return self._replace(point=self.point | values)
+        return State(
+            self.point | values, self.chains, self.windows, self.memory, self.clock, self.rng, {}
+        )

@@ -79,7 +79,7 @@ class CompleteSites:
         shifts = np.empty(self._layout.n_blocks)
         data = self._y, self._present
         over_blocks(_table, self._layout, *data, *self._model(shapes), base, table, shifts)
-        return float(np.add.reduce(shifts))
+        return math.fsum(shifts.tolist())
 
     def log_likelihoods(self, shapes: Shapes) -> tuple[Array, float]:
         """Give (K, n) log-likelihoods in the sites' own order, and the shift taken out."""

@@ -3,6 +3,8 @@
 Each kernel writes one row for each block, so that sums do not depend on the number of threads.
 """
 
+import math
+
 import numpy as np
 from numba import float32, float64, uint8
 
@@ -27,7 +29,7 @@ def agreement(graph: Graph, labels: Array) -> float:
     """Compute S(z), the weight of the edges that join equal labels."""
     sums = np.empty(graph.layout.n_blocks)
     over_blocks(_agreement, graph.layout, labels, sums)
-    return float(sums.sum())
+    return math.fsum(sums.tolist())
 
 
 @kernel
@@ -98,7 +100,7 @@ def table_total(graph: Graph, table: Array, labels: Array) -> float:
     """Add up each site's entry for its own label."""
     sums = np.empty(graph.layout.n_blocks)
     over_blocks(add_up_table, graph.layout, table, labels, sums)
-    return float(sums.sum())
+    return math.fsum(sums.tolist())
 
 
 @kernel

@@ -1,8 +1,7 @@
 """How neighbouring labels pull on each other."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from pymc_potts.kernels.target import Target
 IMPOSSIBLE = "No labelling was found that both the field and the infinite costs allow."
 
 
-@dataclass(frozen=True, eq=False)
-class Interaction:
+class Interaction(NamedTuple):
     """The energy strength × S(z), where S = Σ factors[type] × weight × (1 − costs[z_i, z_j]).
 
     Without ``factors`` each is 1, and without ``costs`` every boundary costs 1.
@@ -51,7 +49,7 @@ class Interaction:
 
     def at(self, strength: float) -> Self:
         """Change the strength alone."""
-        return replace(self, strength=strength)
+        return self._replace(strength=strength)
 
     def is_parallel(self, other: "Interaction") -> bool:
         """Say whether another interaction differs in its strength at most."""

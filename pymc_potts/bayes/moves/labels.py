@@ -56,7 +56,7 @@ class Labels(Move):
             if each.name in self._waiting and clock.draw < min(_HOLD, clock.n_tune // 4):
                 continue
             chain, target = state.chains[each.name], each.target(state)
-            clusters = clock.cycle == 0 and clock.affords_costly_moves
+            clusters = clock.cycle == 0 and clock.affords(6)
             clusters = clusters and (target.reach > _ORDERING or target.forbids)
             if each.general and each.general.coupled:
                 _update_coupled(each.name, each.general.coupled, target, state, clusters)

@@ -95,7 +95,7 @@ class Parameters(Move):
         if clock.tuning:
             memory.gradients.append(here.gradient)
         reflections_suffice = not clock.tuning and memory.reach > 1.3
-        if clock.is_last_cycle and (clock.affords_costly_moves or not reflections_suffice):
+        if clock.is_last_cycle and (clock.affords(12) or not reflections_suffice):
             return self._trajectory(state, conditional, q)
         return self._reflection(state, conditional, q, here)
 

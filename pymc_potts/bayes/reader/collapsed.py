@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -14,7 +14,7 @@ from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.factors import too_short
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Compiled, Options, Point, evaluate, is_random
+from pymc_potts.bayes.symbolic import Compiled, Point, evaluate, is_random
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.axes import Axes
 from pymc_potts.data.observations import MAX_CHANNELS, Data
@@ -23,40 +23,45 @@ from pymc_potts.families.registry import families
 from pymc_potts.kernels.states import as_state
 
 
+class Match(NamedTuple):
+    """An observed variable's family, and the parameters that its kernels take."""
+
+    family: BuiltIn
+    canonical: tuple[Tensor, ...]
+
+
 class Collapsed(Statistics):
-    """One observed variable, as a table for the labels and as statistics for the parameters."""
+    """A matched variable, as a table for the labels and as statistics for the parameters.
+
+    Its canonical parameters are some ``outputs`` of a function that it shares, to save calls.
+    """
 
     def __init__(
-        self,
-        labels: str,
-        family: BuiltIn,
-        canonical: tuple[Tensor, ...],
-        point: Point,
-        options: Options,
+        self, labels: str, match: Match, function: Compiled, outputs: slice, point: Point
     ) -> None:
-        self.family, self.canonical = family, canonical
-        self._labels, self.parameters = labels, Compiled(canonical, options)
-        self.is_sufficient = family.is_sufficient
-        graph = family.data.graph
+        self.family, self._labels = match.family, labels
+        self._function, self._outputs = function, outputs
+        self.is_sufficient, graph = self.family.is_sufficient, self.family.data.graph
         try:
-            values = evaluate(canonical, point)
+            values = evaluate(match.canonical, point)
         except IndexError as error:
-            raise too_short(labels, family.n_classes, error) from None
-        sums = family.statistics(as_state(graph, np.zeros(graph.n_sites)), values)
+            raise too_short(labels, self.family.n_classes, error) from None
+        sums = self.family.statistics(as_state(graph, np.zeros(graph.n_sites)), values)
         self.inputs = [pt.tensor(dtype="float64", shape=each.shape) for each in sums]
-        self.logp = family.log_density(self.inputs, canonical)  # up to a constant
+        self.logp = self.family.log_density(self.inputs, match.canonical)  # up to a constant
+
+    def tabulate(self, state: State, base: Array, table: Array) -> None:
+        """Fill ``table`` with ``base`` plus the log-likelihood."""
+        self.family.tabulate(state.evaluate(self._function)[self._outputs], base, table)
 
     def compute(self, state: State) -> Sequence[Array]:
         """Sum over the state's labels."""
-        return self.family.statistics(
-            state.chains[self._labels].state, self.parameters(state.value)
-        )
+        canonical = state.evaluate(self._function)[self._outputs]
+        return self.family.statistics(state.chains[self._labels].state, canonical)
 
 
-def collapse(
-    model: pm.Model, rv: Tensor, prior: Prior, point: Point, options: Options
-) -> Collapsed:
-    """Collapse an observed variable, or raise ``NotClasswise`` with the reason why not."""
+def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Match:
+    """Match an observed variable, or raise ``NotClasswise`` with the reason why not."""
     op, graph = rv.owner.op, prior.spec.graph
     kind = next((each for each in families().values() if type(op) in each.distributions()), None)
     if kind is None:
@@ -81,7 +86,7 @@ def collapse(
     canonical = family.from_arguments(*by_class)
     if canonical is None:
         raise NotClasswise(f"the {kind.name} family has no independent channels")
-    return Collapsed(prior.name, family, canonical, point, options)
+    return Match(family, canonical)
 
 
 def _with_batch_axes(op: Any, arguments: list[Tensor]) -> list[Tensor]:

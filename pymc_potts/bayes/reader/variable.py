@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.reader.classwise import NotClasswise
-from pymc_potts.bayes.reader.collapsed import Collapsed, collapse
+from pymc_potts.bayes.reader.collapsed import Collapsed, Match, match_family
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import Prior, is_potts
 from pymc_potts.bayes.reader.tags import FREE, Coupled
@@ -97,7 +97,7 @@ class PottsVariable:
         self._observed = None if is_random(z) else evaluate([z])[0]
         given = prior.parameters._asdict()
         random = {name: value for name, value in given.items() if is_random(value)}
-        self._random, self._parameters = list(random), Compiled(list(random.values()), options)
+        self._random = list(random)
         fixed = [name for name in given if name not in random]
         self._fixed = dict(
             zip(fixed, evaluate([given[name] for name in fixed], point), strict=True)
@@ -117,26 +117,32 @@ class PottsVariable:
         self.parents = {
             name_of(v) for v in inputs_of(readers.values()) if v.dtype.startswith("float")
         }
-        self.collapsed: dict[Tensor, Collapsed] = {}
+        matches: dict[Tensor, Match] = {}
         self.slow: dict[Tensor, str] = {}
         for rv, factor in readers.items():
             try:
-                self.collapsed[rv] = self._collapse(rv, factor, point, options)
+                matches[rv] = self._match(rv, factor, point)
             except NotClasswise as reason:
                 self.slow[rv] = str(reason)
+        canonical = [each for match in matches.values() for each in match.canonical]
+        self._parameters = Compiled([*random.values(), *canonical], options)
+        self.collapsed, start = {}, len(random)
+        for rv, match in matches.items():
+            outputs = slice(start, start := start + len(match.canonical))
+            self.collapsed[rv] = Collapsed(self.name, match, self._parameters, outputs, point)
         self.general = None
         if is_sampled and self.slow:
             general = [factors[rv] for rv in self.slow]
             self.general = GeneralLikelihood(general, z, self.spec.n_classes, point, options)
 
-    def _collapse(self, rv: Tensor, factor: Tensor, point: Point, options: Options) -> Collapsed:
+    def _match(self, rv: Tensor, factor: Tensor, point: Point) -> Match:
         model = self._model
         if rv not in model.observed_RVs:
             raise NotClasswise("it is not an observed variable")
         labels = {model.rvs_to_values[each] for each in model.free_RVs if is_potts(each)}
         if reads(factor, labels - {self.prior.value}):
             raise NotClasswise("it reads another Potts variable too")
-        return collapse(model, rv, self.prior, point, options)
+        return match_family(model, rv, self.prior, point)
 
     def chain(self, point: Point, rng: np.random.Generator) -> Chain:
         """Take the labels from a point, and fresh random streams from the chain's generator."""
@@ -150,7 +156,9 @@ class PottsVariable:
         """Evaluate the interaction and the field, unchecked."""
         values = self._fixed
         if self._random:
-            values = values | dict(zip(self._random, self._parameters(state.value), strict=True))
+            values = values | dict(
+                zip(self._random, state.evaluate(self._parameters), strict=False)
+            )
         return Interaction.of(values["beta"], values["costs"]), values["field"]
 
     @property
@@ -186,7 +194,7 @@ class PottsVariable:
         else:
             table = make_table(self.graph, self.spec.restricted(field))
         for each in self.collapsed.values():
-            each.family.tabulate(each.parameters(state.value), table, self._scratch[0])
+            each.tabulate(state, table, self._scratch[0])
             table = self._scratch[0]
         return interaction.target(
             self.graph, table.copy() if own_table else table, self._scratch[1]
