@@ -29,11 +29,26 @@ def is_tensor(value: Any) -> bool:
     return type(value).__module__.startswith(("pytensor", "pymc.")) and hasattr(value, "owner")
 
 
+def _hides_masks(values: Any) -> bool:
+    kinds = set(map(type, values))
+    if any(issubclass(kind, np.ma.MaskedArray) or hasattr(kind, "compute") for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(
+        _hides_masks(each) for each in values if isinstance(each, list | tuple)
+    )
+
+
 def as_floats(values: Any, name: str) -> Array:
     """View or copy any container as native float64, with NaN where it is masked or missing."""
     try:
         if is_tensor(values):
             raise TypeError("got a PyTensor variable, but it must be known in advance")
+        if hasattr(values, "dims"):
+            values = values.data
+        if hasattr(values, "compute"):  # Dask, whose masks a conversion would drop
+            values = values.compute()
+        if isinstance(values, list | tuple) and _hides_masks(values):
+            return np.array([as_floats(each, name) for each in values])
         if hasattr(values, "iloc"):  # pandas marks missing values in more ways than NaN
             values = values.to_numpy(dtype=float, na_value=np.nan)
         if np.iscomplexobj(values):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_potts.analysis.draws import class_probabilities, credible_interval, group
 from pymc_potts.analysis.metrics import error_rate
-from pymc_potts.checks import Array, as_floats
+from pymc_potts.checks import Array
 from pymc_potts.em.result import EMFit
 from pymc_potts.search.matching import match_clusters
 
@@ -33,7 +33,7 @@ def named_fits(fits: Any) -> dict[str, EMFit]:
     return dict(fits)
 
 
-def align(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
+def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
     """Match each fit's classes to the posterior's by their overlap."""
     posterior = group(idata, "posterior")
     probabilities = class_probabilities(idata, var_name).values
@@ -96,9 +96,9 @@ def compare(
     import pandas as pd
 
     fits = named_fits(fits)
-    aligned = align(fits, idata, var_name)
-    graph = next(iter(fits.values())).graph
-    true = None if truth is None else graph.at_sites(as_floats(truth, "truth"), "truth")
+    aligned = align_fits(fits, idata, var_name)
+    data = next(iter(fits.values())).model.data
+    true = None if truth is None else data.at_sites(truth, "truth")
     rows = []
     for method, fit in fits.items():
         row: dict[str, Any] = {}

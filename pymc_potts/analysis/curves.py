@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.analysis.comparison import align, named_fits
+from pymc_potts.analysis.comparison import align_fits, named_fits
 from pymc_potts.analysis.draws import credible_interval
 from pymc_potts.analysis.style import (
     LINE_STYLES,
@@ -151,7 +151,7 @@ def plot_comparison(
     """
     from scipy.stats import gaussian_kde
 
-    aligned = align(named_fits(fits), idata, var_name)
+    aligned = align_fits(named_fits(fits), idata, var_name)
     wanted = {var_names} if isinstance(var_names, str) else set(var_names)
     scalars = [
         k for k, v in aligned.draws.items() if wanted & {k, k.split("[")[0]} and v.min() < v.max()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.checks import Array, as_floats
+from pymc_potts.graph.axes import align, axes_of
 from pymc_potts.search.matching import match_clusters
 
 _MOST_LABELS = 1000
@@ -15,6 +16,9 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
 
     Both are ranked among their distinct values. Sites that are negative or NaN are left out.
     """
+    truth = (
+        align(truth, axes_of(labels), "truth", "labels") if type(truth) is type(labels) else truth
+    )
     first, second = as_floats(labels, "labels"), as_floats(truth, "truth")
     if first.shape != second.shape:
         raise ValueError(f"labels has shape {first.shape}, but truth has shape {second.shape}.")

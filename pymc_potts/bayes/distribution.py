@@ -27,6 +27,7 @@ from pymc_potts.checks import (
     check_choice,
     is_tensor,
 )
+from pymc_potts.graph.axes import align
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
@@ -188,6 +189,8 @@ class Potts(pm.Discrete):
         model = pm.modelcontext(None)
         if kwargs.get("shape") is None and dims and all(dim in model.dim_lengths for dim in dims):
             kwargs["shape"] = shape_from_dims(dims, model)
+        if isinstance(graph, Graph):
+            observed = align(observed, graph.axes, "observed", "the graph", to_graph=True)
         labels = None if observed is None else as_floats(_value(observed), "observed")
         if graph is None and labels is not None and kwargs.get("shape") is None:
             kwargs["shape"] = labels.shape

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
-from pymc_potts.data.observations import read_data, without_wild_values
+from pymc_potts.data.observations import read_data
 from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import BuiltIn
@@ -63,7 +63,6 @@ def hidden_potts_model(
     """
     check_choice(emission, "emission", families())
     data = read_data(y, graph, channel_axis, exposure)
-    data = without_wild_values(data) if emission == "normal" else data
     problem = HiddenPotts.checked(data, as_n_classes(n_classes), emission, covariance, field)
     graph, k, family = problem.graph, problem.n_classes, problem.family
     assert isinstance(family, BuiltIn)
@@ -105,10 +104,11 @@ def hidden_potts_model(
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
-        parameters = {
-            name: pt.constant(held[name]) if name in held else family.prior(name, ordered)
-            for name in like
-        }
+        parameters: dict[str, Tensor] = {}
+        for name in like:
+            parameters[name] = (
+                pt.constant(held[name]) if name in held else family.prior(name, ordered, parameters)
+            )
         _observe(family, z, parameters, dims)
     return model
 

@@ -1,50 +1,56 @@
-"""The names and coordinates on users' containers."""
+"""How the user's container labels its sites, so that results can go back into one like it."""
 
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
+from pymc_potts.graph.axes import Axis, align, axes_of
 
 
 @dataclass(frozen=True)
 class Axes:
-    """The names and coordinates of the sites' axes, as the user's container had them."""
+    """The names and coordinates of the sites' axes, in the graph's order."""
 
-    container: str  # "xarray", "pandas" or "numpy"
-    dims: tuple[str, ...]
-    coords: dict[str, Any]
-
-    def aligned(self, values: Any) -> Any:
-        """Put the axes of other per-site input in the data's order, if both name them."""
-        named = set(self.dims) <= set(getattr(values, "dims", ()))
-        return values.transpose(*self.dims, ...) if named else values
+    container: str = "numpy"  # or "xarray" or "pandas"
+    dims: tuple[str, ...] = ()
+    coords: dict[str, Any] = field(default_factory=dict)
+    ours: tuple[Axis, ...] = ()  # with which other input is aligned
+    theirs: tuple[Axis, ...] = ()  # in the user's own order
 
     def wrap(self, values: Array) -> Any:
         """Return per-site results, with or without a class axis, in the user's container."""
         if self.container == "xarray":
             import xarray
 
-            return xarray.DataArray(values, self.coords, (*self.dims, "class")[: values.ndim])
-        if self.container == "pandas" and values.ndim <= 2:
+            wrapped = xarray.DataArray(values, self.coords, (*self.dims, "class")[: values.ndim])
+        elif self.container == "pandas" and values.ndim <= 2:
             import pandas
 
-            kind = pandas.Series if values.ndim == 1 else pandas.DataFrame
-            return kind(values, *self.coords.values())
-        return values
+            wrapped = (pandas.Series if values.ndim == 1 else pandas.DataFrame)(
+                values, *self.coords.values()
+            )
+        else:
+            return values
+        return align(wrapped, self.theirs, "the result", "y")
 
 
-def read_axes(y: Any, channel_axis: int | None, graph: Graph, shape: tuple[int, ...]) -> Axes:
-    """Note how the user's container names the axes of its sites, which have this shape."""
+def read_axes(given: Any, aligned: Any, graph: Graph, shape: tuple[int, ...]) -> Axes:
+    """Note the labels of sites of this shape. Both containers have any channels last."""
     default = tuple(f"z_dim_{axis}" for axis in range(len(graph.full_shape)))
-    if shape != graph.full_shape:
-        return Axes("numpy", default, {})
-    if "xarray" in sys.modules and isinstance(y, sys.modules["xarray"].DataArray):
-        sites = y if channel_axis is None else y.isel({y.dims[channel_axis]: 0}, drop=True)
-        return Axes("xarray", sites.dims, {name: c.variable for name, c in sites.coords.items()})
-    if hasattr(y, "iloc"):
-        indexes = [index for axis, index in enumerate(y.axes) if axis != channel_axis]
-        dims = tuple(str(index.name or name) for index, name in zip(indexes, default, strict=True))
-        return Axes("pandas", dims, dict(zip(dims, indexes, strict=True)))
-    return Axes("numpy", default, {})
+    ours = axes_of(aligned)[: len(shape)]
+    if shape != graph.full_shape or not ours:
+        return Axes("numpy", default, ours=ours)
+    if hasattr(aligned, "iloc"):
+        dims = tuple(str(axis.index.name or name) for axis, name in zip(ours, default, strict=True))
+        return Axes(
+            "pandas",
+            dims,
+            {dim: axis.index for dim, axis in zip(dims, ours, strict=True)},
+            ours,
+            axes_of(given)[: len(shape)],
+        )
+    sites = aligned.isel(dict.fromkeys(aligned.dims[len(shape) :], 0), drop=True)
+    coords = {name: each.variable for name, each in sites.coords.items()}
+    theirs = tuple(axis for axis in axes_of(given) if axis.name in sites.dims)
+    return Axes("xarray", sites.dims, coords, ours, theirs)

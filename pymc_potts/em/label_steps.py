@@ -17,6 +17,8 @@ from pymc_potts.kernels.tables import blank_table, make_table
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.coordinates import Coordinates
 
+_RAMP = (0.4, 0.55, 0.75, 1.0)
+
 
 class Expectation(NamedTuple):
     """What the M-steps need."""
@@ -62,7 +64,7 @@ class LabelStep(ABC):
     def burn_in(self, estimate: Estimate) -> None:
         """Forget the starting labels, if the method draws them."""
         if self.stochastic:
-            self.chain.gibbs(self._tabulate(estimate).target, 100)
+            anneal(self.chain, self._tabulate(estimate).target, 100)
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Give the final (K, slots) class probabilities."""
@@ -91,6 +93,15 @@ class LabelStep(ABC):
         )
         objective = found.shift + log_total - pseudo.log_total
         return Expectation(weights, objective, pseudo.score, pseudo.information, statistics)
+
+
+def anneal(chain: Chain, target: Target, n_sweeps: int) -> None:
+    """Raise β to the target's in steps.
+
+    A strong one would freeze noisy labels as they are.
+    """
+    for share in _RAMP:
+        chain.gibbs(target.with_beta(share * target.beta), n_sweeps // len(_RAMP))
 
 
 class Responsibilities(LabelStep):
@@ -148,14 +159,14 @@ class GibbsDraws(LabelStep):
     """Draws from the posterior of the labels."""
 
     stochastic = accelerated = True
+    sites_per_step, sites_at_the_end = 20_000, 10**7  # how many draws are averaged
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Average over draws. One is plenty on a large graph."""
         tabulated = self._tabulate(estimate)
         target = tabulated.target
-        if target.boosts is not None:  # plain sweeps cost a tenth of an iteration each
-            self.chain.gibbs(target, 7)
-        n_draws = min(1 + 20_000 // self.graph.n_sites, 8)
+        self.chain.gibbs(target, 2 if target.boosts is None else 7)  # a lookup sweep costs far less
+        n_draws = min(1 + self.sites_per_step // self.graph.n_sites, 8)
         state, found = self.chain.state, []
         for draw in range(n_draws):
             log_total = self.chain.sweep(target, DRAW, self.q, 1 / (draw + 1))
@@ -166,10 +177,16 @@ class GibbsDraws(LabelStep):
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
         target = self._tabulate(estimate).target
-        for sweep in range(int(np.clip(1e7 / self.graph.n_sites, 20, 2000))):
+        for sweep in range(int(np.clip(self.sites_at_the_end / self.graph.n_sites, 20, 2000))):
             self.chain.gibbs(target, 1)
             self.chain.sweep(target, DRAW, self.q, 1 / (sweep + 1))
         return self.q
+
+
+class QuickDraws(GibbsDraws):
+    """As few draws as will rank one run against another."""
+
+    sites_per_step, sites_at_the_end = 2000, 300_000
 
 
 class MeanField(LabelStep):

@@ -30,7 +30,9 @@ class Method(NamedTuple):
     normalizer: str | None  # a method of log_normalizer, or None for the pseudo-likelihood
 
 
+QUICK = Method(label_steps.QuickDraws, None)
 METHODS = {
+    "auto": Method(label_steps.GibbsDraws, None),
     "independent": Method(label_steps.Responsibilities, None),
     "mean-field": Method(label_steps.MeanField, None),
     "simulated-field": Method(label_steps.SimulatedField, None),
@@ -47,7 +49,7 @@ METHODS = {
 class Settings:
     """How to run the loop."""
 
-    method: str
+    method: Method
     coordinates: Coordinates
     learns_interaction: bool
     fixed: Params
@@ -68,7 +70,7 @@ class Outcome(NamedTuple):
 def _prior_step(model: HiddenPotts, settings: Settings, rng: np.random.Generator) -> PriorStep:
     if not settings.learns_interaction:
         return held
-    if (normalizer := METHODS[settings.method].normalizer) is None:
+    if (normalizer := settings.method.normalizer) is None:
         return by_pseudo_likelihood(settings.coordinates)
     return by_likelihood(model, settings.coordinates, normalizer, rng)
 
@@ -88,10 +90,10 @@ def run_em(
     labels: Array,
     estimate: Estimate,
     rng: np.random.Generator,
-    report: Callable[[str], None],
+    report: Callable[[str], None] = lambda _: None,
 ) -> Outcome:
     """Alternate the label step with the M-steps until the estimates settle."""
-    method, coordinates = METHODS[settings.method], settings.coordinates
+    method, coordinates = settings.method, settings.coordinates
     with_statistics = settings.learns_interaction and method.normalizer is not None
     step = method.label_step(model, coordinates, labels, rng, with_statistics)
     prior_step = _prior_step(model, settings, rng)
@@ -108,7 +110,9 @@ def run_em(
         history.append(estimate)
         objectives.append(found.objective)
         params = model.family.update(found.weights, estimate.params, settings.fixed)
-        if settings.method == "independent" and "weights" not in settings.fixed:
+        if "weights" in estimate.params.keys() - settings.fixed.keys() and isinstance(
+            step, label_steps.Responsibilities
+        ):
             params["weights"] = _next_weights(model, estimate.params["weights"], found.weights)
         updated = Estimate(params, prior_step(estimate.theta, found))
         estimate = momentum(estimate, updated) if momentum else updated

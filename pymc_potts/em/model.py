@@ -12,6 +12,7 @@ from pymc_potts.families.base import Family, Params
 from pymc_potts.families.custom import Emission
 from pymc_potts.families.registry import bind, check_options
 from pymc_potts.graph import Graph
+from pymc_potts.graph.axes import axes_of
 from pymc_potts.kernels.tables import blank_table, flat_table, make_table, read_table
 from pymc_potts.prior.coordinates import COORDINATES, Coordinates, Strength
 from pymc_potts.prior.curve import LogNormalizer
@@ -37,7 +38,11 @@ class HiddenPotts:
         """Check the user's options against each other."""
         covariance = "diagonal" if covariance == "diag" else covariance
         check_options(emission, covariance, data)
-        field = as_field(data.graph, data.axes.aligned(field), n_classes)
+        field = as_field(
+            data.graph,
+            np.asanyarray(data.aligned(field, "field")) if len(axes_of(field)) > 1 else field,
+            n_classes,
+        )
         return cls(data, n_classes, emission, covariance, field - field.max(axis=1, keepdims=True))
 
     @property
@@ -68,8 +73,17 @@ class HiddenPotts:
 
         return curve_along(self.graph, self.n_classes, self.field, interaction, method)
 
+    def part(self, graph: Graph, sites: Array) -> "HiddenPotts":
+        """Keep some sites, as those of another graph."""
+        field = self.field if len(self.field) == 1 else self.field[sites]
+        return replace(self, data=self.data.part(graph, sites), field=field)
+
+    def without(self, sites: Array) -> "HiddenPotts":
+        """Make some sites' data missing."""
+        return replace(self, data=self.data.without(sites)) if sites.size else self
+
     def log_likelihoods(self, params: Params) -> tuple[Array, float]:
-        """Give float64 (n_sites, K) log-likelihoods, and the sum of the shifts taken out."""
+        """Give float64 (n_sites, K) log-likelihoods, and a constant that their sum lacks."""
         table = blank_table(self.graph, self.n_classes, float)
         shift = self.family.tabulate(
             self.family.canonical(params), flat_table(self.n_classes), table

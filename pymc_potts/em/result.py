@@ -1,7 +1,9 @@
 """The result of ``fit_em``."""
 
 import math
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +15,10 @@ from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.evidence import log_likelihood
 from pymc_potts.em.loop import METHODS
 from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.screening import find_outliers, without_unexplained
 from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.states import by_site
+from pymc_potts.kernels.states import by_site, most_probable
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction, check_beta_shape
 
@@ -45,7 +48,9 @@ class EMFit:
     beta_at_bound : bool
         Whether the labels are so smooth that β has no finite maximum.
     notes : tuple of str
-        Anything degenerate about the fit, in words.
+        Anything doubtful or degenerate about the fit, in words.
+    smoothing : {"estimated", "chosen by held-out sites", "held"}
+        Where β and the costs came from.
     n_parameters : int
         The number of estimated parameters.
     seconds : float
@@ -61,11 +66,16 @@ class EMFit:
     sigma_at_floor: Array
     beta_at_bound: bool
     notes: tuple[str, ...]
+    smoothing: str
     n_parameters: int
     seconds: float
     model: HiddenPotts
     site_probabilities: Array  # (K, n_sites)
     seed: int  # of the log-likelihood's estimate
+    labels_by_site: Array
+    to_warn_of: tuple[Warning, ...] = ()
+    rivals: tuple[Callable[[], "EMFit"], ...] = ()  # each finishes the fit of another mode
+    nodata: Any = None
 
     @property
     def graph(self) -> Graph:
@@ -85,12 +95,17 @@ class EMFit:
     @cached_property
     def labels(self) -> Any:
         """The most probable class at each site, full-size, with −1 outside the mask."""
-        return _full_size(self.model, self.site_probabilities.argmax(axis=0))
+        return _full_size(self.model, self.labels_by_site.astype(np.int64))
 
     @cached_property
     def probabilities(self) -> Any:
         """The probability of each class on the last axis, full-size, with NaN outside the mask."""
         return _full_size(self.model, _normalised(self.site_probabilities))
+
+    @cached_property
+    def alternatives(self) -> tuple["EMFit", ...]:
+        """Fits of the different segmentations that scored about as well. They run on first use."""
+        return tuple(replace(finish(), nodata=self.nodata) for finish in self.rivals)
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
@@ -116,7 +131,7 @@ class EMFit:
     def predict(self, y: Any, **kwargs: Any) -> Any:
         """Segment new data with these estimates; see :meth:`predict_proba` for the arguments."""
         model, probabilities = self._apply(y, **kwargs)
-        return _full_size(model, probabilities.argmax(axis=0))
+        return _full_size(model, most_probable(probabilities).astype(np.int64))
 
     def predict_proba(self, y: Any, **kwargs: Any) -> Any:
         """Give the class probabilities of new data under these estimates.
@@ -126,8 +141,8 @@ class EMFit:
         y : array_like
             New data.
         **kwargs
-            ``graph``, ``field``, ``exposure``, ``channel_axis`` and ``random_seed``, as in
-            :func:`fit_em`. The graph, field and channel axis default to the fit's own, and a
+            ``graph``, ``field``, ``exposure``, ``channel_axis``, ``nodata`` and ``random_seed``, as
+            in :func:`fit_em`. The graph, field and channel axis default to the fit's own, and a
             lattice with no mask adapts to a new size.
         """
         model, probabilities = self._apply(y, **kwargs)
@@ -140,6 +155,7 @@ class EMFit:
         field: Any = None,
         exposure: Any = None,
         channel_axis: Any = None,
+        nodata: Any = None,
         random_seed: Seed = None,
     ) -> tuple[HiddenPotts, Array]:
         old = self.model
@@ -147,7 +163,11 @@ class EMFit:
             raise ValueError("The fit had an exposure, so new counts need one too.")
         channel_axis = old.data.channel_axis if channel_axis is None else channel_axis
         data = read_data(
-            y, graph or self._graph_for(np.shape(y), channel_axis, y), channel_axis, exposure
+            y,
+            graph or self._graph_for(np.shape(y), channel_axis, y),
+            channel_axis,
+            exposure,
+            self.nodata if nodata is None else nodata,
         )
         if (data.has_channels, len(data.values)) != (old.data.has_channels, len(old.data.values)):
             raise ValueError(
@@ -158,6 +178,9 @@ class EMFit:
         field = old.field.squeeze() if field is None else field
         model = HiddenPotts.checked(data, old.n_classes, old.emission, old.covariance, field)
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
+        model = without_unexplained(model, find_outliers(model), self.params)
+        for note in model.data.notes:
+            warnings.warn(note, stacklevel=3)
         logs, _ = model.log_likelihoods(self.params)
         interaction = self.interaction
         check_beta_shape(data.graph, np.shape(self.beta), "The fit's beta")
@@ -204,8 +227,11 @@ class EMFit:
         classes = {"class": np.arange(self.n_classes)}
         posterior = {k: (("chain", "draw", *dims(k)), v[None, None]) for k, v in estimates.items()}
         maps = {
-            "labels": (axes.dims, np.asarray(self.labels)),
-            "probabilities": ((*axes.dims, "class"), np.asarray(self.probabilities)),
+            "labels": (axes.dims, self.graph.unmask(self.labels_by_site.astype(np.int64))),
+            "probabilities": (
+                (*axes.dims, "class"),
+                self.graph.unmask(_normalised(self.site_probabilities)),
+            ),
         }
         attrs = {"method": self.method, "converged": int(self.converged), "seconds": self.seconds}
         attrs |= {"n_parameters": self.n_parameters, "notes": " ".join(self.notes)}
@@ -235,6 +261,8 @@ class EMFit:
                 value, precision=4, threshold=40, edgeitems=1, prefix=f"  {name}: "
             )
             lines.append(f"  {name}: {text}")
+        if self.smoothing not in ("estimated", "held"):
+            lines.append(f"  smoothing: {self.smoothing}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
 
 

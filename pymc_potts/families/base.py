@@ -17,6 +17,9 @@ EMPTY_CLASS = 1e-6  # a class with less weight than this keeps its parameters
 class Family(ABC):
     """A likelihood bound to its data: all that EM needs."""
 
+    screens_outliers = False  # whether hot pixels must be set aside, lest they take a class
+    expects_zeros = True  # or else a class of nothing but zeros is probably missing data
+
     def __init__(self, data: Data, n_classes: int) -> None:
         self.data = data
         self.n_classes = n_classes
@@ -36,6 +39,10 @@ class Family(ABC):
     def features(self) -> Array:
         """Give the data on a scale that suits k-means."""
         return self.data.values
+
+    def site_constants(self, sites: Array | slice) -> Array | float:
+        """Give the part of some sites' log-likelihood that tables leave out."""
+        return 0.0
 
     def class_order(self, params: Params, probabilities: Array) -> Array:
         """Sort the classes by the first channel of the first parameter."""
@@ -108,7 +115,7 @@ class BuiltIn(Family):
         """Convert a matched operation's arguments, given by class, to canonical parameters."""
 
     @abstractmethod
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         """Add a weak prior for one parameter to the current model, on the scale of the data.
 
         Scales are ``pm.Data``, so that a model of another image reuses the compiled code.

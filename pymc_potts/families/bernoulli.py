@@ -49,7 +49,7 @@ class Bernoulli(Linear):
     def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
         return {"p": arguments[0]}
 
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
 
         return self.location_prior(

@@ -1,15 +1,15 @@
 """What the normal and Student-t families share, with one channel or many."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
-from pymc_potts.data.scales import bulk_range, noise_scale
+from pymc_potts.data.scales import Clip, bulk_range, find_clips, noise_scale, rounding_step
 from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
 from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
 from pymc_potts.kernels.states import memberships
@@ -33,6 +33,7 @@ class Elliptical(BuiltIn):
     """``mu``, with ``sigma`` for one channel or ``cov`` for many."""
 
     options = ("covariance",)
+    expects_zeros = False
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         super().__init__(data, n_classes, covariance)
@@ -56,9 +57,29 @@ class Elliptical(BuiltIn):
         """Update those, from the moments of the sites with each number of channels."""
 
     @cached_property
-    def _floor(self) -> Array:
-        floor = SIGMA_FLOOR * noise_scale(self.data.values)
-        return np.outer(floor, floor)
+    def _least_sigma(self) -> Array:
+        """With rounded data, no class is so narrow that one level's probability passes 1."""
+        rounding = rounding_step(self.data.values, self.n_classes) / np.sqrt(2 * np.pi)
+        return np.maximum(SIGMA_FLOOR * noise_scale(self.data.values), rounding)
+
+    @cached_property
+    def _clips(self) -> list[Clip]:
+        return [] if self.covariance == "tied" else find_clips(self.data.values)
+
+    def _least_variance(self, least: Any, mu: Any, exp: Callable[[Any], Any]) -> Any:
+        """Give each class's floor, for arrays or tensors.
+
+        One at a clipped bound keeps its noise.
+        """
+        variance = least**2
+        for channel, bound, noise in self._clips:
+            nearness = exp(-(((mu[:, channel, None] - bound) / (2 * noise)) ** 2))
+            variance = variance + nearness * (noise**2 * np.eye(len(self.data.values))[channel])
+        return variance
+
+    def _floor(self, mu: Array) -> Array:
+        sigma = np.sqrt(self._least_variance(self._least_sigma, mu, np.exp))
+        return sigma[..., None] * sigma[..., None, :]
 
     def canonical(self, params: Params) -> Shapes:
         cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
@@ -102,7 +123,7 @@ class Elliptical(BuiltIn):
             own = scatter / np.maximum(size, 1e-300)[:, None, None]
             cov = np.where(used[:, None, None], own, shapes.cov)
         return (
-            self._named(shapes.mu + step, self._floored(cov))
+            self._named(shapes.mu + step, self._floored(shapes.mu + step, cov))
             | self.next_tails(shapes, parts)
             | fixed
         )
@@ -113,7 +134,7 @@ class Elliptical(BuiltIn):
         mu = np.tile((low + high).T / 2, (self.n_classes, 1))
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
         tails = self.first_tails()
-        params = self._named(mu, self._floored(cov)) | tails
+        params = self._named(mu, self._floored(mu, cov)) | tails
         for _ in range(6 if tails or self._partial else 2):
             params = self.update(state, params, tails)
         return params
@@ -128,18 +149,20 @@ class Elliptical(BuiltIn):
         second = slopes.mT @ seen.second @ slopes + seen.size[:, None, None] * unexplained
         return seen._replace(first=(seen.first[:, None] @ slopes)[:, 0], second=second)
 
-    def _floored(self, cov: Array) -> Array:
+    def _floored(self, mu: Array, cov: Array) -> Array:
+        floor = self._floor(mu)
         if self._complete.diagonal:
-            return np.maximum(cov, self._floor) * np.eye(len(self._floor))
-        values, vectors = np.linalg.eigh(cov / self._floor)
+            return np.maximum(cov, floor) * np.eye(cov.shape[1])
+        values, vectors = np.linalg.eigh(cov / floor)
         # The second bound keeps the matrix positive definite after rounding.
         values = np.maximum(values, np.maximum(1, 1e-13 * values[:, -1:]))
-        floored = (vectors * values[:, None]) @ vectors.mT * self._floor
+        floored = (vectors * values[:, None]) @ vectors.mT * floor
         return (floored + floored.mT) / 2
 
     def at_floor(self, params: Params) -> Array:
         """Test the narrowest direction of each class."""
-        return np.linalg.eigvalsh(self.canonical(params).cov / self._floor)[:, 0] < 1.01
+        mu, cov, _ = self.canonical(params)
+        return np.linalg.eigvalsh(cov / self._floor(mu))[:, 0] < 1.01
 
     def standardise(self, params: Params, reference: Params) -> Array:
         """Measure in units of each class's own spread."""
@@ -193,7 +216,7 @@ class Elliptical(BuiltIn):
         terms = -size * pt.log(variance) / 2 - (squares / 2 + move * half) / variance
         return pt.switch((variance < _INVALID) | pt.eq(size, 0), terms, -np.inf).sum()
 
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -205,7 +228,8 @@ class Elliptical(BuiltIn):
         free = pm.HalfNormal("sigma_standard", 0.5, shape=(n_spreads, n)) * pm.Data(
             "sigma_scale", scale
         )
-        floor = pm.Data("sigma_floor", SIGMA_FLOOR * noise_scale(values)) ** 2  # keeps it proper
+        mu = pt.as_tensor(earlier["mu"]).reshape((self.n_classes, n))
+        floor = self._least_variance(pm.Data("sigma_floor", self._least_sigma), mu, pt.exp)
         if name == "sigma":
             sigma = pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self.n_classes,))
             return pm.Deterministic(name, sigma, dims="class")
@@ -214,7 +238,7 @@ class Elliptical(BuiltIn):
             root = _unit_triangles(n_spreads, n) * pm.Data("slope_scale", scale[:, None] / scale)
             root = root * free[:, None, :]
             cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
-        cov = pt.broadcast_to(cov + floor * np.eye(n), (self.n_classes, n, n))
+        cov = pt.broadcast_to(cov + floor[..., None] * np.eye(n), (self.n_classes, n, n))
         return pm.Deterministic(name, cov, dims=(*self.dims, "channel_2"))
 
 

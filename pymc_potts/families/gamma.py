@@ -17,6 +17,7 @@ class Gamma(Linear):
     """Mean ``mu``, and variance ``mu² / shape``."""
 
     name = "gamma"
+    screens_outliers = True
     domains: ClassVar = {"mu": _POSITIVE, "shape": _POSITIVE}
 
     def check_data(self, values: Array) -> None:
@@ -67,7 +68,7 @@ class Gamma(Linear):
         shape, scale = arguments
         return {"mu": shape * scale, "shape": shape}
 
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
 
         if name == "shape":

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
-from pymc_potts.kernels.linear import Features
+from pymc_potts.kernels.linear import Terms
 
 _NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
 
@@ -40,7 +40,7 @@ class Linear(BuiltIn):
         missing = np.isnan(data.values)
         terms = np.stack([np.where(missing, 0, term) for term in self.terms()])
         self.totals = terms.sum(axis=2)  # of each term and channel
-        self._features = Features(data.graph, terms.reshape(-1, data.graph.n_sites))
+        self._terms = Terms(data.graph, terms.reshape(-1, data.graph.n_sites))
 
     @abstractmethod
     def check_data(self, values: Array) -> None:
@@ -66,13 +66,9 @@ class Linear(BuiltIn):
     def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
         """Convert the arguments of the PyMC operation to this family's parameters."""
 
-    def constant(self) -> float:
-        """Give the part of the log-likelihood that no parameter changes."""
-        return 0.0
-
     @cached_property
     def _constant(self) -> float:
-        return self.constant()
+        return float(np.sum(self.site_constants(slice(None))))
 
     def by_channel(self, params: Params) -> Params:
         """Give this family's parameters with shape (K, C)."""
@@ -99,11 +95,11 @@ class Linear(BuiltIn):
 
     def tabulate(self, canonical: tuple[Array], base: Array, table: Array) -> float:
         """Multiply the terms by the coefficients."""
-        return self._features.tabulate(canonical[0], base, table) + self._constant
+        return self._terms.tabulate(canonical[0], base, table) + self._constant
 
     def statistics(self, state: Array, canonical: Any) -> tuple[Array]:
         """Sum the terms."""
-        return (self._features.sums(state, self.n_classes),)
+        return (self._terms.sums(state, self.n_classes),)
 
     def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor]) -> Tensor:
         """Multiply the sums by the coefficients."""
@@ -114,7 +110,7 @@ class Linear(BuiltIn):
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Estimate from the sums. At the start, an empty class gets the overall estimate."""
-        sums = np.stack(np.hsplit(self._features.sums(state, self.n_classes), len(self.totals)))
+        sums = np.stack(np.hsplit(self._terms.sums(state, self.n_classes), len(self.totals)))
         overall = self.totals[:, None] / self.data.graph.n_sites
         used = self.sizes(sums) > EMPTY_CLASS * self.sizes(overall)
         found = self.estimate(np.where(used, sums, overall), self.by_channel(fixed), params is None)

@@ -13,6 +13,7 @@ class Normal(Elliptical):
     """Mean ``mu``, with ``sigma`` or ``cov``."""
 
     name = "normal"
+    screens_outliers = True
 
     def first_tails(self) -> Params:
         return {}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Params
 from pymc_potts.families.linear import Domain, Functions, Linear
 
@@ -16,6 +17,10 @@ class Poisson(Linear):
     name = "poisson"
     options = ("exposure",)
     domains: ClassVar = {"rate": Domain("at least 0", lambda rate: rate >= 0)}
+
+    def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
+        super().__init__(data, n_classes, covariance)
+        self.screens_outliers = data.exposure is None  # a small exposure makes any rate look far
 
     @property
     def _exposure(self) -> Array | float:
@@ -39,11 +44,13 @@ class Poisson(Linear):
     def coefficients(self, params: Mapping[str, Any], functions: Functions) -> list[Any]:
         return [functions.log(params["rate"]), -params["rate"]]
 
-    def constant(self) -> float:
+    def site_constants(self, sites: Array | slice) -> Array:
         from scipy.special import gammaln, xlogy
 
-        y = self.data.values
-        return float(np.nansum(xlogy(y, self._exposure) - gammaln(y + 1)))
+        y, exposure = (
+            each[:, sites] for each in np.broadcast_arrays(self.data.values, self._exposure)
+        )
+        return np.nansum(xlogy(y, exposure) - gammaln(y + 1), axis=0)
 
     def sizes(self, sums: Array) -> Array:
         return sums[1]
@@ -71,7 +78,7 @@ class Poisson(Linear):
     def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
         return {"rate": arguments[0]}
 
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
 
         counts, exposure = self.totals

@@ -70,11 +70,13 @@ class StudentT(Elliptical):
             return None  # independent t channels are not a multivariate t
         return self.by_class(mu), self.as_cov(spread), self.by_class(nu)[:, 0]
 
-    def prior(self, name: str, ordered: bool) -> Tensor:
+    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
 
         return (
-            pm.Gamma(name, 2, 0.1, dims="class") if name == "nu" else super().prior(name, ordered)
+            pm.Gamma(name, 2, 0.1, dims="class")
+            if name == "nu"
+            else super().prior(name, ordered, earlier)
         )
 
     def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:

@@ -15,6 +15,7 @@ from pymc_potts.checks import (
     as_indices,
     check_limit,
 )
+from pymc_potts.graph.axes import Axis, axes_of
 from pymc_potts.graph.lattice import Edges, refuse_random_weights
 
 type EdgeList = tuple[int, Edges]  # with the number of sites
@@ -64,17 +65,34 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> Edg
     return size, Edges(pairs, weights[keep], types[keep])
 
 
+def _nodes(network: Any) -> list[Any]:
+    return sorted(network) if set(network) == set(range(len(network))) else list(network)
+
+
+def ids_of(adjacency: Any) -> tuple[Axis, ...]:
+    """Give the ids of the sites that :func:`from_matrix` reads, if they have any."""
+    import pandas as pd
+
+    if hasattr(adjacency, "is_directed"):
+        ids = _nodes(adjacency)
+    elif type(adjacency).__module__.startswith("libpysal"):
+        ids = adjacency.unique_ids if hasattr(adjacency, "unique_ids") else adjacency.id_order
+    else:
+        return axes_of(adjacency)[:1]
+    return () if ids is None else (Axis(None, pd.Index(ids)),)
+
+
 def from_matrix(adjacency: Any) -> EdgeList:
     """Read a symmetric matrix, a networkx graph or libpysal weights."""
     refuse_random_weights(adjacency)
     if hasattr(adjacency, "is_directed"):
         import networkx
 
-        numbered = set(adjacency) == set(range(len(adjacency)))
-        nodes = sorted(adjacency) if numbered else None
-        adjacency = networkx.to_scipy_sparse_array(adjacency, nodelist=nodes)
+        adjacency = networkx.to_scipy_sparse_array(adjacency, nodelist=_nodes(adjacency))
     elif type(adjacency).__module__.startswith("libpysal"):
         adjacency = adjacency.sparse
+    elif hasattr(adjacency, "columns") and set(adjacency.columns) == set(adjacency.index):
+        adjacency = adjacency[adjacency.index]
     if not sparse.issparse(adjacency):
         adjacency = as_floats(adjacency, "The adjacency matrix")
     if adjacency.ndim != 2 or adjacency.shape[0] != adjacency.shape[1]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_potts.checks import MAX_EDGES, Array, check_limit
+from pymc_potts.graph.axes import Axis, align, axes_of
 from pymc_potts.graph.colouring import coloured_layout
 from pymc_potts.graph.lattice import Edges, Lattice, as_grid_shape, as_mask
 from pymc_potts.graph.layout import Layout, whole_groups
@@ -37,12 +38,14 @@ class Graph:
         full_shape: tuple[int, ...],
         source: Lattice | Edges,
         mask: Array | None = None,
+        axes: tuple[Axis, ...] = (),
     ) -> None:
         self.full_shape = full_shape
         self.mask = mask
         self.shape = full_shape if mask is None else (int(np.count_nonzero(mask)),)
         self.n_sites = math.prod(self.shape)
         self._source = source
+        self.axes = axes  # the ids or coordinates that its source had, with which data are aligned
 
     @classmethod
     def lattice(
@@ -64,15 +67,16 @@ class Graph:
             How many coordinates of two neighbours may differ, as in ``scipy.ndimage``: 1 and 2
             give 4 and 8 neighbours in 2-D; 1, 2 and 3 give 6, 18 and 26 in 3-D.
         mask : array_like, optional
-            True on the sites to keep. Sites are then numbered in the order of ``y[mask]``.
+            True on the sites to keep, and False or NaN elsewhere. Sites are then numbered in the
+            order of ``y[mask]``.
         periodic : bool or tuple of bool
             Whether each axis wraps round. An axis of 1 or 2 sites gains no edge.
         spacing : float or tuple of float, optional
             The distance between sites along each axis. An edge then weighs 1 / its length.
         """
         shape = as_grid_shape(shape)
-        mask = None if mask is None else _read_only(as_mask(mask, shape))
-        return cls(shape, Lattice.checked(shape, mask, connectivity, periodic, spacing), mask)
+        axes, mask = axes_of(mask), None if mask is None else _read_only(as_mask(mask, shape))
+        return cls(shape, Lattice.checked(shape, mask, connectivity, periodic, spacing), mask, axes)
 
     @classmethod
     def from_adjacency(cls, a: Any) -> Self:
@@ -82,11 +86,12 @@ class Graph:
         ----------
         a : matrix, networkx graph or libpysal weights
             Sites follow the order of the rows. networkx nodes named 0 … n−1 keep their numbers,
-            and any others are numbered in the order of ``a.nodes``.
+            and any others are numbered in the order of ``a.nodes``. Data with an index are aligned
+            with the ids of the nodes, weights or rows.
         """
-        from pymc_potts.graph.edges import from_matrix
+        from pymc_potts.graph.edges import from_matrix, ids_of
 
-        return cls._listed(*from_matrix(a))
+        return cls._listed(*from_matrix(a), ids_of(a))
 
     @classmethod
     def from_edges(
@@ -134,11 +139,13 @@ class Graph:
         """
         from pymc_potts.graph.edges import from_coordinates
 
-        return cls._listed(*from_coordinates(xy, n_neighbors, radius, groups))
+        axes = axes_of(xy)[:1]
+        groups = align(groups, axes, "groups", "xy")
+        return cls._listed(*from_coordinates(xy, n_neighbors, radius, groups), axes)
 
     @classmethod
-    def _listed(cls, n_sites: int, edges: Edges) -> Self:
-        return cls((n_sites,), edges)
+    def _listed(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
+        return cls((n_sites,), edges, None, axes)
 
     @property
     def grid(self) -> Lattice | None:
@@ -267,22 +274,26 @@ class Graph:
         result[(slice(None),) * axis + (self.mask,)] = values
         return result
 
+    def check_site_shape(self, sites: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:
+        """Require the leading axes of an input to be full-size or masked."""
+        if sites not in (self.full_shape, (self.n_sites,)):
+            expected = " or ".join(map(str, dict.fromkeys([self.full_shape, self.shape])))
+            raise ValueError(
+                f"{name} has shape {shape}, but the graph's sites have shape {expected}."
+            )
+
     def at_sites(self, values: Array, name: str, n_trailing: int = 0) -> Array:
         """Select full-size or masked input as one row for each site."""
         leading = values.shape[: values.ndim - n_trailing]
         trailing = values.shape[len(leading) :]
         if self.mask is not None and leading == self.full_shape:
             return values[self.mask]
-        if leading not in (self.full_shape, (self.n_sites,)):
-            expected = " or ".join(map(str, {self.full_shape: 0, self.shape: 0}))
-            raise ValueError(
-                f"{name} has shape {values.shape}, but the graph's sites have shape {expected}."
-            )
+        self.check_site_shape(leading, name, values.shape)
         return values.reshape(self.n_sites, *trailing)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what can be rebuilt."""
-        return type(self), (self.full_shape, self._source, self.mask)
+        return type(self), (self.full_shape, self._source, self.mask, self.axes)
 
     def __repr__(self) -> str:
         """Give the sizes."""

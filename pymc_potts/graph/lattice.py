@@ -72,6 +72,20 @@ class Lattice:
         )
         return replace(self, occupied=np.ones(as_grid_shape(shape), bool), periodic=periodic)
 
+    def boxes(self, centres: Array, size: int) -> Array:
+        """Stack boxes of about ``size`` cells round some sites, as site numbers, parted by -1."""
+        numbers, shape = self._site_numbers(), np.array(self.occupied.shape)
+        sides = np.ones(len(shape), int)
+        for count, axis in enumerate(np.argsort(shape)):  # a thin axis leaves more for the others
+            sides[axis] = min(
+                shape[axis], round((size / sides.prod()) ** (1 / (len(shape) - count)))
+            )
+        cells = np.transpose(np.unravel_index(np.flatnonzero(self.occupied)[centres], shape))
+        corners = (cells - sides // 2).clip(0, shape - sides)
+        gap = np.full((1, *sides[1:]), -1, np.int32)
+        boxes = [numbers[tuple(map(slice, corner, corner + sides))] for corner in corners]
+        return np.concatenate([part for box in boxes for part in (box, gap)])
+
     def _padded(self, values: Array, fill: Any) -> Array:
         """Add one cell to each side: the opposite side if periodic, or else ``fill``."""
         result = np.pad(values, 1, constant_values=fill)
@@ -192,11 +206,11 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     if values.shape != shape:
         raise ValueError(f"mask has shape {values.shape}, but the lattice has shape {shape}.")
     if values.dtype != bool:
-        values = as_floats(values, "mask")
+        values = np.nan_to_num(as_floats(values, "mask"), nan=0)
         kept = values[values != 0]
         if (kept != kept[:1]).any():
             raise ValueError(
-                "mask must hold 0 and one other value, but has NaN or several values; "
+                "mask must hold 0 or NaN and one other value, but has several values; "
                 "pass a comparison such as mask > 0."
             )
     if not values.any():

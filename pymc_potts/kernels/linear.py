@@ -14,8 +14,8 @@ from pymc_potts.kernels.simd import cast, lane_sum, load, store
 from pymc_potts.kernels.tables import read, store_shifted
 
 
-class Features:
-    """Features of shape (F, n_sites), arranged for the kernels."""
+class Terms:
+    """Terms of shape (F, n_sites), arranged for the kernels."""
 
     def __init__(self, graph: Graph, values: Array) -> None:
         self.layout = layout = graph.layout

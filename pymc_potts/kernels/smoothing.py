@@ -1,5 +1,7 @@
 """Averages over each site's neighbourhood."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pymc_potts.checks import Array
@@ -7,32 +9,54 @@ from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.blocks import over_blocks
-from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of
-from pymc_potts.kernels.simd import load, store
+from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of, is_site
+from pymc_potts.kernels.simd import load, store, where
 
 
-def local_means(graph: Graph, values: Array, known: Array) -> Array:
-    """Average (C, n_sites) values over each site and its neighbours; unknown ones must be 0."""
-    layout = graph.layout
+def local_means(graph: Graph, values: Array, known: Array, steps: Sequence[int]) -> list[Array]:
+    """Average (C, n_sites) values over each site and its neighbours, some numbers of times.
+
+    Unknown values must be 0. A site with no known one within reach gets 0.
+    """
+    layout, results = graph.layout, []
     own = np.float32(graph.total_weight / graph.n_edges if graph.n_edges else 1)
+    scale = np.float32(1 / (own + 2 * graph.total_weight / graph.n_sites))
+    weights = known[:1] if (known == known[:1]).all() else known
+    rows = layout.scatter(np.concatenate([values, weights], dtype=np.float32), np.float32)
+    spare = layout.zeros(len(rows))
+    for step in range(1, max(steps) + 1):
+        over_blocks(_neighbour_sums, layout, rows, own, scale, spare)
+        rows, spare = spare, rows
+        rows[:, layout.ghost_slot] = rows[:, layout.ghost_source]
+        if step in steps:
+            sums = layout.gather(rows)
+            results.append(sums[: len(values)] / np.maximum(sums[len(values) :], np.float32(1e-30)))
+    return results
 
-    def add_up(rows: Array) -> Array:
-        arranged, sums = layout.scatter(rows, np.float32), layout.zeros(len(rows))
-        over_blocks(_neighbour_sums, layout, arranged, sums)
-        sums += own * arranged
-        return sums
 
-    sums, counts = add_up(values), add_up(known[:1] if known.all() else known)
-    sums /= np.maximum(counts, np.float32(1e-30), out=counts)
+def neighbour_sums(graph: Graph, values: Array) -> Array:
+    """Add up (C, n_sites) values over each site's neighbours, by edge weight."""
+    layout, sums = graph.layout, graph.layout.zeros(len(values))
+    over_blocks(
+        _neighbour_sums,
+        layout,
+        layout.scatter(values, np.float32),
+        np.float32(0),
+        np.float32(1),
+        sums,
+    )
     return layout.gather(sums)
 
 
 @kernel
-def _neighbour_sums(layout: Layout, first: int, last: int, values: Array, sums: Array) -> None:
+def _neighbour_sums(
+    layout: Layout, first: int, last: int, values: Array, own: float, scale: float, sums: Array
+) -> None:
     support = np.empty((len(values), LANES), np.float32)
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             find_support(layout, values, block, slot, support, True)
             for row in range(len(values)):
-                store(sums, (row, slot), load(support, (row, 0)))
+                total = load(support, (row, 0)) + load(values, (row, slot)) * own
+                store(sums, (row, slot), where(is_site(layout, slot), total * scale, 0))

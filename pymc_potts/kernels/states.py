@@ -8,6 +8,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import VOID
+from pymc_potts.jit import kernel
 
 
 def as_state(graph: Graph, values: Array) -> Array:
@@ -35,3 +36,14 @@ def site_colours(graph: Graph) -> Array:
     layout = graph.layout
     starts = layout.groups[layout.block_start[:-1]]
     return layout.block_colour[np.searchsorted(starts, layout.slots, side="right") - 1]
+
+
+@kernel
+def most_probable(probabilities: Array) -> Array:
+    """Give the argmax of (K, n_sites) probabilities. NumPy's is slow over so short an axis."""
+    labels, best = np.zeros(probabilities.shape[1], np.uint8), probabilities[0].copy()
+    for k in range(1, len(probabilities)):
+        for site in range(best.size):
+            labels[site] = k if probabilities[k, site] > best[site] else labels[site]
+            best[site] = max(best[site], probabilities[k, site])
+    return labels

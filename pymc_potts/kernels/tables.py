@@ -1,10 +1,12 @@
 """Tables of log-weights by class and site, where likelihoods and fields meet the label updates.
 
 A table is float32 of shape (K, slots), shifted so that each site's largest entry is 0: an outlier
-then cannot zero every weight. One that is the same at every site has just ``LANES`` columns.
+then cannot zero every weight. One that is the same at every site has just ``LANES`` columns. A
+float64 table holds log-likelihoods as they are, for uses other than sweeps.
 """
 
 import numpy as np
+from numba import float64
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
@@ -12,7 +14,7 @@ from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.lane_math import exp
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
-from pymc_potts.kernels.simd import Lanes, load, store, where
+from pymc_potts.kernels.simd import Lanes, cast, load, store, where
 
 
 def make_table(graph: Graph, log_weights: Array) -> Array:
@@ -55,6 +57,7 @@ def add_to_table(graph: Graph, table: Array, sites: Array, logs: Array) -> float
     top = logs.max(axis=0)
     if not np.isfinite(top).all():
         raise ValueError("Some data have no class with a finite, positive likelihood.")
+    top *= table.itemsize < 8
     with np.errstate(over="ignore"):
         table[:, slots] = logs - top
     return float(top.sum())
@@ -93,7 +96,9 @@ def read(table: Array, k: int, slot: int) -> Lanes:
 
 @inlined
 def store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: int) -> Lanes:
-    """Write a group's entries less their largest, and give that shift."""
+    """Write a group's entries less their largest, and give that shift. float64 needs none."""
+    if table.itemsize == 8:
+        top = cast(0, float64)
     for k in range(len(logs)):
         store(table, (k, slot), load(logs, (k, 0)) - top)
     return where(is_site(layout, slot), top, 0)

@@ -118,8 +118,8 @@ class Target:
         if self.factors is None and (not weights.strides[0] or (weights == weights[:1]).all()):
             return np.full(LANES, -np.expm1(-self.beta * weights[:1].sum()), np.float32)
         chance = np.zeros(whole_groups(weights.size), np.float32)
-        pulls = self.beta if self.factors is None else pulls[self.graph.edge_types]
-        chance[: weights.size] = -np.expm1(-pulls * weights)
+        by_edge = self.beta if self.factors is None else pulls[self.graph.edge_types]
+        chance[: weights.size] = -np.expm1(-by_edge * weights)
         return chance
 
     @property

@@ -21,6 +21,7 @@ class Coordinates(ABC):
     graph: Graph
     n_classes: int
     rest: Interaction  # supplies whatever θ does not
+    bound: float = 10.0  # on θ, in units of its scale
 
     @abstractmethod
     def read(self, interaction: Interaction) -> Array:
@@ -52,7 +53,7 @@ class Coordinates(ABC):
     @property
     def largest(self) -> float:
         """A bound on θ, which has no finite maximum when the labels are smooth enough."""
-        return 10 * self.scale
+        return self.bound * self.scale
 
     def newton_step(self, theta: Array, score: Array, information: Array) -> Array:
         """Move towards the maximum, by a bounded step since the curvature vanishes far above it."""

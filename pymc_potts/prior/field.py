@@ -6,12 +6,13 @@ import numpy as np
 
 from pymc_potts.checks import MAX_CELLS, Array, as_floats, check_limit
 from pymc_potts.graph import Graph
+from pymc_potts.graph.axes import align, axes_of
 
 
 def as_field(graph: Graph, field: Any, n_classes: int) -> Array:
     """Check a fixed field, and copy it with shape (1, K) or (n_sites, K)."""
     check_limit(graph.n_sites * n_classes, MAX_CELLS, "sites × classes")
-    values = np.zeros(n_classes) if field is None else as_floats(field, "field")
+    values = np.zeros(n_classes) if field is None else as_floats(_aligned(graph, field), "field")
     if values.shape[-1:] != (n_classes,):
         raise ValueError(
             f"field has shape {values.shape}, but its last axis must have {n_classes} classes."
@@ -22,3 +23,8 @@ def as_field(graph: Graph, field: Any, n_classes: int) -> Array:
     if values.min() == -np.inf and (forbidden := np.isneginf(values).all(axis=1)).any():
         raise ValueError(f"field forbids every class at site {forbidden.argmax()}.")
     return np.array(values[:1] if (values[1:] == values[:-1]).all() else values, order="C")
+
+
+def _aligned(graph: Graph, field: Any) -> Any:
+    per_site = len(axes_of(field)) > len(graph.axes)
+    return align(field, graph.axes, "field", "the graph", to_graph=True) if per_site else field

@@ -1,1 +1,1 @@
-"""Where fits and chains start."""
+"""Find the best mode: starts, splits and merges, and how well a fit predicts."""

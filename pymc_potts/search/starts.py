@@ -1,4 +1,6 @@
-"""A first segmentation from the data alone. Starting values decide which mode is found."""
+"""First segmentations from the data alone. No one kind of start is best on every image."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,37 +11,63 @@ from pymc_potts.kernels.kmeans import move_centres, nearest
 from pymc_potts.kernels.smoothing import local_means
 
 _SAMPLE_PER_CLASS = 700
+_MOST_CODES = 48
 
 
-def cluster_sites(
-    graph: Graph, features: Array, n_classes: int, rng: np.random.Generator, attempt: int = 0
-) -> Array:
-    """Label sites by k-means on (channels, n_sites) features, in order of the first channel.
+class Features:
+    """(channels, n_sites) data in units of their noise, with each gap filled from nearby."""
 
-    The features are also tried averaged with their neighbours', which separates noisy classes but
-    blurs small regions. Attempt 0 keeps the clearest of several runs; each later one is a single
-    run, for variety.
+    def __init__(self, graph: Graph, values: Array) -> None:
+        low, high = bulk_range(values)
+        scale = noise_scale(values)[:, None]
+        limit = np.where(high > low, (high - low) / scale, 1e6)
+        standard = ((values - (low + high) / 2) / scale).clip(-limit, limit).astype(np.float32)
+        self.graph, self.known = graph, ~np.isnan(standard)
+        self.sites = np.flatnonzero(self.known.any(axis=0))  # that have data
+        self._zeroed = np.nan_to_num(standard, copy=False)
+        self.raw = self._zeroed
+        if not self.known.all():
+            self.raw = np.where(self.known, standard, self.smoothed([1])[0])
+
+    def smoothed(self, steps: list[int]) -> list[Array]:
+        """Average with the neighbours, which separates noisy classes but blurs small regions."""
+        return local_means(self.graph, self._zeroed, self.known, steps)
+
+
+def cluster(
+    views: list[Array], sites: Array, n_clusters: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Run k-means on a sample of the sites in each view, and keep the clearest run.
+
+    Give every site's cluster, in order of the first channel, and its squared distance.
     """
-    raw, smooth, known = _raw_and_smooth(graph, features)
-    sample = rng.choice(known, min(known.size, _SAMPLE_PER_CLASS * n_classes), replace=False)
-    candidates = [raw, smooth] * 3 if attempt == 0 else [(raw, smooth)[attempt % 2]]
-    runs = [(*_kmeans(points.take(sample, 1), n_classes, rng), points) for points in candidates]
+    size = _SAMPLE_PER_CLASS * n_clusters
+    sample = sites if sites.size <= size else rng.choice(sites, size, replace=False, shuffle=False)
+    runs = [(*_kmeans(points.take(sample, 1), n_clusters, rng), points) for points in views]
     _, centres, points = min(runs, key=lambda run: run[0])
-    return nearest(points, centres[np.lexsort(centres.T[::-1])])[0]
+    return nearest(points, centres[np.lexsort(centres.T[::-1])])
 
 
-def _raw_and_smooth(graph: Graph, features: Array) -> tuple[Array, Array, Array]:
-    """Standardise, smooth, fill the gaps, and list the sites that have data."""
-    low, high = bulk_range(features)
-    scale = noise_scale(features)[:, None]
-    standard = ((features - (low + high) / 2) / scale).astype(np.float32)
-    limit = np.where(high > low, (high - low) / scale, 1e6).astype(np.float32)
-    missing = np.isnan(standard)
-    standard[missing] = 0
-    raw = standard.clip(-limit, limit, out=standard)
-    smooth = local_means(graph, raw, ~missing)
-    np.copyto(raw, smooth, where=missing)
-    return raw, smooth, np.flatnonzero(~missing.all(axis=0))
+def single_start(features: Features, n_classes: int, rng: np.random.Generator) -> Array:
+    """Cluster the raw or the once-smoothed data, whichever separates better."""
+    return cluster([features.raw, *features.smoothed([1])] * 3, features.sites, n_classes, rng)[0]
+
+
+def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Cluster the data at several scales, and then the local composition of finer clusters.
+
+    The last also finds classes that differ only in their spread or in what they are a mixture of.
+    """
+    for view in [features.raw, *features.smoothed([1, 4, 16])]:
+        yield cluster([view] * 3, features.sites, n_classes, rng)[0]
+    n_codes = min(3 * n_classes, max(_MOST_CODES, n_classes))
+    codes, known = (
+        cluster([features.raw], features.sites, n_codes, rng)[0],
+        features.known.any(axis=0),
+    )
+    one_hot = (codes == np.arange(n_codes)[:, None]) & known
+    (shares,) = local_means(features.graph, one_hot, known[None], [8])
+    yield cluster([np.sqrt(shares)] * 2, features.sites, n_classes, rng)[0]
 
 
 def _kmeans(points: Array, n_classes: int, rng: np.random.Generator) -> tuple[float, Array]:

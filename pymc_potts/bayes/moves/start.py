@@ -15,7 +15,7 @@ from pymc_potts.bayes.symbolic import inputs_of, name_of
 from pymc_potts.checks import Array
 from pymc_potts.kernels.tables import read_table
 from pymc_potts.search.matching import match_clusters, sum_by_cluster
-from pymc_potts.search.starts import cluster_sites
+from pymc_potts.search.starts import Features, single_start
 
 _LARGEST_OPTIMISED = 50  # values of one variable, for each class
 
@@ -72,7 +72,7 @@ def _starting_labels(variable: PottsVariable, state: State, chosen: set[str]) ->
     coupled = variable.general is not None and variable.general.coupled is not None
     if not features or not (variable.parents or coupled) or (fits and variable.parents & chosen):
         return best
-    clusters = cluster_sites(graph, np.concatenate(features), n_classes, state.rng)
+    clusters = single_start(Features(graph, np.concatenate(features)), n_classes, state.rng)
     # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
     sizes = np.bincount(clusters, minlength=n_classes).clip(1)[:, None]
     start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)) / sizes)[clusters]

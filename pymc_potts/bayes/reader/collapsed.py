@@ -16,7 +16,6 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Point, evaluate, is_random
 from pymc_potts.checks import Array, Tensor
-from pymc_potts.data.axes import Axes
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.families.base import BuiltIn
 from pymc_potts.families.registry import families
@@ -81,7 +80,7 @@ def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Mat
     values = _by_site(y, sites, graph.n_sites)
     if exposure is not None:
         exposure = _by_site(exposure, sites, graph.n_sites)
-    data = Data(graph, values, exposure, -1, Axes("numpy", (), {}))
+    data = Data(graph, values, exposure, -1)
     family = kind(data, prior.spec.n_classes, kind.distributions()[type(op)])
     canonical = family.from_arguments(*by_class)
     if canonical is None:

@@ -1,0 +1,210 @@
+"""The stages of a fit: set outliers aside, find the mode, choose the smoothing, and converge."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.em.auto import choose_interaction
+from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.explore import CAP, Explorer, Patches, explore
+from pymc_potts.em.loop import METHODS, Settings, run_em
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.report import Findings, make_fit
+from pymc_potts.em.request import Request
+from pymc_potts.em.result import EMFit
+from pymc_potts.em.screening import find_outliers, without_unexplained
+from pymc_potts.em.start import (
+    Known,
+    estimate_from,
+    labels_from,
+    name_classes,
+    read_known,
+    with_weights,
+)
+from pymc_potts.families.base import Params
+from pymc_potts.prior.coordinates import Coordinates
+from pymc_potts.prior.interaction import Interaction
+from pymc_potts.progress import progress
+from pymc_potts.search.modes import Mode
+from pymc_potts.search.starts import Features, single_start
+
+_WANDERING = 100  # iterations, for classes that the data do not tell apart and that never settle
+
+
+@dataclass(frozen=True)
+class _Beginning:
+    """Where the final run starts."""
+
+    model: HiddenPotts
+    known: Known
+    params: Params
+    labels: Array | None = None  # of the whole model, if there are any yet
+    explorer: Explorer | None = None
+    mode: Mode | None = None
+    indistinct: tuple[tuple[int, int], ...] = ()
+    is_named: bool = False  # whether the user's input tells the classes apart
+
+
+def fit(request: Request, rng: np.random.Generator) -> EMFit:
+    """Fit a checked request."""
+    started, model = time.perf_counter(), request.model
+    with progress(f"Fitting {request.method}", request.progressbar) as report:
+        report("finding a start")
+        outliers = find_outliers(model)
+        first, *others = _begin(request, model.without(outliers), rng)
+        if outliers.size and first.indistinct:  # a spare class may have been meant for them
+            with_outliers = _begin(request, model, rng)
+            if not with_outliers[0].indistinct:
+                (first, *others), outliers = with_outliers, outliers[:0]
+        model = without_unexplained(model, outliers, first.params)
+        result = _finish(request, replace(first, model=model), rng, started, report)
+    rivals = (
+        ()
+        if first.indistinct
+        else tuple(replace(each, model=model.without_buffers()) for each in others)
+    )
+    if not rivals:
+        return result
+    note = f"{len(rivals)} different segmentation(s) scored about as well; see fit.alternatives."
+    finishers = tuple(
+        partial(_finish, request, each, seed)
+        for each, seed in zip(rivals, rng.spawn(len(rivals)), strict=True)
+    )
+    return replace(result, notes=(*result.notes, note), rivals=finishers)
+
+
+def _begin(request: Request, model: HiddenPotts, rng: np.random.Generator) -> list[_Beginning]:
+    """Start where the user says, or else from the best mode and from each of its rivals."""
+    known = read_known(request, model)
+    is_given = request.start_labels is not None or bool(set(known.distinct) - {"weights"})
+    if is_given or not (request.search or request.n_init > 1 or request.method == "auto"):
+        return [_without_search(request, model, known, rng)]
+    explorer, modes = explore(request, model, known, rng)
+    whole = explorer.sites is None
+    return [
+        _Beginning(
+            model,
+            known,
+            mode.params,
+            mode.labels if whole else None,
+            explorer,
+            mode,
+            tuple(explorer.indistinct(mode)),
+            bool(model.field.any()),
+        )
+        for mode in (_by_costs(request, explorer, mode) for mode in modes)
+    ]
+
+
+def _by_costs(request: Request, explorer: Explorer, mode: Mode) -> Mode:
+    """Rename a mode's classes to suit the user's costs, keeping them in order where that ties."""
+    model, costs = explorer.model, request.coordinates.rest.costs
+    if costs is None or model.field.any():
+        return mode
+    one_hot = mode.labels == np.arange(model.n_classes)[:, None]
+    ranks = np.argsort(model.family.class_order(mode.params, one_hot))
+    classes = name_classes(model, ranks[mode.labels], Known({}, {}), costs)
+    assert classes is not None
+    old = np.argsort(classes[ranks])
+    matrix = explorer.coordinates.interaction(mode.theta).cost_matrix(model.n_classes)[
+        np.ix_(old, old)
+    ]
+    theta = explorer.coordinates.read(Interaction(1.0, None, matrix))
+    return Mode(
+        mode.score,
+        classes[ranks][mode.labels],
+        {name: value[old] for name, value in mode.params.items()},
+        theta,
+    )
+
+
+def _without_search(
+    request: Request, model: HiddenPotts, known: Known, rng: np.random.Generator
+) -> _Beginning:
+    labels, classes = request.start_labels, None
+    if labels is None:
+        labels = single_start(Features(model.graph, model.family.features()), model.n_classes, rng)
+        classes = name_classes(model, labels, known, request.coordinates.rest.costs)
+        labels = labels if classes is None else classes[labels]
+    params = estimate_from(model, labels)
+    params |= {name: value for name, value in known.given.items() if name in params}
+    if labels.min() < 0:
+        labels = np.where(
+            labels < 0, labels_from(model, params, request.coordinates.rest, rng), labels
+        )
+    beginning = _Beginning(
+        model,
+        known,
+        params,
+        labels,
+        is_named=classes is not None or request.start_labels is not None,
+    )
+    if request.method != "auto" or not request.learns_interaction:
+        return beginning
+    explorer = Patches(model, known, rng).explorer()
+    mode = explorer.run(labels if explorer.sites is None else labels[explorer.sites], rng, params)
+    return replace(beginning, explorer=explorer, mode=mode)
+
+
+def _finish(
+    request: Request,
+    beginning: _Beginning,
+    rng: np.random.Generator,
+    started: float | None = None,
+    report: Callable[[str], None] = lambda _: None,
+) -> EMFit:
+    """Choose the smoothing, and run the method on the whole model."""
+    started = started or time.perf_counter()
+    model, explorer, mode, labels = (
+        beginning.model,
+        beginning.explorer,
+        beginning.mode,
+        beginning.labels,
+    )
+    coordinates, learns = request.coordinates, request.learns_interaction
+    estimate = Estimate(
+        beginning.params | beginning.known.given, coordinates.read(coordinates.rest)
+    )
+    smoothing = "estimated" if learns else "held"
+    start = explorer.coordinates.interaction(mode.theta) if explorer and mode else coordinates.rest
+    if request.method == "auto" and learns and explorer and mode:
+        report("choosing the smoothing")
+        if choice := choose_interaction(request, explorer, mode, rng):
+            estimate, learns = choice.estimate, not choice.is_held
+            # A pseudo-likelihood that held-out sites have vouched for may go little further.
+            reach = 1.25 * np.abs(estimate.theta).max() / choice.coordinates.scale
+            coordinates = replace(
+                choice.coordinates,
+                graph=model.graph,
+                bound=float(np.clip(reach, CAP / 2, Coordinates.bound)),
+            )
+            labels = choice.labels if explorer.sites is None else None
+            start = coordinates.interaction(estimate.theta)
+            smoothing = "chosen by held-out sites" if choice.is_held else smoothing
+    if labels is None:
+        labels = labels_from(model, estimate.params, start, rng)
+    if request.method == "independent":
+        estimate = estimate._replace(
+            params=with_weights(estimate.params, labels, model.n_classes) | beginning.known.given
+        )
+    max_iter = (
+        min(request.max_iter, _WANDERING)
+        if beginning.indistinct and request.method == "auto"
+        else request.max_iter
+    )
+    settings = Settings(
+        METHODS[request.method], coordinates, learns, beginning.known.fixed, max_iter, request.tol
+    )
+    outcome = run_em(model, settings, labels, estimate, rng, report)
+    is_named = (
+        beginning.is_named
+        or bool(beginning.known.distinct)
+        or request.coordinates.rest.costs is not None
+    )
+    indistinct = list(beginning.indistinct) if request.method == "auto" else []
+    findings = Findings(request.learns_interaction, smoothing, is_named, indistinct, started)
+    return make_fit(request.method, model, settings, outcome, findings, rng)

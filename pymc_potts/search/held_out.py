@@ -1,0 +1,34 @@
+"""How well a fit predicts the data of sites that it has not seen."""
+
+import math
+
+import numpy as np
+
+from pymc_potts.checks import Array
+
+_HELD_OUT = 0.1
+_ENOUGH = 2500  # held-out sites in all
+_MOST_FOLDS = 3
+_CLEAR = 2.5  # standard errors
+_LEAST_PROBABILITY = 1e-4  # which a short run cannot tell from 0
+
+
+def folds(sites: Array, rng: np.random.Generator) -> list[Array]:
+    """Give disjoint tenths of the sites: more of them on a small graph."""
+    size = int(_HELD_OUT * sites.size)
+    n_folds = min(round(_ENOUGH / max(size, 1)), _MOST_FOLDS) or 1
+    return list(rng.choice(sites, (n_folds, size), replace=False))
+
+
+def log_scores(probabilities: Array, logs: Array) -> Array:
+    """Give log p(y_i | all other data), from (n, K) class probabilities and log-likelihoods."""
+    top = logs.max(axis=1, keepdims=True)
+    return top[:, 0] + np.log(
+        ((probabilities + _LEAST_PROBABILITY) * np.exp(logs - top)).sum(axis=1)
+    )
+
+
+def is_clearly_better(scores: Array, than: Array) -> bool:
+    """Compare two fits' scores on the same sites."""
+    gains = (scores - than).clip(-10, 10)
+    return bool(gains.mean() > max(_CLEAR * gains.std() / math.sqrt(gains.size), 1e-3))

@@ -1,0 +1,41 @@
+"""The part of a large image that is searched: patches that between them hold every class."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.kmeans import nearest
+from pymc_potts.kernels.smoothing import local_means
+from pymc_potts.search.starts import Features, cluster
+
+_PATCHES = 16  # at least
+_FEWEST_SITES = 16_000
+_SITES_PER_CLASS = 4000
+
+
+def part_size(graph: Graph, n_classes: int) -> int:
+    """Give how many sites to search. With more neighbours, more of a patch is its border."""
+    least = _FEWEST_SITES * (3 if graph.n_edges > 2.5 * graph.n_sites else 1)
+    return max(least, _SITES_PER_CLASS * n_classes, min(graph.n_sites // 20, 100_000))
+
+
+def patch_centres(features: Features, n_classes: int, rng: np.random.Generator) -> Array:
+    """Draw sites of every kind, and add those that are least like any kind."""
+    (smooth,) = features.smoothed([2])
+    n_kinds = 2 * n_classes
+    kinds, distances = cluster([smooth], features.sites, n_kinds, rng)
+    sample = rng.choice(features.sites, min(features.sites.size, 50_000))
+    _, one_of_each = np.unique(kinds[sample], return_index=True)
+    n_random = max(_PATCHES - n_kinds, n_classes)
+    oddest = features.sites[distances[features.sites].argmax()]
+    return np.concatenate([sample[one_of_each], sample[sample.size - n_random :], [oddest]])
+
+
+def worst_fit(features: Features, means: Array, variances: Array) -> tuple[int, Array]:
+    """Give the site whose surroundings the classes explain least, and every site's misfit."""
+    closest, distances = nearest(features.raw, means.astype(np.float32))
+    # Capping a site's own misfit lets a region outweigh one wild value.
+    misfit = np.minimum(distances / variances.sum(axis=1).astype(np.float32)[closest], 100)
+    known = features.known.any(axis=0)
+    ((around,),) = local_means(features.graph, (misfit * known)[None], known[None], [2])
+    return int(around.argmax()), around
