@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pymc_potts as pp
 
-NAMES = "kernels normalizer em ordinary brain selection posterior memory threads scaling calibration".split()  # noqa: SIM905
+NAMES = [
+    "kernels", "normalizer", "em", "ordinary", "brain", "selection", "posterior", "memory",
+    "threads", "scaling", "calibration",
+]  # fmt: skip
 
 
 def markdown(rows: list[dict]) -> str:

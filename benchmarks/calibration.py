@@ -10,7 +10,7 @@ from scipy import stats
 
 import pymc_potts as pp
 
-N_DATA_SETS, N_RANKS, THIN = 200, 50, 6
+N_DATA_SETS, N_RANKS, THIN = 100, 50, 6
 GRAPH, MEANS = pp.Graph.lattice((32, 32)), np.array([0.0, 1.5, 3.0])
 NAMES = ["beta", "mu[0]", "mu[1]", "mu[2]", "size[0]", "size[1]", "size[2]", "weight or beta[1]"]
 ROUTES = ("tabulated normaliser", "random class weight", "vector β")

@@ -11,6 +11,8 @@ import pymc_potts as pp
 
 
 class Image(NamedTuple):
+    """A problem with a known answer."""
+
     truth: np.ndarray
     y: np.ndarray
     params: dict  # of the classes, before any damage

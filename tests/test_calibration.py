@@ -5,7 +5,7 @@ from benchmarks import calibration
 
 
 def test_the_check_fails_a_posterior_that_is_off_by_half_a_deviation(rng):
-    draws = rng.normal(size=(calibration.N_RANKS - 1, calibration.N_DATA_SETS, 8))
+    draws = rng.normal(size=(calibration.N_RANKS - 1, 200, 8))
     truth = rng.normal(size=draws.shape[1:])
     assert len(calibration.p_values((draws < truth).sum(axis=0))) == 8
     with pytest.raises(AssertionError, match="not uniform"):

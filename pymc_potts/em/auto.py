@@ -1,10 +1,12 @@
 """``method="auto"``: smooth as much as predicts held-out sites best.
 
 The pseudo-likelihood's β is right for a Potts image, but on an ordinary one it feeds on its own
-smoothing. And one β cannot serve both a flat background and a fine texture.
+smoothing. And one β cannot serve both a flat background and a fine texture. So the emission is
+estimated under a capped interaction, and held-out sites choose what multiple of it labels the
+image.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,101 +14,102 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import CAP, Explorer
+from pymc_potts.em.label_steps import LabelStep, QuickDraws
 from pymc_potts.em.loop import QUICK, Settings, run_em
-from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.request import Request
 from pymc_potts.em.start import labels_from
 from pymc_potts.families.base import Params
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import memberships
 from pymc_potts.prior.coordinates import Coordinates, Pairs
-from pymc_potts.search.held_out import folds, is_clearly_better, log_scores
+from pymc_potts.search.held_out import best_strength, folds, is_clearly_better, log_scores
 from pymc_potts.search.modes import Mode
 
-_STRENGTHS = (0.4, 0.55, 0.75, 1.0, 1.35, 1.8)  # times the capped pseudo-likelihood's
-_LEARNING, _HOLDING = 30, 8  # iterations
+_STRENGTHS = (0.42, 0.56, 0.75, 1.0, 1.33, 1.78)  # times the capped pseudo-likelihood's
+_ITERATIONS = 30
+_BURN_IN = 40  # sweeps
 _FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
 
 
 class Choice(NamedTuple):
-    """An interaction, and a place to start from with it."""
+    """How to estimate the emission, and how to smooth the labels."""
 
     coordinates: Coordinates
     estimate: Estimate
-    labels: Array
-    is_held: bool  # or else the pseudo-likelihood goes on learning it
     scores: Array  # of the held-out sites
-
-
-@dataclass(frozen=True)
-class _Fold:
-    """A model with some sites' data hidden, and those sites by themselves."""
-
-    seen: HiddenPotts
-    unseen: HiddenPotts
-    sites: Array
-    fixed: Params
-
-    def run(self, start: Choice, rng: np.random.Generator) -> Choice:
-        """Fit the visible data, and score the rest."""
-        n_iterations = _HOLDING if start.is_held else _LEARNING
-        settings = Settings(
-            QUICK, start.coordinates, not start.is_held, self.fixed, n_iterations, None
-        )
-        outcome = run_em(self.seen, settings, start.labels, start.estimate, rng)
-        estimate, step = outcome.history[-1] if start.is_held else outcome.estimate, outcome.step
-        probabilities = memberships(
-            self.seen.graph, step.probabilities(estimate), self.sites, self.seen.n_classes
-        )
-        scores = log_scores(probabilities.T, self.unseen.log_likelihoods(estimate.params)[0])
-        return start._replace(estimate=estimate, labels=step.chain.labels(), scores=scores)
+    smoothing: Array | None = None  # θ for the labels; without it, θ goes on being learnt
 
 
 class Trial:
-    """Runs candidates on the same held-out sites."""
+    """Scores candidates on the same held-out sites."""
 
-    def __init__(self, explorer: Explorer, mode: Mode, rng: np.random.Generator) -> None:
-        model, self._mode, self._rng = explorer.model, mode, rng
-        fixed = explorer.known.fixed
-        self._folds = [
-            _Fold(model.without(sites), model.part(without_edges(sites.size), sites), sites, fixed)
-            for sites in folds(explorer.features.sites, rng)
-        ]
+    def __init__(self, explorer: Explorer, rng: np.random.Generator) -> None:
+        model, self._fixed, self._rng = explorer.model, explorer.known.fixed, rng
+        self._sites = folds(explorer.features.sites, rng)
+        self._seen = [model.without(sites) for sites in self._sites]
+        self._unseen = [model.part(without_edges(sites.size), sites) for sites in self._sites]
 
-    def _starts(self, coordinates: Coordinates, theta: Array, is_held: bool) -> list[Choice]:
-        """Draw labels afresh in each fold, since the mode's own have seen the hidden data."""
-        estimate, interaction = Estimate(self._mode.params, theta), coordinates.interaction(theta)
+    def _steps(self, coordinates: Coordinates, estimate: Estimate) -> list[LabelStep]:
+        """Draw labels afresh in each fold, since a mode's own have seen the hidden data."""
+        interaction = coordinates.interaction(estimate.theta)
         return [
-            Choice(
+            QuickDraws(
+                model,
                 coordinates,
-                estimate,
-                labels_from(fold.seen, estimate.params, interaction, self._rng),
-                is_held,
-                np.empty(0),
+                labels_from(model, estimate.params, interaction, self._rng),
+                self._rng,
             )
-            for fold in self._folds
+            for model in self._seen
         ]
 
-    def _run(self, starts: list[Choice]) -> tuple[list[Choice], Choice]:
-        ends = [fold.run(start, self._rng) for fold, start in zip(self._folds, starts, strict=True)]
-        return ends, ends[0]._replace(scores=np.concatenate([end.scores for end in ends]))
+    def scores(self, steps: list[LabelStep], estimate: Estimate) -> Array:
+        """Give log p(y_i | the visible data) of every hidden site."""
+        found = []
+        for step, sites, unseen in zip(steps, self._sites, self._unseen, strict=True):
+            step.settle(estimate, _BURN_IN)
+            shares = memberships(step.graph, step.probabilities(estimate), sites, unseen.n_classes)
+            found.append(log_scores(shares.T, unseen.log_likelihoods(estimate.params)[0]))
+        return np.concatenate(found)
 
-    def learn(self, coordinates: Coordinates) -> Choice:
-        """Let the pseudo-likelihood choose."""
-        return self._run(self._starts(coordinates, coordinates.read(coordinates.rest), False))[1]
+    def learn(self, coordinates: Coordinates, params: Params) -> Choice:
+        """Let the pseudo-likelihood choose, from the visible data of the first fold."""
+        model, estimate = self._seen[0], Estimate(params, coordinates.read(coordinates.rest))
+        settings = Settings(QUICK, coordinates, True, self._fixed, _ITERATIONS, None)
+        labels = labels_from(model, params, coordinates.rest, self._rng)
+        estimate = run_em(model, settings, labels, estimate, self._rng).estimate
+        return Choice(
+            coordinates, estimate, self.scores(self._steps(coordinates, estimate), estimate)
+        )
 
-    def hold(self, coordinates: Coordinates, thetas: list[Array]) -> Choice:
-        """Try ever stronger interactions, each from the labels of the last, and give the best."""
-        ends, found = self._starts(coordinates, thetas[0], True), []
-        for theta in thetas:
-            ends, choice = self._run(
-                [end._replace(estimate=Estimate(self._mode.params, theta)) for end in ends]
+    def rescale(self, coordinates: Coordinates, learnt: Estimate) -> Choice:
+        """Try ever stronger multiples of an interaction, each from the labels of the last."""
+        cap, theta = CAP * coordinates.scale, learnt.theta
+        is_pairs = isinstance(coordinates, Pairs)
+        shape = (
+            theta.clip(-cap, cap)
+            if is_pairs
+            else theta * min(cap / np.abs(theta).max(initial=1e-9), 1)
+        )
+        # Where some pairs reach the cap and others do not, the first hardly touch, and stay apart.
+        apart = (shape > 0.9 * cap) & (is_pairs and shape.min() < 0.8 * cap)
+
+        def at(strength: float) -> Estimate:
+            return Estimate(
+                learnt.params, np.where(apart, cap * max(strength, 1.5), strength * shape)
             )
-            found.append(choice)
-            best = max(found, key=lambda each: each.scores.mean())
-            if is_clearly_better(best.scores, choice.scores):
+
+        steps, found = self._steps(coordinates, at(_STRENGTHS[0])), []
+        for strength in _STRENGTHS:
+            found.append(self.scores(steps, at(strength)))
+            best = max(found, key=np.mean)
+            if is_clearly_better(best, found[-1]):
                 break
-        return best
+        return Choice(
+            coordinates,
+            learnt._replace(theta=shape),
+            best,
+            at(best_strength(_STRENGTHS, found)).theta,
+        )
 
 
 def choose_interaction(
@@ -117,19 +120,18 @@ def choose_interaction(
         return None
     coordinates, trial = (
         replace(request.coordinates, graph=explorer.model.graph),
-        Trial(explorer, mode, rng),
+        Trial(explorer, rng),
     )
-    chosen = trial.learn(coordinates)
-    theta = chosen.estimate.theta
+    chosen = trial.learn(coordinates, mode.params)
+    # An estimate that has run away has spoilt its emission too.
+    is_sound = np.abs(chosen.estimate.theta).max(initial=0) <= CAP * coordinates.scale
     candidates = [
-        (coordinates, theta * min(CAP * coordinates.scale / np.abs(theta).max(initial=1e-9), 1))
+        (coordinates, chosen.estimate if is_sound else chosen.estimate._replace(params=mode.params))
     ]
-    if isinstance(coordinates, Pairs):
-        candidates = [(coordinates, theta.clip(-CAP * coordinates.scale, CAP * coordinates.scale))]
     if request.may_learn_pairs and explorer.model.n_classes > 2:
-        candidates.append((explorer.coordinates, mode.theta))
-    for kind, shape in candidates:
-        candidate = trial.hold(kind, [strength * shape for strength in _STRENGTHS])
+        candidates.append((explorer.coordinates, Estimate(mode.params, mode.theta)))
+    for kind, learnt in candidates:
+        candidate = trial.rescale(kind, learnt)
         if is_clearly_better(candidate.scores, chosen.scores):
             chosen = candidate
     return chosen

@@ -66,6 +66,10 @@ class LabelStep(ABC):
         if self.stochastic:
             anneal(self.chain, self._tabulate(estimate).target, 100)
 
+    def settle(self, estimate: Estimate, n_sweeps: int) -> None:
+        """Let drawn labels adjust to a nearby estimate."""
+        self.chain.gibbs(self._tabulate(estimate).target, n_sweeps)
+
     def probabilities(self, estimate: Estimate) -> Array:
         """Give the final (K, slots) class probabilities."""
         self.chain.sweep(self._tabulate(estimate).target, KEEP, self.q, 1.0)

@@ -32,6 +32,7 @@ from pymc_potts.progress import progress
 from pymc_potts.search.modes import Mode
 from pymc_potts.search.starts import Features, single_start
 
+_SETTLING = 50  # sweeps
 _WANDERING = 100  # iterations, for classes that the data do not tell apart and that never settle
 
 
@@ -169,12 +170,12 @@ def _finish(
     estimate = Estimate(
         beginning.params | beginning.known.given, coordinates.read(coordinates.rest)
     )
-    smoothing = "estimated" if learns else "held"
+    choice = None
     start = explorer.coordinates.interaction(mode.theta) if explorer and mode else coordinates.rest
     if request.method == "auto" and learns and explorer and mode:
         report("choosing the smoothing")
         if choice := choose_interaction(request, explorer, mode, rng):
-            estimate, learns = choice.estimate, not choice.is_held
+            estimate, learns = choice.estimate, choice.smoothing is None
             # A pseudo-likelihood that held-out sites have vouched for may go little further.
             reach = 1.25 * np.abs(estimate.theta).max() / choice.coordinates.scale
             coordinates = replace(
@@ -182,9 +183,7 @@ def _finish(
                 graph=model.graph,
                 bound=float(np.clip(reach, CAP / 2, Coordinates.bound)),
             )
-            labels = choice.labels if explorer.sites is None else None
             start = coordinates.interaction(estimate.theta)
-            smoothing = "chosen by held-out sites" if choice.is_held else smoothing
     if labels is None:
         labels = labels_from(model, estimate.params, start, rng)
     if request.method == "independent":
@@ -200,6 +199,13 @@ def _finish(
         METHODS[request.method], coordinates, learns, beginning.known.fixed, max_iter, request.tol
     )
     outcome = run_em(model, settings, labels, estimate, rng, report)
+    smoothing = "estimated" if learns else "held"
+    if choice and choice.smoothing is not None:
+        smoothing, outcome = (
+            "chosen by held-out sites",
+            outcome._replace(estimate=outcome.estimate._replace(theta=choice.smoothing)),
+        )
+        outcome.step.settle(outcome.estimate, _SETTLING)
     is_named = (
         beginning.is_named
         or bool(beginning.known.distinct)

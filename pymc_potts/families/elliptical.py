@@ -58,8 +58,8 @@ class Elliptical(BuiltIn):
 
     @cached_property
     def _least_sigma(self) -> Array:
-        """With rounded data, no class is so narrow that one level's probability passes 1."""
-        rounding = rounding_step(self.data.values, self.n_classes) / np.sqrt(2 * np.pi)
+        """With rounded data, the levels' densities add up to more than 1 in any narrower class."""
+        rounding = rounding_step(self.data.values, self.n_classes) / np.sqrt(3)
         return np.maximum(SIGMA_FLOOR * noise_scale(self.data.values), rounding)
 
     @cached_property

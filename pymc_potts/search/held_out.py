@@ -1,6 +1,7 @@
 """How well a fit predicts the data of sites that it has not seen."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,3 +33,14 @@ def is_clearly_better(scores: Array, than: Array) -> bool:
     """Compare two fits' scores on the same sites."""
     gains = (scores - than).clip(-10, 10)
     return bool(gains.mean() > max(_CLEAR * gains.std() / math.sqrt(gains.size), 1e-3))
+
+
+def best_strength(strengths: Sequence[float], scores: list[Array]) -> float:
+    """Interpolate the peak of the scores, which are at evenly spaced log strengths."""
+    means = np.array([each.mean() for each in scores])
+    best = int(means.argmax())
+    if best in (0, len(means) - 1):
+        return strengths[best]
+    before, peak, after = means[best - 1 : best + 2]
+    steps = (after - before) / (2 * (2 * peak - before - after) or 1)
+    return float(strengths[best] * (strengths[1] / strengths[0]) ** steps)

@@ -41,10 +41,11 @@ def find_modes(
     best = max(modes, key=lambda mode: mode.score)
     noise = 0.1 * math.sqrt(features.sites.size)
     for _ in range(2 * n_classes):
+        # A merge that costs nothing frees a class, so then any split is worth a run.
         promising = (
             each
             for each in changes(features, best.labels, n_classes, rng)
-            if each.gain > _PROMISING * each.loss + noise / 2
+            if each.loss < noise or each.gain > _PROMISING * each.loss + noise / 2
         )
         for change in islice(promising, _TRIALS):
             modes.append(run(change.labels))

@@ -17,6 +17,7 @@ from pymc_potts.kernels.smoothing import local_means, neighbour_sums
 from pymc_potts.search.starts import Features, cluster
 
 _LEAST_VARIANCE = 0.01  # in units of the noise
+_ECHO = 0.01  # nats for each site, which labels gain by having seen their neighbours' data
 _APART = 4.0  # deviations between two means; halving uniform noise gives 3.5
 _SIGNIFICANT = 4.0
 
@@ -140,6 +141,7 @@ def _merges(features: Features, labels: Array, n_classes: int) -> list[tuple[flo
     for _, a, b in _closest_pairs(features, labels, n_classes)[: 2 * n_classes]:
         both = np.flatnonzero((own == a) | (own == b))
         spatial = _gain(points[:, both], support[a, both] > support[b, both], pays_entropy=False)
+        spatial -= _ECHO * both.size
         merges.append(
             (max(spatial, _gain(points[:, both], own[both] == a, pays_entropy=True), 0), a, b)
         )
@@ -154,7 +156,12 @@ def changes(
         _merges(features, labels, n_classes)[:3],
         _splits(features, labels, n_classes, rng),
     )
-    pairings = [(split.gain - loss, loss, a, b, split) for loss, a, b in merges for split in splits]
+    pairings = [
+        (split.gain - loss, loss, a, b, split)
+        for loss, a, b in merges
+        for split in splits
+        if split.of not in (a, b) or split.gain > loss + math.sqrt(features.sites.size)
+    ]
     tried = set()
     for _, loss, a, b, split in sorted(pairings, key=lambda each: -each[0]):
         if (a, b, split.of) not in tried:
