@@ -229,7 +229,7 @@ def test_mask_predict_repr_and_pickle(rng):
     ).mean() > 0.97
     other_z, other = stripes((12, 45), seed=1)
     assert (pp.fit_em(y, 3, random_seed=0).predict(other) == other_z).mean() > 0.97
-    assert "gibbsian" in repr(fit)
+    assert "auto" in repr(fit)
     assert "sigma" in repr(fit)
 
 
@@ -239,21 +239,23 @@ def test_running_out_of_iterations_is_not_convergence(method):
         assert not pp.fit_em(stripes()[1], 3, method=method, max_iter=3).converged
 
 
-def test_restarts_keep_the_best_fit(monkeypatch):
-    from pymc_potts.em import fit as module
+def test_restarts_keep_the_best_mode_and_build_no_table(monkeypatch):
+    from pymc_potts.em.explore import Explorer
 
-    seen, original = [], module._fit_once
-    monkeypatch.setattr(module, "_fit_once", lambda *args: seen.append(original(*args)) or seen[-1])
-    best = pp.fit_em(stripes((60, 4), 4)[1], 3, method="icm", n_init=6, random_seed=0)
-    assert len(seen) == 6
-    assert (
-        best.log_likelihood
-        == max(fit.log_likelihood for fit in seen)
-        > min(fit.log_likelihood for fit in seen)
+    seen, run = [], Explorer.run
+    monkeypatch.setattr(Explorer, "run", lambda *args: seen.append(run(*args)) or seen[-1])
+    monkeypatch.setattr("pymc_potts.prior.monte_carlo.measure", None)
+    sizes, means = [40, 6, 6, 8], [0, 3, 4.5, 9]
+    y = np.random.default_rng(0).normal(np.repeat(means, sizes), 0.4, (40, 60))
+    best = pp.fit_em(y, 3, method="icm", search=False, n_init=8, random_seed=0)
+    scores = [mode.score for mode in seen[:8]]
+    assert max(scores) > min(scores) + 100
+    np.testing.assert_allclose(
+        best.params["mu"], np.sort(seen[np.argmax(scores)].params["mu"]), atol=0.1
     )
 
 
-@pytest.mark.filterwarnings("ignore:gibbsian did not converge .* 4 classes")  # one is unidentified
+@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")  # one class is unidentified
 def test_bic_finds_the_number_of_classes():
     table = pp.select_n_classes(noisy_image((100, 100))[1], [2, 3, 4], random_seed=0)
     assert table.index[0] == table["fit"].iloc[0].n_classes == 3

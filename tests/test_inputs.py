@@ -24,7 +24,8 @@ def fit(y, k=3, **options):
 def test_mostly_exact_zeros(method, rng):
     y = np.zeros((40, 40))
     y[:9, :9] = rng.normal(5, 1, (9, 9))
-    result = fit(y, 2, method=method)
+    with pytest.warns(UserWarning, match="nodata=0"):
+        result = fit(y, 2, method=method)
     np.testing.assert_array_equal(result.labels, y != 0)
     assert result.sigma_at_floor.tolist() == [True, False]
     assert "floor" in repr(result)
@@ -32,13 +33,13 @@ def test_mostly_exact_zeros(method, rng):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_two_levels_with_no_noise(method):
-    result = fit(255 * (TRUTH > 0), 2, method=method)
+    result = fit(1 + 254 * (TRUTH > 0), 2, method=method)
     np.testing.assert_array_equal(result.labels, TRUTH > 0)
     assert result.sigma_at_floor.all()
     assert result.beta_at_bound == (method in METHODS[:4])
 
 
-@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning", "ignore:Class . holds only")
 @pytest.mark.parametrize("method", METHODS[:5])
 def test_empty_tiny_and_surplus_classes(method):
     empty = fit(IMAGE, 4, method=method, start={"mu": [0, 1, 2, 1e3]})
@@ -54,12 +55,13 @@ def test_empty_tiny_and_surplus_classes(method):
 def test_one_enormous_outlier():
     y = IMAGE.copy()
     y[5, 5] = 3e5
-    with pytest.warns(UserWarning, match="1 outlier"):
+    with pytest.warns(UserWarning, match="1 scattered outlier"):
         normal = fit(y)
     for result in normal, fit(y, emission="student-t"):
         assert (result.labels == TRUTH).mean() > 0.99
         np.testing.assert_allclose(result.params["mu"], [0, 1, 2], atol=0.06)
-    assert (normal.predict(y) == TRUTH).mean() > 0.99
+    with pytest.warns(UserWarning, match="1 scattered outlier"):
+        assert normal.predict(y)[5, 5] == TRUTH[5, 5]
 
 
 @pytest.mark.parametrize("method", METHODS[:4])

@@ -134,10 +134,10 @@ def test_transfer_matrix_matches_enumeration(graph, k, beta, rng):
     np.testing.assert_allclose(found.pairs, (pairs + pairs.mT) / 2, atol=1e-8)
 
 
-@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @given(
     graphs(most=400),
-    st.sampled_from(["gibbsian", "mean-field", "icm", "independent", "simulated-field"]),
+    st.sampled_from(["auto", "gibbsian", "mean-field", "icm", "independent", "simulated-field"]),
     st.sampled_from(["normal", "student-t", "poisson", "bernoulli"]),
     st.sampled_from(["u1", ">i4", "f4", "f8"]),
     st.integers(2, 5),
@@ -155,6 +155,7 @@ def test_any_fit_is_finite_and_ignores_the_dtype(graph, method, emission, dtype,
         "method": method,
         "emission": emission,
         "max_iter": 12,
+        "search": method == "auto",
         "random_seed": 0,
     }
     options |= {"channel_axis": -1 if channels else None, "beta": None if graph.n_edges else 0}

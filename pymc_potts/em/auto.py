@@ -6,6 +6,7 @@ estimated under a capped interaction, and held-out sites choose what multiple of
 image.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,12 +23,18 @@ from pymc_potts.families.base import Params
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import memberships
 from pymc_potts.prior.coordinates import Coordinates, Pairs
-from pymc_potts.search.held_out import best_strength, folds, is_clearly_better, log_scores
+from pymc_potts.search.held_out import (
+    best_strength,
+    folds,
+    is_clearly_better,
+    log_scores,
+    misleading_share,
+)
 from pymc_potts.search.modes import Mode
 
 _STRENGTHS = (0.42, 0.56, 0.75, 1.0, 1.33, 1.78)  # times the capped pseudo-likelihood's
 _ITERATIONS = 30
-_BURN_IN = 40  # sweeps
+_BURN_IN = 30  # sweeps
 _FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
 
 
@@ -43,9 +50,14 @@ class Choice(NamedTuple):
 class Trial:
     """Scores candidates on the same held-out sites."""
 
-    def __init__(self, explorer: Explorer, rng: np.random.Generator) -> None:
+    def __init__(self, explorer: Explorer, mode: Mode, rng: np.random.Generator) -> None:
         model, self._fixed, self._rng = explorer.model, explorer.known.fixed, rng
-        self._sites = folds(explorer.features.sites, rng)
+        sites = explorer.features.sites
+        misleading = misleading_share(
+            model.log_likelihoods(mode.params)[0][sites], mode.labels[sites]
+        )
+        self._noisiness = float(np.interp(misleading, [0.1, 0.19], [0, 1]))
+        self._sites = folds(sites, rng)
         self._seen = [model.without(sites) for sites in self._sites]
         self._unseen = [model.part(without_edges(sites.size), sites) for sites in self._sites]
 
@@ -81,7 +93,9 @@ class Trial:
             coordinates, estimate, self.scores(self._steps(coordinates, estimate), estimate)
         )
 
-    def rescale(self, coordinates: Coordinates, learnt: Estimate) -> Choice:
+    def rescale(
+        self, coordinates: Coordinates, learnt: Estimate, strengths: Sequence[float]
+    ) -> Choice:
         """Try ever stronger multiples of an interaction, each from the labels of the last."""
         cap, theta = CAP * coordinates.scale, learnt.theta
         is_pairs = isinstance(coordinates, Pairs)
@@ -98,18 +112,18 @@ class Trial:
                 learnt.params, np.where(apart, cap * max(strength, 1.5), strength * shape)
             )
 
-        steps, found = self._steps(coordinates, at(_STRENGTHS[0])), []
-        for strength in _STRENGTHS:
+        steps, found = self._steps(coordinates, at(strengths[0])), []
+        for strength in strengths:
             found.append(self.scores(steps, at(strength)))
             best = max(found, key=np.mean)
             if is_clearly_better(best, found[-1]):
                 break
-        return Choice(
-            coordinates,
-            learnt._replace(theta=shape),
-            best,
-            at(best_strength(_STRENGTHS, found)).theta,
-        )
+        # The peak is flat, but the cost of missing it is not even. Where a site's own data seldom
+        # mislead, smoothing erases detail and biases the emission. Where they often do, too little
+        # lets a class widen to take in its neighbours' noise.
+        theta = at(best_strength(strengths, found) * (0.85 + 0.18 * self._noisiness)).theta
+        for_emission = self._noisiness * shape + (1 - self._noisiness) * theta
+        return Choice(coordinates, learnt._replace(theta=for_emission), best, theta)
 
 
 def choose_interaction(
@@ -120,7 +134,7 @@ def choose_interaction(
         return None
     coordinates, trial = (
         replace(request.coordinates, graph=explorer.model.graph),
-        Trial(explorer, rng),
+        Trial(explorer, mode, rng),
     )
     chosen = trial.learn(coordinates, mode.params)
     # An estimate that has run away has spoilt its emission too.
@@ -130,8 +144,12 @@ def choose_interaction(
     ]
     if request.may_learn_pairs and explorer.model.n_classes > 2:
         candidates.append((explorer.coordinates, Estimate(mode.params, mode.theta)))
+    # A Potts prior this strong would fill the graph with one class, so it deserves less benefit of
+    # the doubt.
+    is_ordered = np.abs(chosen.estimate.theta).mean() > 1.15 * coordinates.scale
+    errors = 1.0 if is_ordered else 2.5
     for kind, learnt in candidates:
-        candidate = trial.rescale(kind, learnt)
-        if is_clearly_better(candidate.scores, chosen.scores):
+        candidate = trial.rescale(kind, learnt, _STRENGTHS if is_ordered else _STRENGTHS[1:])
+        if is_clearly_better(candidate.scores, chosen.scores, errors):
             chosen = candidate
     return chosen

@@ -1,7 +1,7 @@
 """The E-steps: what the labels are, given the parameters."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.base import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.mean_field import start_mean_field, sweep_mean_field
+from pymc_potts.kernels.pseudo import by_strength
 from pymc_potts.kernels.states import as_state, by_site
 from pymc_potts.kernels.sweeps import DRAW, KEEP, MODE
 from pymc_potts.kernels.tables import blank_table, make_table
@@ -48,9 +49,9 @@ class LabelStep(ABC):
         coordinates: Coordinates,
         labels: Array,
         rng: np.random.Generator,
-        with_statistics: bool = False,
+        needs: Literal["nothing", "score", "statistics"] = "nothing",
     ) -> None:
-        self.model, self.coordinates, self._with_statistics = model, coordinates, with_statistics
+        self.model, self.coordinates, self._needs = model, coordinates, needs
         self.graph = model.graph
         self.chain = Chain(self.graph, labels, rng)
         self.table = blank_table(self.graph, model.n_classes)
@@ -89,10 +90,11 @@ class LabelStep(ABC):
         self, found: _Tabulated, neighbours: Array, weights: Array, log_total: float
     ) -> Expectation:
         """Use Σ log p(y_i | neighbours) as the objective, since it needs no normaliser."""
-        pseudo = self.coordinates.pseudo_likelihood(found.prior, neighbours, weights)
+        measure = by_strength if self._needs == "nothing" else self.coordinates.pseudo_likelihood
+        pseudo = measure(found.prior, neighbours, weights)
         statistics = (
             self.coordinates.statistics_of(weights, pseudo)
-            if self._with_statistics
+            if self._needs == "statistics"
             else np.empty(0)
         )
         objective = found.shift + log_total - pseudo.log_total
@@ -164,12 +166,15 @@ class GibbsDraws(LabelStep):
 
     stochastic = accelerated = True
     sites_per_step, sites_at_the_end = 20_000, 10**7  # how many draws are averaged
+    cheap_sweeps = 7
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Average over draws. One is plenty on a large graph."""
         tabulated = self._tabulate(estimate)
         target = tabulated.target
-        self.chain.gibbs(target, 2 if target.boosts is None else 7)  # a lookup sweep costs far less
+        self.chain.gibbs(
+            target, 2 if target.boosts is None else self.cheap_sweeps
+        )  # a lookup sweep costs far less
         n_draws = min(1 + self.sites_per_step // self.graph.n_sites, 8)
         state, found = self.chain.state, []
         for draw in range(n_draws):
@@ -187,10 +192,16 @@ class GibbsDraws(LabelStep):
         return self.q
 
 
+class WarmDraws(GibbsDraws):
+    """Fewer sweeps, for a run that starts close to where it will end."""
+
+    cheap_sweeps = 4
+
+
 class QuickDraws(GibbsDraws):
     """As few draws as will rank one run against another."""
 
-    sites_per_step, sites_at_the_end = 2000, 300_000
+    sites_per_step, sites_at_the_end, cheap_sweeps = 2000, 300_000, 4
 
 
 class MeanField(LabelStep):

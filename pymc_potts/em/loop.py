@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Method(NamedTuple):
 
 QUICK = Method(label_steps.QuickDraws, None)
 METHODS = {
-    "auto": Method(label_steps.GibbsDraws, None),
+    "auto": Method(label_steps.WarmDraws, None),
     "independent": Method(label_steps.Responsibilities, None),
     "mean-field": Method(label_steps.MeanField, None),
     "simulated-field": Method(label_steps.SimulatedField, None),
@@ -94,8 +94,10 @@ def run_em(
 ) -> Outcome:
     """Alternate the label step with the M-steps until the estimates settle."""
     method, coordinates = settings.method, settings.coordinates
-    with_statistics = settings.learns_interaction and method.normalizer is not None
-    step = method.label_step(model, coordinates, labels, rng, with_statistics)
+    needs: Any = "score" if method.normalizer is None else "statistics"
+    step = method.label_step(
+        model, coordinates, labels, rng, needs if settings.learns_interaction else "nothing"
+    )
     prior_step = _prior_step(model, settings, rng)
     noisy_prior = isinstance(prior_step, StochasticNewton)
     stochastic = step.stochastic or noisy_prior

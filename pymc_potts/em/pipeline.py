@@ -32,7 +32,7 @@ from pymc_potts.progress import progress
 from pymc_potts.search.modes import Mode
 from pymc_potts.search.starts import Features, single_start
 
-_SETTLING = 50  # sweeps
+_SETTLING = 32  # sweeps
 _WANDERING = 100  # iterations, for classes that the data do not tell apart and that never settle
 
 
@@ -177,7 +177,7 @@ def _finish(
         if choice := choose_interaction(request, explorer, mode, rng):
             estimate, learns = choice.estimate, choice.smoothing is None
             # A pseudo-likelihood that held-out sites have vouched for may go little further.
-            reach = 1.25 * np.abs(estimate.theta).max() / choice.coordinates.scale
+            reach = 1.1 * np.abs(estimate.theta).max() / choice.coordinates.scale
             coordinates = replace(
                 choice.coordinates,
                 graph=model.graph,

@@ -6,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array, ConvergenceWarning
+from pymc_potts.data.scales import thinned
 from pymc_potts.em.loop import Outcome, Settings
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import Params
+from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import as_state, by_site, most_probable
-from pymc_potts.kernels.statistics import pair_weights
+from pymc_potts.kernels.statistics import class_pairs
 from pymc_potts.prior.coordinates import Coordinates, Pairs
 
-_RUNAWAY = 2.0  # critical values
+_RUNAWAY = 2.5  # critical values
 
 
 class Findings(NamedTuple):
@@ -36,7 +38,7 @@ def _betas_and_costs(
     costs = np.array([each.cost_matrix(k) for each in interactions])
     if not isinstance(coordinates, Pairs):
         return np.array([each.beta for each in interactions]), costs
-    pairs = pair_weights(graph, as_state(graph, most_probable(probabilities)), k)
+    pairs = class_pairs(graph, as_state(graph, most_probable(probabilities)), k)[None]
     shares = coordinates.statistics(pairs + 1e-12)
     betas = np.array(thetas) @ shares / shares.sum()
     betas = np.where(betas == 0, 1e-12, betas)
@@ -47,8 +49,9 @@ def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: f
     """Say whether a large β, in critical values, overrules the data at many sites."""
     if strength <= _RUNAWAY:
         return False
-    logs, observed = model.log_likelihoods(params)[0], model.data.observed
-    return bool(np.mean((logs.argmax(axis=1) != labels)[observed]) > 0.1)
+    sites = thinned(np.flatnonzero(model.data.observed))
+    logs, _ = model.part(without_edges(sites.size), sites).log_likelihoods(params)
+    return bool(np.mean(logs.argmax(axis=1) != labels[sites]) > 0.1)
 
 
 def _doubts(model: HiddenPotts, labels: Array, indistinct: list[tuple[int, ...]]) -> list[str]:

@@ -11,7 +11,7 @@ from pymc_potts.em.request import Request
 from pymc_potts.families.base import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.states import as_state
-from pymc_potts.kernels.statistics import pair_weights
+from pymc_potts.kernels.statistics import class_pairs
 from pymc_potts.kernels.tables import blank_table
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.search.matching import match_clusters, match_costs, sum_by_cluster
@@ -70,9 +70,7 @@ def name_classes(
         prior /= prior.sum(axis=1, keepdims=True)
         return match_clusters(sum_by_cluster(labels, np.broadcast_to(prior, (labels.size, k))))
     if costs is not None:
-        return match_costs(
-            pair_weights(model.graph, as_state(model.graph, labels), k).sum(axis=0), costs
-        )
+        return match_costs(class_pairs(model.graph, as_state(model.graph, labels), k), costs)
     return None
 
 

@@ -10,10 +10,11 @@ from numba import float32, float64, uint8
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.graph.layout import Layout
+from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.neighbours import (
+    find_support,
     first_slot,
     groups_of,
     is_site,
@@ -21,7 +22,7 @@ from pymc_potts.kernels.neighbours import (
     read_row,
     rows_of,
 )
-from pymc_potts.kernels.simd import cast, gather, lane_sum, load, where
+from pymc_potts.kernels.simd import as_bits, cast, gather, lane_sum, load, where
 from pymc_potts.kernels.tables import read
 
 
@@ -94,6 +95,26 @@ def _pair_weights(state: Array, ends: Array, weights: Array, types: Array, sums:
         else:
             for k, other in np.ndindex(sums.shape[1:]):
                 sums[types[edge], k, other] += weights[edge] * state[k, i] * state[other, j]
+
+
+def class_pairs(graph: Graph, labels: Array, n_classes: int) -> Array:
+    """Give :func:`pair_weights` summed over the types, without listing the edges."""
+    sums = np.zeros((graph.layout.n_blocks, n_classes, n_classes))
+    over_blocks(_class_pairs, graph.layout, labels, sums)
+    return sums.sum(axis=0) / 2
+
+
+@kernel
+def _class_pairs(layout: Layout, first: int, last: int, labels: Array, sums: Array) -> None:
+    support = np.empty((sums.shape[1], LANES), np.float32)
+    for block in range(first, last):
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            find_support(layout, labels, block, slot, support, True)
+            for k in range(len(support)):
+                own = (load(labels, slot) == k) & is_site(layout, slot)
+                for other in range(len(support) if as_bits(own) else 0):
+                    sums[block, k, other] += lane_sum(where(own, load(support, (other, 0)), 0))
 
 
 def table_total(graph: Graph, table: Array, labels: Array) -> float:

@@ -29,10 +29,10 @@ def log_scores(probabilities: Array, logs: Array) -> Array:
     )
 
 
-def is_clearly_better(scores: Array, than: Array) -> bool:
-    """Compare two fits' scores on the same sites."""
+def is_clearly_better(scores: Array, than: Array, errors: float = _CLEAR) -> bool:
+    """Compare two fits' scores on the same sites, allowing some standard errors."""
     gains = (scores - than).clip(-10, 10)
-    return bool(gains.mean() > max(_CLEAR * gains.std() / math.sqrt(gains.size), 1e-3))
+    return bool(gains.mean() > max(errors * gains.std() / math.sqrt(gains.size), 1e-3))
 
 
 def best_strength(strengths: Sequence[float], scores: list[Array]) -> float:
@@ -44,3 +44,16 @@ def best_strength(strengths: Sequence[float], scores: list[Array]) -> float:
     before, peak, after = means[best - 1 : best + 2]
     steps = (after - before) / (2 * (2 * peak - before - after) or 1)
     return float(strengths[best] * (strengths[1] / strengths[0]) ** steps)
+
+
+def misleading_share(logs: Array, labels: Array) -> float:
+    """Give how often a site's own log-likelihoods favour another class than its label.
+
+    Sites that they leave in no doubt, such as those of a distant background, do not count.
+    """
+    second, first = np.sort(logs, axis=1)[:, -2:].T
+    contested = first < second + 7
+    return float(
+        np.sum(logs.argmax(axis=1)[contested] != labels[contested])
+        / max(contested.sum(), 0.1 * labels.size)
+    )

@@ -1,0 +1,98 @@
+"""The default ``fit_em`` on images that break the Potts model, judged by the worst of two seeds."""
+
+import pickle
+import warnings
+
+import numpy as np
+import oracle
+import pytest
+
+import pymc_potts as pp
+from benchmarks import ordinary
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "texture_in_a_frame", "calm_and_rough", "fields", "lesions", "salt", "dark_frame",
+        "coarse_levels", "cloud_gaps", "photons", "thick_slices_3d", "niches_of_cells",
+    ],
+)  # fmt: skip
+def test_the_default_is_close_to_the_best_fixed_beta_with_the_true_parameters(name):
+    image = getattr(ordinary, name)(np.random.default_rng(0))
+    found = max(ordinary.error(image, random_seed=seed) for seed in range(2))
+    assert found < ordinary.best_fixed_beta(image) + 2.5
+
+
+@pytest.mark.parametrize("far", [5, 2000])
+def test_a_tiny_region_of_a_large_image_is_a_class_however_far(far, rng):
+    image = ordinary.lesions(rng)
+    fit = pp.fit_em(np.where(image.truth == 1, image.y - 5 + far, image.y), 3, random_seed=0)
+    assert pp.dice(fit.labels, image.truth).min() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_potts_image_keeps_its_one_beta(seed):
+    fit = pp.fit_em(oracle.noisy_image((100, 100), seed=seed)[1], 3, random_seed=seed)
+    assert (fit.smoothing, fit.notes, fit.alternatives) == ("estimated", (), ())
+    assert fit.beta == pytest.approx(0.9, abs=0.07)
+    np.testing.assert_array_equal(fit.costs, 1 - np.eye(3))
+
+
+def test_a_texture_on_a_background_gets_pair_costs_where_one_beta_runs_away(rng):
+    z = np.pad(oracle.noisy_image((50, 50))[0] + 1, 35)
+    y = rng.normal(np.array([-7, 0, 1, 2])[z], 0.5)
+    fit = pp.fit_em(y, 4, random_seed=0)
+    assert fit.smoothing == "chosen by held-out sites"
+    assert fit.costs[0, 1:].min() > 2 * fit.costs[1:, 1:].max()
+    for labels in fit.labels, pickle.loads(pickle.dumps(fit)).predict(y):
+        assert np.mean(labels[z > 0] != z[z > 0]) < 0.17
+    with pytest.warns(pp.ConvergenceWarning, match="run away"):
+        pp.fit_em(y, 4, method="gibbsian", random_seed=0)
+
+
+@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["normal", "uniform", "exponential"])
+@pytest.mark.parametrize("k", [2, 3])
+def test_pure_noise_does_not_support_classes(kind, k, rng):
+    with pytest.warns(UserWarning, match=f"do not support {k} classes"):
+        pp.fit_em(getattr(rng, kind)(size=(60, 60)), k, random_seed=0)
+
+
+def test_scattered_sites_keep_a_class_that_nothing_else_needs(rng):
+    z = rng.random((80, 80)) < 0.02
+    np.testing.assert_array_equal(pp.fit_em(rng.normal(15 * z), 2, random_seed=0).labels, z)
+
+
+def test_a_segmentation_that_scores_as_well_is_offered():
+    z, y = oracle.stripes((60, 60), sigma=0.15)
+    fit = pp.fit_em(y - y[::-1, ::-1], 2, random_seed=0)  # symmetric, so two merges tie
+    assert "fit.alternatives" in repr(fit)
+    (other,) = pickle.loads(pickle.dumps(fit)).alternatives
+    assert pp.error_rate(other.labels, fit.labels) == pytest.approx(1 / 3, abs=0.01)
+    assert {pp.error_rate(each.labels, z > 0) < 0.01 for each in (fit, other)} == {True, False}
+
+
+def test_labels_scribbles_and_fits_are_kept_as_starts():
+    z, y = oracle.stripes()
+    scribbles = np.where(np.arange(30)[:, None] == 7, 2 - z, np.nan)
+    first = pp.fit_em(y, 3, start=2 - z, random_seed=0)
+    for start, data, expected in (
+        (scribbles, y, 2 - z),
+        (first, y, 2 - z),
+        (first, y.T[:20], 2 - z.T[:20]),
+    ):
+        with warnings.catch_warnings(action="ignore"):  # the last lacks a class
+            assert (pp.fit_em(data, 3, start=start, random_seed=0).labels == expected).mean() > 0.97
+    with pytest.raises(ValueError, match="no site with data in class 2"):
+        pp.fit_em(y, 3, start=z.clip(max=1))
+
+
+def test_the_search_serves_a_users_own_emission(rng):
+    from test_em import Exponential
+
+    z = np.pad(1 + np.tri(24, dtype=int), 28)
+    fit = pp.fit_em(
+        rng.exponential(np.array([1, 20, 400])[z]), 3, emission=Exponential(), random_seed=0
+    )
+    assert pp.dice(fit.labels, z).min() > 0.9
