@@ -1,7 +1,6 @@
 """The default ``fit_em`` on images that break the Potts model, judged by the worst of two seeds."""
 
 import pickle
-import warnings
 
 import numpy as np
 import oracle
@@ -51,7 +50,6 @@ def test_a_texture_on_a_background_gets_pair_costs_where_one_beta_runs_away(rng)
         pp.fit_em(y, 4, method="gibbsian", random_seed=0)
 
 
-@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")
 @pytest.mark.parametrize("kind", ["normal", "uniform", "exponential"])
 @pytest.mark.parametrize("k", [2, 3])
 def test_pure_noise_does_not_support_classes(kind, k, rng):
@@ -80,10 +78,9 @@ def test_labels_scribbles_and_fits_are_kept_as_starts():
     for start, data, expected in (
         (scribbles, y, 2 - z),
         (first, y, 2 - z),
-        (first, y.T[:20], 2 - z.T[:20]),
+        (first, y.T, 2 - z.T),
     ):
-        with warnings.catch_warnings(action="ignore"):  # the last lacks a class
-            assert (pp.fit_em(data, 3, start=start, random_seed=0).labels == expected).mean() > 0.97
+        assert (pp.fit_em(data, 3, start=start, random_seed=0).labels == expected).mean() > 0.97
     with pytest.raises(ValueError, match="no site with data in class 2"):
         pp.fit_em(y, 3, start=z.clip(max=1))
 

@@ -240,19 +240,13 @@ def test_running_out_of_iterations_is_not_convergence(method):
 
 
 def test_restarts_keep_the_best_mode_and_build_no_table(monkeypatch):
-    from pymc_potts.em.explore import Explorer
-
-    seen, run = [], Explorer.run
-    monkeypatch.setattr(Explorer, "run", lambda *args: seen.append(run(*args)) or seen[-1])
+    z, y = stripes((60, 60), sigma=0.1)
+    z, y = z.ravel(), y + 3 * (z == 2)
+    starts = iter([z > 0, z > 0, z > 1, z > 0])
+    monkeypatch.setattr("pymc_potts.em.explore.single_start", lambda *_: next(starts).astype("u1"))
     monkeypatch.setattr("pymc_potts.prior.monte_carlo.measure", None)
-    sizes, means = [40, 6, 6, 8], [0, 3, 4.5, 9]
-    y = np.random.default_rng(0).normal(np.repeat(means, sizes), 0.4, (40, 60))
-    best = pp.fit_em(y, 3, method="icm", search=False, n_init=8, random_seed=0)
-    scores = [mode.score for mode in seen[:8]]
-    assert max(scores) > min(scores) + 100
-    np.testing.assert_allclose(
-        best.params["mu"], np.sort(seen[np.argmax(scores)].params["mu"]), atol=0.1
-    )
+    best = pp.fit_em(y, 2, method="icm", search=False, n_init=4, random_seed=0)
+    np.testing.assert_array_equal(best.labels.ravel(), z > 1)
 
 
 @pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")  # one class is unidentified

@@ -28,6 +28,12 @@ def noise_scale(values: Array) -> Array:
     return np.array(scales)
 
 
+def medians(values: Array) -> Array:
+    """Give each channel's median, as a column."""
+    known = (channel[~np.isnan(channel)] for channel in thinned(values))
+    return np.array([[np.median(each) if each.size else 0.0] for each in known])
+
+
 def bulk_range(values: Array) -> tuple[Array, Array]:
     """Give each channel's range without the most extreme 0.1% of values, and at least one."""
     bounds = []

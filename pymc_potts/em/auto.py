@@ -46,6 +46,11 @@ class Choice(NamedTuple):
     scores: Array  # of the held-out sites
     smoothing: Array | None = None  # θ for the labels; without it, θ goes on being learnt
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether a Potts prior as strong as the estimate would fill the graph with one class."""
+        return bool(np.abs(self.estimate.theta).mean() > 1.15 * self.coordinates.scale)
+
 
 class Trial:
     """Scores candidates on the same held-out sites."""
@@ -121,7 +126,11 @@ class Trial:
         # The peak is flat, but the cost of missing it is not even. Where a site's own data seldom
         # mislead, smoothing erases detail and biases the emission. Where they often do, too little
         # lets a class widen to take in its neighbours' noise.
-        theta = at(best_strength(strengths, found) * (0.85 + 0.18 * self._noisiness)).theta
+        strength = best_strength(strengths, found) * (0.85 + 0.15 * self._noisiness)
+        own = found[strengths.index(1.0) :][:1]
+        if is_pairs and own and not is_clearly_better(best, own[0], 1.0):
+            strength = min(strength, 0.9)  # these costs describe the image, and are a little high
+        theta = at(strength).theta
         for_emission = self._noisiness * shape + (1 - self._noisiness) * theta
         return Choice(coordinates, learnt._replace(theta=for_emission), best, theta)
 
@@ -144,10 +153,10 @@ def choose_interaction(
     ]
     if request.may_learn_pairs and explorer.model.n_classes > 2:
         candidates.append((explorer.coordinates, Estimate(mode.params, mode.theta)))
-    # A Potts prior this strong would fill the graph with one class, so it deserves less benefit of
-    # the doubt.
-    is_ordered = np.abs(chosen.estimate.theta).mean() > 1.15 * coordinates.scale
-    errors = 1.0 if is_ordered else 2.5
+    is_ordered = chosen.is_ordered
+    errors = (
+        1.5 if is_ordered else 2.5
+    )  # then the image is no Potts draw, and gets less benefit of doubt
     for kind, learnt in candidates:
         candidate = trial.rescale(kind, learnt, _STRENGTHS if is_ordered else _STRENGTHS[1:])
         if is_clearly_better(candidate.scores, chosen.scores, errors):

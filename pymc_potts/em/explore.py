@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.convergence import Estimate, average
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.request import Request
@@ -64,7 +64,9 @@ class Explorer:
         settings = Settings(QUICK, coordinates, model.graph.n_edges > 0, fixed, _ITERATIONS, None)
         outcome = run_em(model, settings, labels, estimate, rng)
         score = float(np.mean(outcome.objectives[-_ITERATIONS // 3 :]))
-        return Mode(score, outcome.step.chain.labels(), *outcome.history[-1])
+        return Mode(
+            score, outcome.step.chain.labels(), *average(outcome.history[-_ITERATIONS // 3 :])
+        )
 
     def search(self, rng: np.random.Generator, earlier: Mode | None = None) -> list[Mode]:
         """Look for the best mode, from varied starts or from an earlier estimate."""

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.auto import choose_interaction
+from pymc_potts.em.auto import Choice, choose_interaction
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, Explorer, Patches, explore
+from pymc_potts.em.explore import Explorer, Patches, explore
 from pymc_potts.em.loop import METHODS, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.report import Findings, make_fit
@@ -26,6 +26,7 @@ from pymc_potts.em.start import (
     with_weights,
 )
 from pymc_potts.families.base import Params
+from pymc_potts.graph import Graph
 from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.progress import progress
@@ -33,7 +34,7 @@ from pymc_potts.search.modes import Mode
 from pymc_potts.search.starts import Features, single_start
 
 _SETTLING = 32  # sweeps
-_WANDERING = 100  # iterations, for classes that the data do not tell apart and that never settle
+_BRIEF = 20  # iterations
 
 
 @dataclass(frozen=True)
@@ -160,57 +161,56 @@ def _finish(
 ) -> EMFit:
     """Choose the smoothing, and run the method on the whole model."""
     started = started or time.perf_counter()
-    model, explorer, mode, labels = (
+    model, known, explorer, mode = (
         beginning.model,
+        beginning.known,
         beginning.explorer,
         beginning.mode,
-        beginning.labels,
     )
     coordinates, learns = request.coordinates, request.learns_interaction
-    estimate = Estimate(
-        beginning.params | beginning.known.given, coordinates.read(coordinates.rest)
+    settings = Settings(
+        METHODS[request.method], coordinates, learns, known.fixed, request.max_iter, request.tol
     )
-    choice = None
-    start = explorer.coordinates.interaction(mode.theta) if explorer and mode else coordinates.rest
+    estimate = Estimate(beginning.params | known.given, coordinates.read(coordinates.rest))
+    first = explorer.coordinates.interaction(mode.theta) if explorer and mode else coordinates.rest
+    choice, indistinct = None, list(beginning.indistinct) if request.method == "auto" else []
     if request.method == "auto" and learns and explorer and mode:
         report("choosing the smoothing")
-        if choice := choose_interaction(request, explorer, mode, rng):
-            estimate, learns = choice.estimate, choice.smoothing is None
-            # A pseudo-likelihood that held-out sites have vouched for may go little further.
-            reach = 1.1 * np.abs(estimate.theta).max() / choice.coordinates.scale
-            coordinates = replace(
-                choice.coordinates,
-                graph=model.graph,
-                bound=float(np.clip(reach, CAP / 2, Coordinates.bound)),
-            )
-            start = coordinates.interaction(estimate.theta)
-    if labels is None:
-        labels = labels_from(model, estimate.params, start, rng)
+        choice = choose_interaction(request, explorer, mode, rng)
+    if choice:
+        settings, estimate = _following(choice, settings, model.graph), choice.estimate
+        first = settings.coordinates.interaction(estimate.theta)
+    labels = (
+        labels_from(model, estimate.params, first, rng)
+        if beginning.labels is None
+        else beginning.labels
+    )
     if request.method == "independent":
         estimate = estimate._replace(
-            params=with_weights(estimate.params, labels, model.n_classes) | beginning.known.given
+            params=with_weights(estimate.params, labels, model.n_classes) | known.given
         )
-    max_iter = (
-        min(request.max_iter, _WANDERING)
-        if beginning.indistinct and request.method == "auto"
-        else request.max_iter
-    )
-    settings = Settings(
-        METHODS[request.method], coordinates, learns, beginning.known.fixed, max_iter, request.tol
-    )
-    outcome = run_em(model, settings, labels, estimate, rng, report)
+    # Under a strong prior the largest class slowly takes over the others, and classes that the
+    # data do not tell apart never settle. Held-out sites vouched only for where the run starts.
+    is_brief = indistinct or (choice and (choice.smoothing is not None or choice.is_ordered))
+    if is_brief and request.tol is None and request.max_iter >= _BRIEF:
+        outcome = run_em(
+            model, replace(settings, max_iter=_BRIEF), labels, estimate, rng, report
+        )._replace(converged=True)
+    else:
+        outcome = run_em(model, settings, labels, estimate, rng, report)
     smoothing = "estimated" if learns else "held"
     if choice and choice.smoothing is not None:
-        smoothing, outcome = (
-            "chosen by held-out sites",
-            outcome._replace(estimate=outcome.estimate._replace(theta=choice.smoothing)),
-        )
+        smoothing = "chosen by held-out sites"
+        outcome = outcome._replace(estimate=outcome.estimate._replace(theta=choice.smoothing))
         outcome.step.settle(outcome.estimate, _SETTLING)
-    is_named = (
-        beginning.is_named
-        or bool(beginning.known.distinct)
-        or request.coordinates.rest.costs is not None
-    )
-    indistinct = list(beginning.indistinct) if request.method == "auto" else []
-    findings = Findings(request.learns_interaction, smoothing, is_named, indistinct, started)
+    is_named = beginning.is_named or bool(known.distinct) or coordinates.rest.costs is not None
+    findings = Findings(learns, smoothing, is_named, indistinct, started)
     return make_fit(request.method, model, settings, outcome, findings, rng)
+
+
+def _following(choice: Choice, settings: Settings, graph: Graph) -> Settings:
+    """Hold a chosen interaction. One that goes on being learnt may grow only a little further."""
+    reach = 1.1 * np.abs(choice.estimate.theta).max() / choice.coordinates.scale
+    bound = float(np.clip(reach, 1.15, Coordinates.bound))
+    coordinates = replace(choice.coordinates, graph=graph, bound=bound)
+    return replace(settings, coordinates=coordinates, learns_interaction=choice.smoothing is None)

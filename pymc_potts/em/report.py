@@ -15,6 +15,7 @@ from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import as_state, by_site, most_probable
 from pymc_potts.kernels.statistics import class_pairs
 from pymc_potts.prior.coordinates import Coordinates, Pairs
+from pymc_potts.search.held_out import misleading_share
 
 _RUNAWAY = 2.5  # critical values
 
@@ -51,7 +52,7 @@ def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: f
         return False
     sites = thinned(np.flatnonzero(model.data.observed))
     logs, _ = model.part(without_edges(sites.size), sites).log_likelihoods(params)
-    return bool(np.mean(logs.argmax(axis=1) != labels[sites]) > 0.1)
+    return misleading_share(logs, labels[sites]) > 0.15
 
 
 def _doubts(model: HiddenPotts, labels: Array, indistinct: list[tuple[int, ...]]) -> list[str]:

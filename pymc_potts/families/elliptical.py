@@ -135,7 +135,11 @@ class Elliptical(BuiltIn):
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
         tails = self.first_tails()
         params = self._named(mu, self._floored(mu, cov)) | tails
-        for _ in range(6 if tails or self._partial else 2):
+        for _ in range(
+            6
+            if tails or self._partial or (high - low > 1e8 * self._least_sigma[:, None]).any()
+            else 2
+        ):
             params = self.update(state, params, tails)
         return params
 

@@ -9,7 +9,7 @@ from pymc_potts.checks import Array
 
 _HELD_OUT = 0.1
 _ENOUGH = 2500  # held-out sites in all
-_MOST_FOLDS = 3
+_MOST_FOLDS = 5
 _CLEAR = 2.5  # standard errors
 _LEAST_PROBABILITY = 1e-4  # which a short run cannot tell from 0
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.data.scales import bulk_range, noise_scale
+from pymc_potts.data.scales import bulk_range, medians, noise_scale
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.kmeans import move_centres, nearest
 from pymc_potts.kernels.smoothing import local_means
 
 _SAMPLE_PER_CLASS = 700
+_WIDEST = 1e3  # in units of the noise, which float32 must still resolve
 _MOST_CODES = 48
 
 
@@ -20,8 +21,13 @@ class Features:
     def __init__(self, graph: Graph, values: Array) -> None:
         low, high = bulk_range(values)
         scale = noise_scale(values)[:, None]
-        limit = np.where(high > low, (high - low) / scale, 1e6)
-        standard = ((values - (low + high) / 2) / scale).clip(-limit, limit).astype(np.float32)
+        standard = (values - medians(values)) / scale
+        # Values beyond the others' range keep their order, but not their distance.
+        limit = np.where(high > low, (high - low) / scale, _WIDEST).clip(max=_WIDEST)
+        rows, sites = np.nonzero(np.abs(standard) > limit)
+        far, edge = standard[rows, sites], limit[rows, 0]
+        standard[rows, sites] = np.sign(far) * edge * (1 + np.log(np.abs(far) / edge) / 20)
+        standard = standard.astype(np.float32)
         self.graph, self.known = graph, ~np.isnan(standard)
         self.sites = np.flatnonzero(self.known.any(axis=0))  # that have data
         self._zeroed = np.nan_to_num(standard, copy=False)
