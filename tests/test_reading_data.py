@@ -119,3 +119,13 @@ def test_a_table_needs_a_graph():
 def test_limits_are_checked_before_any_copy(shape, options):
     with pytest.raises(ValueError, match=r"limit|channels"):
         fit(np.broadcast_to(np.uint8(1), shape), **options)
+
+
+def test_the_ready_made_model_leaves_out_what_fit_em_does():
+    y = np.random.default_rng(0).normal(np.arange(40) // 20, 0.3, (40, 40))
+    y[3, 4], y[20, 30], y[7, :5] = 500, -800, 77
+    with pytest.warns(UserWarning, match="2 scattered outlier"):
+        model = pp.hidden_potts_model(y, 2, beta=1.0, nodata=77)
+    observed = model.rvs_to_values[model["y"]].data
+    assert observed.size == y.size - 7
+    assert np.abs(observed).max() < 3

@@ -87,14 +87,18 @@ def _permutations(draws: LabelDraws, movable: Array) -> Array:
     """Find the new name of each (chain, draw, class)."""
     k = draws.n_classes
     new_class = np.tile(np.arange(k), (draws.n_chains, draws.n_draws, 1))
-    consensus = draws.array.variable[0, -1].values.ravel().astype(np.int8).clip(0, k - 1)
-    for _ in range(_MOST_ROUNDS if movable.size > 1 else 0):
+    if movable.size < 2:
+        return new_class
+    # A consensus of identified classes would say nothing about the others.
+    last = draws.array.variable[0, -1].values.ravel()
+    consensus = np.where(np.isin(last, movable), last, movable[0]).astype(np.int8)
+    for _ in range(_MOST_ROUNDS):
         before, votes = new_class.copy(), np.zeros((draws.n_sites, k), np.int32)
         for chain, some, labels in draws:
             for row, permutation in zip(labels, new_class[chain, some], strict=True):
                 permutation[:] = best_permutation(_overlap(row, consensus, k), movable)
                 _vote(row, permutation, votes)
-        consensus = votes.argmax(axis=1).astype(np.int8)
+        consensus = movable[votes[:, movable].argmax(axis=1)].astype(np.int8)
         if np.array_equal(before, new_class):
             break
     return new_class

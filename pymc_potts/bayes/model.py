@@ -1,5 +1,6 @@
 """A ready-made model, with priors scaled to the data."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,10 @@ import pytensor.tensor as pt
 from pymc_potts.bayes.distribution import Potts
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
 from pymc_potts.data.observations import read_data
+from pymc_potts.em.fit import fit_em
 from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
+from pymc_potts.em.screening import find_outliers, without_unexplained
 from pymc_potts.families.base import BuiltIn
 from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
@@ -37,6 +40,7 @@ def hidden_potts_model(
     field: Any = None,
     exposure: Any = None,
     channel_axis: int | str | None = None,
+    nodata: Any = None,
     normalizer: str | LogNormalizer = "auto",
     start: EMFit | None = None,
 ) -> pm.Model:
@@ -46,7 +50,7 @@ def hidden_potts_model(
     ----------
     y, n_classes, graph, emission, covariance, beta, costs, interaction, fixed, field, exposure
         As in :func:`fit_em`.
-    channel_axis : int or str, optional
+    channel_axis, nodata
         As in :func:`fit_em`.
     normalizer : str or LogNormalizer
         As in :class:`Potts`.
@@ -60,10 +64,23 @@ def hidden_potts_model(
         ``y``. Classes are ordered by their first channel's mean, unless ``field``, ``costs`` or
         ``fixed`` tells them apart. Sites that lack some channels are observed as ``y_1``, ``y_2``
         and so on.
+
+    Warns
+    -----
+    UserWarning
+        If fill values or scattered outliers were treated as missing, as in :func:`fit_em`.
     """
     check_choice(emission, "emission", families())
-    data = read_data(y, graph, channel_axis, exposure)
+    data = read_data(y, graph, channel_axis, exposure, nodata)
     problem = HiddenPotts.checked(data, as_n_classes(n_classes), emission, covariance, field)
+    if (outliers := find_outliers(problem)).size:
+        options = {"exposure": exposure, "channel_axis": channel_axis, "nodata": nodata}
+        options |= {"graph": graph, "emission": emission, "covariance": covariance, "field": field}
+        with warnings.catch_warnings(action="ignore"):  # that fit's doubts are not the model's
+            fit = fit_em(y, n_classes, fixed=fixed, progressbar=False, random_seed=0, **options)
+        problem = without_unexplained(problem, outliers, fit.params)
+    for note in problem.data.notes:
+        warnings.warn(note, stacklevel=2)
     graph, k, family = problem.graph, problem.n_classes, problem.family
     assert isinstance(family, BuiltIn)
     like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})

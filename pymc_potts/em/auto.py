@@ -129,7 +129,7 @@ class Trial:
         strength = best_strength(strengths, found) * (0.85 + 0.15 * self._noisiness)
         own = found[strengths.index(1.0) :][:1]
         if is_pairs and own and not is_clearly_better(best, own[0], 1.0):
-            strength = min(strength, 0.9)  # these costs describe the image, and are a little high
+            strength = min(strength, 0.95)  # these costs describe the image, and are a little high
         theta = at(strength).theta
         for_emission = self._noisiness * shape + (1 - self._noisiness) * theta
         return Choice(coordinates, learnt._replace(theta=for_emission), best, theta)

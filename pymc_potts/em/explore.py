@@ -92,9 +92,14 @@ class Explorer:
             modes = [modes[0], *rivals(self.features, self.model.n_classes, modes)[:3]]
             if len(modes) == 1:
                 return modes
-            modes = [self.run(mode.labels, rng, mode.params, mode.theta) for mode in modes]
+            modes = [self._continued(mode, rng) for mode in modes]
         modes.sort(key=lambda mode: -mode.score)
         return [modes[0], *rivals(self.features, self.model.n_classes, modes)]
+
+    def _continued(self, mode: Mode, rng: np.random.Generator) -> Mode:
+        """Run on, keeping the best score so far, since EM by pseudo-likelihood can drift down."""
+        later = self.run(mode.labels, rng, mode.params, mode.theta)
+        return later._replace(score=max(mode.score, later.score))
 
     def indistinct(self, mode: Mode) -> list[tuple[int, int]]:
         """List the pairs of a mode's classes that the data do not tell apart."""
