@@ -7,12 +7,11 @@ from benchmarks.common import noisy_brain
 
 SETTINGS = {
     "default": (1, {}),
+    '`method="gibbsian"`': (1, {"method": "gibbsian"}),
     "`beta=1.0`": (1, {"beta": 1.0}),
     "`beta=0.61`": (1, {"beta": 0.61}),
-    '`beta=0.61, covariance="tied"`': (1, {"beta": 0.61, "covariance": "tied"}),
     '`covariance="tied"`': (1, {"covariance": "tied"}),
     "18 neighbours": (2, {}),
-    "26 neighbours": (3, {}),
     '`method="mean-field"`': (1, {"method": "mean-field"}),
 }
 

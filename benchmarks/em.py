@@ -8,6 +8,13 @@ from nipy.algorithms.segmentation import BrainT1Segmentation, Segmentation
 import pymc_potts as pp
 from benchmarks.common import best_time, noisy_brain, potts_image
 
+MEAN_FIELD = {"method": "mean-field", "search": False}
+SETTINGS = {
+    "default": ({}, 3),
+    "mean field, no search": (MEAN_FIELD, 10),
+    "gibbsian, no search": ({"method": "gibbsian", "search": False}, 5),
+}
+
 
 def segment(y, mask, **options):
     graph = None if mask is None else pp.Graph.lattice(y.shape, mask=mask)
@@ -39,8 +46,8 @@ def tables():
                 "error, %": f"{100 * pp.error_rate(nipy(), truth):.2f}",
             }
         )
-        for method, goal in ("mean-field", 10), ("gibbsian", 5):
-            call = partial(segment, y, inside, method=method)
+        for method, (options, goal) in SETTINGS.items():
+            call = partial(segment, y, inside, **options)
             seconds, error = best_time(call), f"{100 * pp.error_rate(call(), truth):.2f}"
             rows.append(
                 {
@@ -52,10 +59,14 @@ def tables():
                     "goal": goal,
                 }
             )
+        error = pp.error_rate(segment(y, inside, **MEAN_FIELD, tol=3e-4), truth)
+        rows.append(
+            {"data": name, "method": "mean field, tighter `tol`", "error, %": f"{100 * error:.2f}"}
+        )
     known = pp.fit_em(image, 3, beta=0.9, fixed={"mu": [1, 2, 3], "sigma": 0.5}, random_seed=0)
     best = sum(known.predict_proba(image, random_seed=seed) for seed in range(25)).argmax(axis=-1)
     rows.insert(
-        3,
+        5,
         {
             "data": "512×512",
             "method": "true parameters",

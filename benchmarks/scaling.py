@@ -63,7 +63,15 @@ def point_estimates(kind, graph, n):
                 k,
                 channels,
                 lambda k=k, y=y: (
-                    pp.fit_em(y, k, graph=graph, max_iter=10, progressbar=False).labels
+                    pp.fit_em(
+                        y,
+                        k,
+                        graph=graph,
+                        method="gibbsian",
+                        search=False,
+                        max_iter=10,
+                        progressbar=False,
+                    ).labels
                 ),
             )
 
