@@ -47,6 +47,12 @@ class Choice(NamedTuple):
     smoothing: Array | None = None  # θ for the labels; without it, θ goes on being learnt
 
     @property
+    def strength(self) -> float:
+        """How strongly the labels are smoothed, in critical values."""
+        theta = self.estimate.theta if self.smoothing is None else self.smoothing
+        return float(np.abs(theta).mean() / self.coordinates.scale)
+
+    @property
     def is_ordered(self) -> bool:
         """Whether a Potts prior as strong as the estimate would fill the graph with one class."""
         return bool(np.abs(self.estimate.theta).mean() > 1.15 * self.coordinates.scale)
@@ -128,10 +134,18 @@ class Trial:
         # lets a class widen to take in its neighbours' noise.
         strength = best_strength(strengths, found) * (0.85 + 0.15 * self._noisiness)
         own = found[strengths.index(1.0) :][:1]
-        if is_pairs and own and not is_clearly_better(best, own[0], 1.0):
-            strength = min(strength, 0.95)  # these costs describe the image, and are a little high
+        has_texture = is_pairs and shape.min() < 1.15 * coordinates.scale
+        if has_texture and own and not is_clearly_better(best, own[0], 1.5):
+            strength = min(strength, 0.9)  # these costs describe the image, and are a little high
         theta = at(strength).theta
-        for_emission = self._noisiness * shape + (1 - self._noisiness) * theta
+        # A strength that predicts clearly worse would let one class swallow another.
+        safe = max(
+            each
+            for each, scores in zip(strengths, found, strict=False)
+            if not is_clearly_better(best, scores)
+        )
+        safe *= 1.33 if is_pairs else 1  # pairs that are kept apart give some protection
+        for_emission = self._noisiness * min(safe, 1.0) * shape + (1 - self._noisiness) * theta
         return Choice(coordinates, learnt._replace(theta=for_emission), best, theta)
 
 
@@ -146,19 +160,19 @@ def choose_interaction(
         Trial(explorer, mode, rng),
     )
     chosen = trial.learn(coordinates, mode.params)
-    # An estimate that has run away has spoilt its emission too.
-    is_sound = np.abs(chosen.estimate.theta).max(initial=0) <= CAP * coordinates.scale
-    candidates = [
-        (coordinates, chosen.estimate if is_sound else chosen.estimate._replace(params=mode.params))
-    ]
+    is_ordered = chosen.is_ordered  # then the image is no Potts draw, and the emission has drifted
+    params = mode.params if is_ordered else chosen.estimate.params
+    candidates = [(coordinates, chosen.estimate._replace(params=params))]
     if request.may_learn_pairs and explorer.model.n_classes > 2:
         candidates.append((explorer.coordinates, Estimate(mode.params, mode.theta)))
-    is_ordered = chosen.is_ordered
-    errors = (
-        1.5 if is_ordered else 2.5
-    )  # then the image is no Potts draw, and gets less benefit of doubt
+    own = chosen
     for kind, learnt in candidates:
         candidate = trial.rescale(kind, learnt, _STRENGTHS if is_ordered else _STRENGTHS[1:])
+        errors = 1.5 if is_ordered else 2.5
+        if kind is not coordinates and chosen.strength >= CAP:
+            errors = 2.5  # an image that is smooth everywhere has no texture to serve
+        elif chosen is not own:
+            errors = 1.0  # between two departures
         if is_clearly_better(candidate.scores, chosen.scores, errors):
             chosen = candidate
     return chosen
