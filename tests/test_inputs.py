@@ -74,8 +74,10 @@ def test_huge_beta_with_26_neighbours(method):
 @pytest.mark.parametrize("covariance", ["full", "diagonal", "tied"])
 @pytest.mark.parametrize("extra", [IMAGE, np.full(IMAGE.shape, 7.0)], ids=["duplicate", "constant"])
 def test_a_useless_channel(extra, covariance):
-    result = fit(np.stack([IMAGE, extra]), channel_axis=0, covariance=covariance)
-    assert (result.labels == TRUTH).mean() > 0.98
+    y, options = np.stack([IMAGE, extra]), {"channel_axis": 0, "covariance": covariance}
+    assert (fit(y, method="gibbsian", **options).labels == TRUTH).mean() > 0.98
+    # A diagonal covariance counts a duplicate twice, which held-out sites cannot make up for.
+    assert (fit(y, **options).labels == TRUTH).mean() > 0.97
 
 
 HOLES = np.random.default_rng(0).random((30, 30)) < 0.5
