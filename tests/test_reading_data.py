@@ -54,8 +54,14 @@ def test_an_undeclared_fill_is_named_and_missing(value, dtype, named):
     with pytest.warns(UserWarning, match=named):
         found = fit(filled(value, dtype))
     np.testing.assert_array_equal(found.probabilities, fit(filled(np.nan)).probabilities)
-    kept = pp.fit_em(filled(value, dtype), 4, nodata=np.nan, random_seed=0)
-    assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
+
+
+def test_a_fill_that_is_declared_to_be_data_is_a_class_or_is_refused():
+    for value, dtype in (-9999, "i2"), (65535, "u2"):
+        kept = pp.fit_em(filled(value, dtype), 4, nodata=np.nan, random_seed=0)
+        assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
+    with pytest.raises(ValueError, match=r"3\.4e\+38, too far from the rest"):
+        pp.fit_em(filled(np.finfo("f4").min, "f4"), 4, nodata=np.nan, random_seed=0)
 
 
 def test_a_types_extreme_is_data_where_the_values_reach_it():

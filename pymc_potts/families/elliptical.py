@@ -114,6 +114,11 @@ class Elliptical(BuiltIn):
         ]
         size, weight = sum(m.size for _, m in parts), sum(m.weight for _, m in parts)
         first, second = sum(m.first for _, m in parts), sum(m.second for _, m in parts)
+        if not np.isfinite(second).all():
+            raise ValueError(
+                f"y has values up to {np.nanmax(np.abs(self.data.values)):.3g}, too far from the "
+                "rest to compute a class's spread. If they mean missing, name them in nodata=."
+            )
         used = np.greater(size, EMPTY_CLASS)
         step = first / np.maximum(weight, 1e-300)[:, None] * (used[:, None] & ("mu" not in fixed))
         scatter = second - step[:, :, None] * np.expand_dims(first, 1)
