@@ -116,7 +116,8 @@ def test_ready_made_models_agree_with_em(name):
 def test_a_fit_starts_the_chains_of_a_masked_model_with_two_exact_levels():
     mask = np.add(*np.indices((30, 30))) > 5
     y, graph = np.where(TRUTH == 0, 0.0, 7.0), pp.Graph.lattice((30, 30), mask=mask)
-    fit = pp.fit_em(y, 2, graph=graph, fixed={"mu": [7, 0]})
+    with pytest.warns(UserWarning, match="only zeros"):
+        fit = pp.fit_em(y, 2, graph=graph, fixed={"mu": [7, 0]})
     model = pp.hidden_potts_model(y, 2, graph=graph, fixed={"mu": [7, 0]}, start=fit)
     np.testing.assert_array_equal(model.initial_point()["z"], fit.labels[mask])
     idata = pp.sample(model=model, **SHORT)

@@ -123,7 +123,7 @@ def test_long_jobs_show_progress(capsys, monkeypatch, cache):
     pp.fit_em(stripes()[1], 3)
     shown = capsys.readouterr().err
     assert "Tabulating log Z" in shown
-    assert "Fitting gibbsian" in shown
+    assert "Fitting auto" in shown
 
 
 @pytest.mark.filterwarnings("ignore")
