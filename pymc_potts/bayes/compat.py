@@ -118,8 +118,9 @@ class Nuts:
     """PyMC's NUTS transition on any function, with the chain's tuning kept outside it."""
 
     _TUNING = ("potential", "step_adapt", "iter_count", "divergences", "_num_divs_sample")
-    # The density lacks constants that vary with the labels, so its value would mislead.
-    stats = {k: v for k, v in pm.NUTS.stats_dtypes_shapes.items() if k != "model_logp"}  # noqa: RUF012
+    # The density lacks constants that vary with the labels, and most draws have no trajectory.
+    stats = dict(pm.NUTS.stats_dtypes_shapes)  # noqa: RUF012
+    del stats["model_logp"], stats["energy"]
 
     def __init__(self, model: pm.Model, variables: Sequence[Tensor], options: Options) -> None:
         self._model, self._variables = model, variables
@@ -167,7 +168,7 @@ class Nuts:
         vars(sampler).update(tuning, _model=self._model, integrator=integrator, rng=rng, tune=tune)
         with np.errstate(all="ignore"):  # an overflow is a divergence, and is counted as one
             end, (stats,) = sampler.astep(RaveledVars(q, map_info))
-        del stats["model_logp"]
+        stats = {name: value for name, value in stats.items() if name in self.stats}
         return end.data, tuning | {name: getattr(sampler, name) for name in self._TUNING}, stats
 
 
@@ -192,3 +193,8 @@ def log_convergence_problems(tree: xr.DataTree, names: Collection[str]) -> None:
     """Run PyMC's checks on variables that need not be a model's."""
     stand_in = SimpleNamespace(free_RVs=[SimpleNamespace(name=k) for k in names], deterministics=[])
     log_warnings(run_convergence_checks(tree, stand_in))
+
+
+def chain_number(rng: np.random.Generator) -> int:
+    """Give a number that rises by one from chain to chain. PyMC tells a step only its generator."""
+    return sum(getattr(rng.bit_generator.seed_seq, "spawn_key", ()))

@@ -63,11 +63,22 @@ def compute_log_likelihood(
 
     factors: list[Tensor] = model.logp(observed, sum=False)
     likelihood = GeneralLikelihood(factors, prior.value, spec.n_classes, point_at((0, 0)), {})
-    if likelihood.coupled is not None:
+    # Any other factor that reads the labels, such as an atlas in a Potential, is part of the prior.
+    others = [rv for rv in model.free_RVs + model.potentials if rv is not prior.rv]
+    others = [rv for rv in others if reads(rv, {prior.rv})]
+    rest = GeneralLikelihood(
+        model.logp(others, sum=False) if others else [],
+        prior.value,
+        spec.n_classes,
+        point_at((0, 0)),
+        {},
+    )
+    if likelihood.coupled is not None or rest.coupled is not None:
         raise NotImplementedError(
-            "A likelihood that couples sites has no pointwise log-likelihood."
+            "A likelihood or a Potential that couples sites has no pointwise log-likelihood."
         )
     parameters, graph = Compiled(prior.parameters, {}), spec.graph
+    likelihood.assign_free_terms()
     sites = likelihood.sites_with_data()
     result = np.empty((*labels.shape[:2], sites.size))
     for index in np.ndindex(labels.shape[:2]):
@@ -77,6 +88,7 @@ def compute_log_likelihood(
             graph, make_table(graph, spec.restricted(field))
         )
         logits = log_conditionals(target, point[var_name].ravel())[sites]
+        logits = logits + rest.log_likelihoods(point.__getitem__)[sites]
         logs = np.fmax(
             likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf
         )  # NaN counts as -inf

@@ -1,6 +1,7 @@
 """``pm.sample`` with bounded memory, and convergence checks that suit label fields."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
@@ -21,6 +22,9 @@ from pymc_potts.bayes.symbolic import evaluate, reads
 from pymc_potts.checks import Tensor
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.progress import log
+
+# PyMC would compute these before the labels are attached.
+_DENSITIES = {"log_likelihood": pm.compute_log_likelihood, "log_prior": pm.stats.compute_log_prior}
 
 
 def sample(
@@ -45,6 +49,11 @@ def sample(
     -------
     xarray.DataTree
         As from ``pm.sample``, with labels of type int8.
+
+    Warns
+    -----
+    UserWarning
+        If the disk filled, or a density in ``idata_kwargs`` failed. The draws so far are returned.
     """
     model = pm.modelcontext(kwargs.get("model"))
     variables = list(filter(is_potts, model.free_RVs))
@@ -56,17 +65,26 @@ def sample(
             "pp.sample returns a DataTree; use pm.sample for trace= or return_inferencedata=False."
         )
     files = {rv.name: LabelFile(rv.type.shape, draws, label_folder) for rv in variables}
-    users_callback = kwargs.get("callback")
+    users_callback, problems = kwargs.get("callback"), []
 
     def record(trace: Any, draw: Any) -> None:
         for name, file in files.items() if not draw.tuning else ():
-            file.append(draw.chain, draw.point[name])
+            try:
+                file.append(draw.chain, draw.point[name])
+            except OSError as error:
+                if not all(each.counts for each in files.values()):
+                    raise
+                problems.append(
+                    "Sampling stopped early, as no more labels could be stored in label_folder: "
+                    f"{error}"
+                )
+                raise KeyboardInterrupt from error  # on which PyMC returns the draws so far
         if users_callback is not None:
             users_callback(trace=trace, draw=draw)
 
     names = kwargs.get("var_names") or _small_variables(model, variables)
     idata_kwargs = dict(kwargs.get("idata_kwargs") or {})
-    log_likelihood = idata_kwargs.pop("log_likelihood", False)
+    wanted = {group: idata_kwargs.pop(group, False) for group in _DENSITIES}
     ours: dict[str, Any] = {
         "var_names": [name for name in names if name not in files],
         "idata_kwargs": idata_kwargs,
@@ -77,9 +95,15 @@ def sample(
         draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
     )
     idata = _with_labels(idata, model, files)
-    if log_likelihood:
-        names = None if log_likelihood is True else log_likelihood
-        pm.compute_log_likelihood(idata, var_names=names, model=model, progressbar=False)
+    for group, compute in _DENSITIES.items():
+        if wanted[group]:
+            names = None if wanted[group] is True else wanted[group]
+            try:
+                compute(idata, var_names=names, model=model, progressbar=False)
+            except Exception as error:  # whatever it is, the draws matter more
+                problems.append(f"The result has no {group}: {error}")
+    for problem in dict.fromkeys(problems):
+        warnings.warn(problem, stacklevel=2)
     if kwargs.get("compute_convergence_checks", True) and not kwargs.get("quiet"):
         _check_convergence(idata, model, list(files))
     return idata

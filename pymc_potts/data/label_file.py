@@ -21,7 +21,7 @@ class LabelFile(BackendArray):
     dtype = np.dtype(np.int8)
 
     def __init__(self, site_shape: tuple[int, ...], n_draws: int, folder: Any = None) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._site_shape, self._n_draws = site_shape, n_draws
         self.counts: dict[int, int] = {}
@@ -30,13 +30,14 @@ class LabelFile(BackendArray):
         """Store a chain's next draw."""
         count = self.counts.get(chain, 0)
         self._file.seek((chain * self._n_draws + count) * labels.size)
-        self._file.write(np.ascontiguousarray(labels, self.dtype).data)
+        rest = np.ascontiguousarray(labels, self.dtype).ravel().data
+        while rest:  # with no buffer, a full disk is noticed at the draw that does not fit
+            rest = rest[self._file.write(rest) :]
         self.counts[chain] = count + 1
 
     def as_array(self, chains: list[int], n_draws: int) -> Any:
         """Stop writing, and expose the first draws of some chains."""
         self._file.truncate((max(self.counts) + 1) * self._n_draws * int(np.prod(self._site_shape)))
-        self._file.flush()
         self._chains = np.array(chains)
         self.shape = (len(chains), n_draws, *self._site_shape)
         return indexing.LazilyIndexedArray(self)

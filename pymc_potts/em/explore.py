@@ -9,7 +9,6 @@ from pymc_potts.checks import Array
 from pymc_potts.em.convergence import Estimate, average
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.request import Request
 from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
 from pymc_potts.families.base import Params
 from pymc_potts.graph.parts import neighbourhoods
@@ -145,21 +144,26 @@ class Patches:
 
 
 def explore(
-    request: Request, model: HiddenPotts, known: Known, rng: np.random.Generator
+    model: HiddenPotts,
+    known: Known,
+    rng: np.random.Generator,
+    search: bool = True,
+    n_init: int = 1,
+    n_jobs: int | None = None,
 ) -> tuple[Explorer, list[Mode]]:
     """Give the best mode, and then its rivals."""
     patches = Patches(model, known, rng)
     explorer = patches.explorer()
-    attempt = explorer.search if request.search else explorer.once
-    if request.n_init == 1:
+    attempt = explorer.search if search else explorer.once
+    if n_init == 1:
         modes = attempt(rng)
     else:
         from joblib import Parallel, delayed
 
-        attempts = Parallel(request.n_jobs)(map(delayed(attempt), rng.spawn(request.n_init)))
+        attempts = Parallel(n_jobs)(map(delayed(attempt), rng.spawn(n_init)))
         modes = [mode for found in attempts for mode in found]
     modes = explorer.finalists(modes, rng)
-    for _ in range(model.n_classes if request.search else 0):
+    for _ in range(model.n_classes if search else 0):
         if not patches.add_misfit(explorer, modes[0]):
             break
         explorer = patches.explorer()

@@ -85,7 +85,7 @@ def _begin(request: Request, model: HiddenPotts, rng: np.random.Generator) -> li
     is_given = request.start_labels is not None or bool(set(known.distinct) - {"weights"})
     if is_given or not (request.search or request.n_init > 1 or request.method == "auto"):
         return [_without_search(request, model, known, rng)]
-    explorer, modes = explore(request, model, known, rng)
+    explorer, modes = explore(model, known, rng, request.search, request.n_init, request.n_jobs)
     whole = explorer.sites is None
     return [
         _Beginning(

@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
+from pymc_potts.data.outliers import scattered_outliers
 from pymc_potts.data.scales import Clip, bulk_range, find_clips, noise_scale, rounding_step
 from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
 from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
@@ -229,8 +230,8 @@ class Elliptical(BuiltIn):
         import pymc as pm
         import pytensor.tensor as pt
 
-        values, n = self.data.values, len(self.data.values)
-        centre, scale = _span(values)
+        n = len(self.data.values)
+        centre, scale = _span(self.data)
         if name == "mu":
             return self.location_prior(name, centre, scale, ordered)
         n_spreads = 1 if self.covariance == "tied" else self.n_classes
@@ -251,13 +252,11 @@ class Elliptical(BuiltIn):
         return pm.Deterministic(name, cov, dims=(*self.dims, "channel_2"))
 
 
-def _span(values: Array) -> tuple[Array, Array]:
-    """Give the middle and the width of each channel's range."""
-    low, high = (each[:, 0] for each in bulk_range(values))
-    whole = np.nanmax(values, axis=1) - np.nanmin(values, axis=1)
-    return (low + high) / 2, np.where(
-        high > low, high - low, np.maximum(whole, noise_scale(values))
-    )
+def _span(data: Data) -> tuple[Array, Array]:
+    """Give the middle and the width of each channel's range, which takes in any rare class."""
+    values = data.without(scattered_outliers(data.graph, data.values)).values
+    low, high = np.nanmin(values, axis=1), np.nanmax(values, axis=1)
+    return (low + high) / 2, np.where(high > low, high - low, noise_scale(values))
 
 
 def _unit_triangles(batch: int, n: int) -> Tensor:

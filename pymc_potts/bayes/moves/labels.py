@@ -70,7 +70,8 @@ class Labels(Move):
         """Check, once tuning has had its chance to mend them, that the labels are possible."""
         if state.clock.draw == max(state.clock.n_tune, 1):
             for each in self.reading.sampled:
-                if not state.chains[each.name].is_possible(each.target(state)):
+                is_possible = state.chains[each.name].is_possible(each.target(state))
+                if not (is_possible and each.satisfies_coupled_terms(state)):
                     raise pm.exceptions.SamplingError(f"{IMPOSSIBLE} Give {each.name} an initval.")
         return state
 

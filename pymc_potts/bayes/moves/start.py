@@ -4,9 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pymc_potts.bayes.compat import chain_number
 from pymc_potts.bayes.density import Conditional, Density
 from pymc_potts.bayes.gaussian import LARGEST_DENSE, covariance_from, curvature
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.rivals import rival_segmentations
 from pymc_potts.bayes.moves.windows import with_stand_ins
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -15,13 +17,16 @@ from pymc_potts.bayes.symbolic import inputs_of, name_of
 from pymc_potts.checks import Array
 from pymc_potts.kernels.tables import read_table
 from pymc_potts.search.matching import match_clusters, sum_by_cluster
-from pymc_potts.search.starts import Features, single_start
 
 _LARGEST_OPTIMISED = 50  # values of one variable, for each class
 
 
 class Start(Move):
     """Acts once, before the first draw of tuning."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._rivals: dict[str, list[Array]] = {}  # found once, for the chains of a process
 
     @staticmethod
     def applies(reading: Reading) -> bool:
@@ -41,42 +46,72 @@ class Start(Move):
         state = state.moved(
             {k: np.asarray(np.nan_to_num(v, posinf=0, neginf=0)) for k, v in smooth.items()}
         )
+        given = {each: state.chains[each.name].labels().copy() for each in reading.sampled}
         for each in reading.sampled:
             if each.name not in chosen:
-                state.chains[each.name].set_labels(_starting_labels(each, state, chosen))
-        if not reading.smooth:
-            return state
+                state.chains[each.name].set_labels(self._labels(each, state, chosen))
+        if reading.smooth:
+            state = self._fitted(state)
+        for each, labels in given.items():
+            if not each.satisfies_coupled_terms(state):  # PyMC has checked the labels that it gave
+                state.chains[each.name].set_labels(labels)
+        return state
+
+    def _labels(self, variable: PottsVariable, state: State, chosen: set[str]) -> Array:
+        """Label the sites by the search, unless the likelihood's parameters already fit the data.
+
+        ``chosen`` are the variables that the user gave a start. One that leaves a class empty is
+        taken as a placeholder.
+        """
+        graph, n_classes = variable.graph, variable.spec.n_classes
+        logs = np.broadcast_to(
+            read_table(graph, variable.target(state).table), (graph.n_sites, n_classes)
+        )
+        best, features = logs.argmax(axis=1), variable.features()
+        fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
+        coupled = variable.general is not None and variable.general.coupled is not None
+        if (
+            not features
+            or not (variable.parents or coupled)
+            or (fits and variable.parents & chosen)
+        ):
+            return best
+        values = np.concatenate(features)
+        if variable.name not in self._rivals:
+            self._rivals[variable.name] = rival_segmentations(variable, values)
+        rivals = self._rivals[variable.name]
+        clusters = _in_order(rivals[chain_number(state.rng) % len(rivals)], values[0], n_classes)
+        # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
+        sizes = np.bincount(clusters, minlength=n_classes).clip(1)[:, None]
+        start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)) / sizes)[clusters]
+        return np.where(logs[np.arange(graph.n_sites), start] > -np.inf, start, best)
+
+    def _fitted(self, state: State) -> State:
+        """Move the parameters to their mode given the labels."""
+        reading, density = self.reading, self.reading.smooth_density
+        latent = {
+            name_of(v) for each in reading.sampled for v in each.latent
+        } & density.slices.keys()
+        if latent:  # these go first, since their joint mode with their own scale is a funnel's tip
+            state = _at_mode(density, with_stand_ins(reading, state, highest=0.7), latent)
         most = _LARGEST_OPTIMISED * max(each.spec.n_classes for each in reading.potts)
         names = {name for each in reading.potts for name in each.parents}
         names |= set(map(name_of, inputs_of(table.beta for table in reading.tables)))
-        small = [name for name in names & smooth.keys() if smooth[name].size <= most]
+        small = [
+            name
+            for name in density.slices
+            if name in names - latent and state.point[name].size <= most
+        ]
         for _ in range(2):  # the statistics are most accurate about means that fit
-            state = _at_mode(
-                reading.smooth_density, with_stand_ins(reading, state, highest=0.7), small
-            )
+            state = _at_mode(density, with_stand_ins(reading, state, highest=0.7), small)
         return state
 
 
-def _starting_labels(variable: PottsVariable, state: State, chosen: set[str]) -> Array:
-    """Label the sites by k-means, unless the likelihood's parameters already fit the data.
-
-    ``chosen`` are the variables that the user gave a start. One that leaves a class empty is taken
-    as a placeholder.
-    """
-    graph, n_classes = variable.graph, variable.spec.n_classes
-    logs = np.broadcast_to(
-        read_table(graph, variable.target(state).table), (graph.n_sites, n_classes)
-    )
-    best, features = logs.argmax(axis=1), variable.features()
-    fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
-    coupled = variable.general is not None and variable.general.coupled is not None
-    if not features or not (variable.parents or coupled) or (fits and variable.parents & chosen):
-        return best
-    clusters = single_start(Features(graph, np.concatenate(features)), n_classes, state.rng)
-    # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
-    sizes = np.bincount(clusters, minlength=n_classes).clip(1)[:, None]
-    start = match_clusters(sum_by_cluster(clusters, logs.clip(-1e30)) / sizes)[clusters]
-    return np.where(logs[np.arange(graph.n_sites), start] > -np.inf, start, best)
+def _in_order(clusters: Array, values: Array, n_classes: int) -> Array:
+    """Sort clusters by their mean value, which decides where the model prefers none."""
+    known = ~np.isnan(values)
+    sums, sizes = (np.bincount(clusters[known], each, n_classes) for each in (values[known], None))
+    return np.argsort(np.argsort(sums / sizes.clip(1)))[clusters]
 
 
 def _at_mode(density: Density, state: State, names: Collection[str]) -> State:

@@ -1,5 +1,6 @@
 """Any likelihood, as a table for the part that factors over sites and a function for the rest."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -52,12 +53,29 @@ class GeneralLikelihood:
         tagged = list(zip(terms, tags, strict=False))
         separate = [(term, tag) for term, tag in tagged if not isinstance(tag, Coupled)]
         coupled = [(term, tag) for term, tag in tagged if isinstance(tag, Coupled)]
+        self._term_shapes = [tag.shape for _, tag in separate]
         self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
         self._separate = Compiled([term for term, _ in separate], options) if separate else None
         self.coupled = None
         if coupled:
             self.coupled = Compiled([pt.add(0.0, *(term.sum() for term, _ in coupled))], options)
         self.coupling = next((tag.expression for _, tag in coupled), None)
+
+    def assign_free_terms(self) -> None:
+        """Count the terms that read no label, such as one channel's, with their sites' others."""
+        for bins, shape in zip(self._bins, self._term_shapes, strict=True):
+            for n_leading in range(len(shape), -1, -1):
+                rows = bins.reshape(math.prod(shape[:n_leading]), -1)
+                sites = rows.max(axis=1, keepdims=True, initial=0)
+                if sites.all() and ((rows == 0) | (rows == sites)).all():
+                    rows[:] = sites
+                    break
+            else:
+                if bins.any():
+                    raise NotImplementedError(
+                        "Some observations read no label and belong to no site, so they have no "
+                        "pointwise log-likelihood. Observe them as a variable of their own."
+                    )
 
     def sites_with_data(self) -> Array:
         """List the sites on which some term depends."""

@@ -200,8 +200,18 @@ class PottsVariable:
             self.graph, table.copy() if own_table else table, self._scratch[1]
         )
 
+    def satisfies_coupled_terms(self, state: State) -> bool:
+        """Say whether the terms that couple sites allow the labels."""
+        coupled = self.general.coupled if self.general else None
+        return coupled is None or bool(coupled(state.value)[0] > -np.inf)
+
+    @cached_property
+    def latent(self) -> list[Tensor]:
+        """The value variables of the readers that are themselves unobserved."""
+        return [self._model.rvs_to_values[rv] for rv in self.slow if rv in self._model.free_RVs]
+
     def features(self) -> list[Array]:
-        """Arrange the data of every reader as (channels, n_sites), for k-means."""
+        """Arrange the data of every reader as (channels, n_sites), for the search."""
         found = [each.family.features() for each in self.collapsed.values()]
         for rv, sites in zip(
             self.slow, self.general.factor_tags if self.general else (), strict=False
@@ -209,6 +219,12 @@ class PottsVariable:
             if rv in self._model.observed_RVs:
                 y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
                 found += _by_site(y, sites, self.graph.n_sites)
+        if not found and self.latent:  # then the data lie a level further down
+            latent = {self._model.values_to_rvs[each] for each in self.latent}
+            for rv in self._model.observed_RVs:
+                y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
+                if y.size == self.graph.n_sites and reads(rv, latent):
+                    found.append(y.reshape(1, -1))
         return found
 
 

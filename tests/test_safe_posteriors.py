@@ -1,0 +1,112 @@
+"""Ordinary models on which a sampler can be quietly wrong, or lose its draws."""
+
+import errno
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import special, stats
+
+import pymc_potts as pp
+from pymc_potts.bayes.moves import start
+from pymc_potts.data.label_file import LabelFile
+
+QUICK = {
+    "draws": 40, "tune": 100, "chains": 2, "cores": 1, "random_seed": 0, "quiet": True,
+    "progressbar": False,
+}  # fmt: skip
+HALVES = np.arange(20) // 10 + np.zeros((20, 1), int)
+
+
+def halves_model(y):
+    with pm.Model() as model:
+        z = pp.Potts("z", 1.2, 2, shape=y.shape)
+        pm.Normal(
+            "y", pm.Normal("mu", 0, 5, shape=2)[z], pm.HalfNormal("sd", 3, shape=2)[z], observed=y
+        )
+    return model
+
+
+def test_chains_find_classes_that_differ_only_in_spread(rng):
+    truth = HALVES.repeat(3, 0).repeat(3, 1)
+    idata = pp.sample(
+        model=halves_model(rng.normal(0, 1 + 2 * truth)), **QUICK | {"draws": 5, "tune": 2}
+    )
+    assert max(pp.error_rate(z, truth) for z in idata.posterior["z"].values[:, 0]) < 0.03
+
+
+def test_chains_take_rival_modes_in_turn(monkeypatch, rng):
+    rivals = [HALVES.ravel(), HALVES.T.ravel()]
+    monkeypatch.setattr(start, "rival_segmentations", lambda *_: rivals)
+    y = rng.normal(np.stack([HALVES, HALVES.T], -1), 0.1)
+    with pm.Model():
+        z = pp.Potts("z", 1.2, 2, shape=HALVES.shape)
+        pm.Normal("y", pm.Normal("mu", 0, 2, shape=(2, 2))[z], 0.3, observed=y)
+        idata = pp.sample(**QUICK | {"chains": 4, "cores": 2})
+    errors = [pp.error_rate(z, HALVES) for z in idata.posterior["z"].values[:, -1]]
+    assert errors == pytest.approx([0, 0.5, 0, 0.5], abs=0.01)
+
+
+def test_a_centred_hierarchy_stays_out_of_its_funnel(rng):
+    with pm.Model():
+        z = pp.Potts("z", 1.0, 2, shape=HALVES.shape)
+        eta = pm.Normal("eta", pm.Normal("mu", 0, 5, shape=2)[z], pm.HalfNormal("tau", 1))
+        pm.Normal("y", eta, 0.3, observed=rng.normal(3 * HALVES, 0.5))
+        tau = pp.sample(**QUICK).posterior["tau"].mean("draw")
+    np.testing.assert_allclose(tau, 0.4, atol=0.1)
+
+
+def test_no_draw_breaks_a_constraint_that_the_data_would(rng):
+    with pm.Model():
+        z = pp.Potts("z", 0.5, 2, shape=(6, 6))
+        pm.Potential("few", pt.switch(z.sum() > 5, -np.inf, 0))
+        pm.Normal("y", 1.0 * z, 0.3, observed=rng.normal(HALVES[:6, 7:13], 0.3))
+        sizes = pp.sample(**QUICK).sample_stats["z_size_1"]
+    assert sizes.max() == 5
+
+
+def test_the_ready_made_priors_reach_a_rare_far_class(rng):
+    truth = HALVES.repeat(5, 0).repeat(5, 1)
+    truth[40:43, 20:23] = 2
+    model = pp.hidden_potts_model(rng.normal(np.array([0, 1, 300])[truth], 0.2), 3, beta=1.2)
+    idata = pp.sample(model=model, **QUICK)
+    np.testing.assert_allclose(
+        idata.posterior["mu"].median(("chain", "draw")), [0, 1, 300], atol=0.3
+    )
+    assert "energy" not in idata.sample_stats
+
+
+def test_draws_outlive_a_full_disk_and_a_failed_density(monkeypatch, rng):
+    append = LabelFile.append
+
+    def limited(self, chain, labels):
+        if sum(self.counts.values()) == 25:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        append(self, chain, labels)
+
+    monkeypatch.setattr(LabelFile, "append", limited)
+    groups = {"log_prior": ["mu"], "log_likelihood": ["nothing"]}
+    with pytest.warns(UserWarning, match="No space left|no log_likelihood") as caught:
+        idata = pp.sample(model=halves_model(rng.normal(HALVES, 0.2)), idata_kwargs=groups, **QUICK)
+    assert [str(each.message)[:22] for each in caught] == [
+        "Sampling stopped early",
+        "The result has no log_",
+    ]
+    assert idata.posterior["z"].shape == (1, 25, 20, 20)
+    assert pp.error_rate(pp.segmentation(idata), HALVES) < 0.01
+    np.testing.assert_allclose(
+        idata.log_prior["mu"], stats.norm.logpdf(idata.posterior["mu"], 0, 5)
+    )
+
+
+def test_pointwise_likelihood_counts_a_potential_and_a_channel_without_labels(rng):
+    y, atlas = rng.normal(size=(5, 2)), rng.normal(size=(5, 2))
+    with pm.Model():
+        z = pp.Potts("z", 0.0, 2, shape=5)
+        pm.Potential("atlas", pt.as_tensor(atlas)[np.arange(5), z])
+        pm.Normal("y", pt.stack([1.0 * z, pt.zeros(5)], -1), 1, observed=y)
+        idata = pp.compute_log_likelihood(pp.sample(**QUICK))
+    mixture = (special.softmax(atlas, 1) * stats.norm.pdf(y[:, :1], [0, 1])).sum(axis=1)
+    exact = np.log(mixture) + stats.norm.logpdf(y[:, 1])
+    np.testing.assert_allclose(idata.log_likelihood["y"][0, 0], exact, rtol=1e-5)
