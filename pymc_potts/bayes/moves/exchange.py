@@ -213,7 +213,9 @@ class Exchange(Move):
             n_moves = max(clock.n_cycles, n_moves)
         for _ in range(clock.cycle, n_moves, clock.n_cycles):
             state = self._update(state, memory)
-        for _ in range(_DRAGS if self._drag else 0):
+        # Without stored draws each drag needs an auxiliary run and a bridge of its own.
+        n_drags = _DRAGS if self._priors.can_store else clock.is_last_cycle and clock.draw % 2
+        for _ in range(n_drags if self._drag else 0):
             state = self._update_together(state, memory)
         return state
 
