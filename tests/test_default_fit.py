@@ -93,3 +93,11 @@ def test_the_search_serves_a_users_own_emission(rng):
         rng.exponential(np.array([1, 20, 400])[z]), 3, emission=Exponential(), random_seed=0
     )
     assert pp.dice(fit.labels, z).min() > 0.9
+
+
+def test_a_dominant_class_is_not_split_at_the_cost_of_two_small_ones():
+    graph = pp.Graph.lattice((100, 100))
+    truth = pp.simulate(graph, 3, 0.9, field=np.log([0.32, 0.33, 0.35]), random_seed=0)
+    y = np.random.default_rng(1).normal(truth, 0.5)
+    errors = [pp.error_rate(pp.fit_em(y, 3, random_seed=seed).labels, truth) for seed in range(5)]
+    assert max(errors) < 0.12

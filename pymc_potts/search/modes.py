@@ -14,6 +14,7 @@ from pymc_potts.search.proposals import changes, class_moments
 from pymc_potts.search.starts import Features
 
 _TRIALS = 4  # in a row that may fail
+_CHEAP = 0.025  # nats for each site
 _PROMISING = 0.05  # a split's predicted gain, as a share of its merge's loss
 
 
@@ -41,11 +42,12 @@ def find_modes(
     best = max(modes, key=lambda mode: mode.score)
     noise = 0.1 * math.sqrt(features.sites.size)
     for _ in range(2 * n_classes):
-        # A merge that costs nothing frees a class, so then any split is worth a run.
+        # A merge that costs little frees a class, so then any split is worth a run.
         promising = (
             each
             for each in changes(features, best.labels, n_classes, rng)
-            if each.loss < noise or each.gain > _PROMISING * each.loss + noise / 2
+            if each.loss < max(noise, _CHEAP * features.sites.size)
+            or each.gain > _PROMISING * each.loss + noise / 2
         )
         for change in islice(promising, _TRIALS):
             modes.append(run(change.labels))
