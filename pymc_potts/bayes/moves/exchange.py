@@ -28,6 +28,7 @@ from pymc_potts.prior.relaxation import run_length
 from pymc_potts.progress import progress
 
 _APPROACH_STEPS = 25  # with the labels at their start
+_WEAKENING_STEPS = 12
 _FIRST_RACES = 12
 _DRAWS_BETWEEN_RACES = 10
 _STORED = 48  # draws at each anchor
@@ -127,6 +128,12 @@ class Exchange(Move):
             move /= 2
         return state
 
+    def _weakened(self, state: State) -> State:
+        """Step towards independent labels. From the ordered side, short runs hardly pull back."""
+        for _ in range(_WEAKENING_STEPS):
+            state = self._approach(self._priors.scrambled(state))._replace(chains=state.chains)
+        return state
+
     def prepare(self, state: State) -> State:
         """Keep the auxiliary runs long enough and, while tuning, place anchors."""
         clock, memory = (
@@ -134,6 +141,7 @@ class Exchange(Move):
             state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites))),
         )
         if clock.draw < clock.settled:
+            state = state if clock.draw else self._weakened(state)
             for _ in range(1 if clock.draw else _APPROACH_STEPS):
                 state = self._approach(state)
             return state
