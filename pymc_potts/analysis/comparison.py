@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.analysis.draws import class_probabilities, credible_interval, group
+from pymc_potts.analysis.draws import group
 from pymc_potts.analysis.metrics import error_rate
+from pymc_potts.analysis.relabelling import without_trades
+from pymc_potts.analysis.summaries import class_probabilities, credible_interval
 from pymc_potts.checks import Array
 from pymc_potts.em.result import EMFit
 from pymc_potts.search.matching import match_clusters
@@ -35,6 +37,7 @@ def named_fits(fits: Any) -> dict[str, EMFit]:
 
 def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
     """Match each fit's classes to the posterior's by their overlap."""
+    idata = without_trades(idata, var_name)
     posterior = group(idata, "posterior")
     probabilities = class_probabilities(idata, var_name).values
     probabilities = probabilities.reshape(-1, probabilities.shape[-1])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.analysis.comparison import align_fits, named_fits
-from pymc_potts.analysis.draws import credible_interval
 from pymc_potts.analysis.style import (
     LINE_STYLES,
     PALETTE,
@@ -15,6 +14,7 @@ from pymc_potts.analysis.style import (
     many_axes,
     one_axes,
 )
+from pymc_potts.analysis.summaries import credible_interval
 from pymc_potts.checks import as_betas, check_choice
 from pymc_potts.em.result import EMFit
 from pymc_potts.prior.curve import LogNormalizer

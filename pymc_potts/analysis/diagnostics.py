@@ -1,5 +1,6 @@
 """ArviZ's summary for label fields, and a check of spatial structure."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
-from pymc_potts.analysis.relabelling import best_permutation, movable_classes
+from pymc_potts.analysis.relabelling import best_permutation, movable_classes, without_trades
 from pymc_potts.checks import Array, ConvergenceWarning, check_choice
 from pymc_potts.graph.graph import Graph, as_graph
 
@@ -25,8 +26,9 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     idata : xarray.DataTree
         The result of ``pm.sample`` or ``pp.sample``.
     var_names : list of str, optional
-        By default, every variable with at most 1,000 values, and for each Potts variable ``z``
-        the rows ``z_agreement``, which is S(z), and ``z_size``.
+        By default, every variable with at most 1,000 values but the ready-made model's internal
+        ones, and for each Potts variable ``z`` the rows ``z_agreement``, which is S(z), and
+        ``z_size``.
     **kwargs
         Passed to ``arviz.summary``. The values are not rounded unless ``round_to`` is given.
 
@@ -42,6 +44,8 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     """
     import arviz_stats
 
+    for name in potts_names(idata):
+        idata = without_trades(idata, name) if name in group(idata, "posterior") else idata
     posterior, stats, names = (
         group(idata, "posterior"),
         group(idata, "sample_stats"),
@@ -49,10 +53,11 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     )
     n_samples = posterior.sizes["chain"] * posterior.sizes["draw"]
     wanted = [var_names] if isinstance(var_names, str) else var_names or ()
+    hidden = [*names, *_internal(idata)]
     small = [
         k
         for k, v in posterior.items()
-        if k in wanted or (k not in names and v.size <= _LARGEST_VARIABLE * n_samples)
+        if k in wanted or (k not in hidden and v.size <= _LARGEST_VARIABLE * n_samples)
     ]
     table, problems = posterior[small], []
     for name in names:
@@ -85,7 +90,21 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     return result
 
 
-def _disagreements(name: str, counts: Array, n_draws: int, movable: Array) -> list[str]:
+def _internal(idata: Any) -> list[str]:
+    """Name the standardised variables of a ready-made model, which its data's scales give away."""
+    names = list(map(str, group(idata, "posterior")))
+    scales = [str(name) for name in group(idata, "constant_data")]
+    if "z" not in names or not any(
+        f"{name.removesuffix('_scale')}_standard" in names for name in scales
+    ):
+        return []
+    internal = re.compile(
+        r"(mu|sigma|slope|rate|p|bias|slopes|proportions|mixing)_standard(_others)?|pair_costs"
+    )
+    return list(filter(internal.fullmatch, names))
+
+
+def _disagreements(name: str, counts: Array, n_draws: int, movable: list[Array]) -> list[str]:
     """Compare each chain's (class, site) counts with the first chain's."""
     reference = counts[0].astype(np.float32) / n_draws
     switched, disputed = [], 0.0

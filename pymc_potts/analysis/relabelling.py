@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
-from pymc_potts.checks import Array, check_choice
+from pymc_potts.checks import MAX_CLASSES, Array, check_choice
+from pymc_potts.data.class_axes import STALE, class_code, renamed
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.jit import kernel
+from pymc_potts.progress import log
 from pymc_potts.search.matching import match_clusters
 
 _MOST_ROUNDS = 5
@@ -20,7 +22,9 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
     """Permute the classes of every draw so that they mean the same throughout.
 
     Each draw is matched to a consensus segmentation, which starts as the last draw of the first
-    chain. Classes that a fixed field or known labels identify are left alone.
+    chain. Only classes that the whole model treats alike are permuted, and those that an ordering
+    failed to tell apart. A ``Deterministic`` that the permutation would leave stale is dropped;
+    ``pm.compute_deterministics`` restores it.
 
     Parameters
     ----------
@@ -29,9 +33,9 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
     var_name : str
         The Potts variable.
     var_names : list of str, optional
-        The variables that have a value for each class. By default, every one with a dimension
-        named ``class``, or an axis of length K whose permutation brings its draws closer together.
-        With several Potts variables it is required, and may list those that share the classes.
+        The variables, other Potts ones included, that have a value for each class. The sampler
+        records these. For any that it did not, the default is each with a dimension named
+        ``class``, or an axis of length K whose permutation brings its draws closer together.
 
     Returns
     -------
@@ -39,56 +43,93 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
         A relabelled copy.
     """
     draws = LabelDraws(idata, var_name)
-    new_class = _permutations(draws, movable_classes(idata, var_name, draws.n_classes))
-    old_class = np.argsort(new_class, axis=-1)
-    result, posterior = idata.copy(), group(idata, "posterior")
     for name in var_names or ():
-        check_choice(name, "variable in the posterior", [str(each) for each in posterior])
+        check_choice(name, "variable in the posterior", list(map(str, group(idata, "posterior"))))
+    return _renamed(idata, draws, movable_classes(idata, var_name, draws.n_classes), var_names)
+
+
+def without_trades(idata: Any, var_name: str) -> Any:
+    """Undo only the swaps by which whole regions got past an ordering."""
+    traded = _bits(idata, f"{var_name}_traded")
+    return _renamed(idata, LabelDraws(idata, var_name), [traded], None) if traded.size else idata
+
+
+def _bits(idata: Any, name: str) -> Array:
+    """List the classes whose bit is set in any draw of a statistic."""
+    recorded = np.asarray(group(idata, "sample_stats").get(name, 0), np.uint64)
+    bits = int(np.bitwise_or.reduce(recorded, axis=None))
+    return np.array([k for k in range(MAX_CLASSES) if bits >> k & 1], int)
+
+
+def movable_classes(idata: Any, var_name: str, n_classes: int) -> list[Array]:
+    """List the sets of classes within which nothing identifies any."""
+    stats = group(idata, "sample_stats")
+    free = np.setdiff1d(np.arange(n_classes), _bits(idata, f"{var_name}_identified"))
+    twins = np.array([np.max(stats.get(f"{var_name}_twin_{k}", 0)) for k in free])
+    sets = [free[twins == each] for each in np.unique(twins)]
+    sets.append(np.setdiff1d(_bits(idata, f"{var_name}_traded"), free))
+    return [each for each in sets if each.size > 1]
+
+
+def best_permutation(overlap: Array, movable: list[Array]) -> Array:
+    """Give each row's column, moving classes only within some sets."""
+    result = np.arange(len(overlap))
+    for classes in movable:
+        result[classes] = classes[match_clusters(overlap[np.ix_(classes, classes)])]
+    return result
+
+
+def _renamed(
+    idata: Any, draws: LabelDraws, movable: list[Array], var_names: Sequence[str] | None
+) -> Any:
+    var_name, new_class = str(draws.array.name), _permutations(draws, movable)
+    result, posterior, stats = idata.copy(), group(idata, "posterior"), group(idata, "sample_stats")
     if (new_class == np.arange(draws.n_classes)).all():
         return result
-    labels, stats = {var_name, *potts_names(idata)}, group(idata, "sample_stats")
-    if len(labels) > 1 and var_names is None:
+    old_class, labels = np.argsort(new_class, axis=-1), {var_name, *potts_names(idata)}
+    is_recorded = f"{var_name}_traded" in stats
+    if len(labels) > 1 and var_names is None and not is_recorded:
         raise ValueError(
             f"With several Potts variables, list in var_names what shares {var_name}'s classes."
         )
-    for name in {var_name, *(map(str, posterior) if var_names is None else var_names)}:
-        if name not in labels:
-            posterior[name] = _permuted(posterior[name], old_class, required=var_names is not None)
-            continue
-        own = LabelDraws(idata, name)
-        posterior[name] = own.array.copy(deep=False, data=_relabelled(own, new_class))
-        if names := size_names(idata, name):
-            sizes = np.take_along_axis(np.stack([stats[each] for each in names], -1), old_class, -1)
-            stats = stats.assign(
-                {each: (("chain", "draw"), sizes[..., k]) for k, each in enumerate(names)}
-            )
+    for name in list(map(str, posterior)):
+        code, is_listed = stats.get(f"{var_name}_axes_{name}"), name in (var_names or ())
+        code = None if code is None else int(code.max())
+        if name in labels:
+            if name == var_name or code or is_listed:
+                own = LabelDraws(idata, name)
+                posterior[name] = own.array.copy(deep=False, data=_relabelled(own, new_class))
+                stats = _with_sizes(stats, size_names(idata, name), old_class)
+        elif code == STALE:
+            log.info("%s changes with the classes' names, so the relabelled draws lack it.", name)
+            del posterior[name]
+        elif code is not None:
+            variable = posterior[name].transpose("chain", "draw", ...)
+            posterior[name] = variable.copy(data=renamed(variable.values, code, old_class))
+        elif is_listed or var_names is None:
+            posterior[name] = _permuted(posterior[name], old_class, is_listed)
     result["posterior"] = posterior
+    if is_recorded:
+        stats[f"{var_name}_traded"] = xr.zeros_like(stats[f"{var_name}_traded"])
     if stats:
         result["sample_stats"] = stats
     return result
 
 
-def movable_classes(idata: Any, var_name: str, n_classes: int) -> Array:
-    """List the classes that nothing identifies."""
-    recorded = group(idata, "sample_stats").get(f"{var_name}_identified")
-    bits = 0 if recorded is None else int(recorded.values.flat[0])
-    return np.array([k for k in range(n_classes) if not bits >> k & 1], int)
+def _with_sizes(stats: xr.Dataset, names: list[str], old_class: Array) -> xr.Dataset:
+    if not names:
+        return stats
+    sizes = np.take_along_axis(np.stack([stats[each] for each in names], -1), old_class, -1)
+    return stats.assign({each: (("chain", "draw"), sizes[..., k]) for k, each in enumerate(names)})
 
 
-def best_permutation(overlap: Array, movable: Array) -> Array:
-    """Give each row's column, moving only some classes."""
-    result = np.arange(len(overlap))
-    if movable.size > 1:
-        result[movable] = movable[match_clusters(overlap[np.ix_(movable, movable)])]
-    return result
-
-
-def _permutations(draws: LabelDraws, movable: Array) -> Array:
+def _permutations(draws: LabelDraws, sets: list[Array]) -> Array:
     """Find the new name of each (chain, draw, class)."""
     k = draws.n_classes
     new_class = np.tile(np.arange(k), (draws.n_chains, draws.n_draws, 1))
-    if movable.size < 2:
+    if not sets:
         return new_class
+    movable = np.concatenate(sets)
     # A consensus of identified classes would say nothing about the others.
     last = draws.array.variable[0, -1].values.ravel()
     consensus = np.where(np.isin(last, movable), last, movable[0]).astype(np.int8)
@@ -96,7 +137,7 @@ def _permutations(draws: LabelDraws, movable: Array) -> Array:
         before, votes = new_class.copy(), np.zeros((draws.n_sites, k), np.int32)
         for chain, some, labels in draws:
             for row, permutation in zip(labels, new_class[chain, some], strict=True):
-                permutation[:] = best_permutation(_overlap(row, consensus, k), movable)
+                permutation[:] = best_permutation(_overlap(row, consensus, k), sets)
                 _vote(row, permutation, votes)
         consensus = movable[votes[:, movable].argmax(axis=1)].astype(np.int8)
         if np.array_equal(before, new_class):
@@ -148,11 +189,8 @@ def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.Da
     values = variable.values
     candidates = [] if required else [values]
     choices = [tuple(named)] if named else [*combinations(axes, 1), *combinations(axes, 2)]
-    for chosen in choices:
-        permuted = values
-        for axis in chosen:
-            others = tuple(each for each in range(2, values.ndim) if each != axis)
-            permuted = np.take_along_axis(permuted, np.expand_dims(old_class, others), axis)
-        candidates.append(permuted)
+    candidates += [
+        renamed(values, class_code(*(axis - 2 for axis in each)), old_class) for each in choices
+    ]
     spreads = [np.nan_to_num(each, posinf=1e9).var(axis=(0, 1)).sum() for each in candidates]
     return variable.copy(data=candidates[np.argmin(spreads)])

@@ -19,6 +19,7 @@ from pymc.blocking import RaveledVars
 from pymc.distributions.distribution import _support_point
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
+from pymc.sampling import deterministic
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodState
@@ -59,6 +60,28 @@ def model_being_sampled(rv: Tensor, warn: bool) -> pm.Model | None:
             stacklevel=2,
         )
     return None
+
+
+def is_maximising() -> bool:
+    """Say whether ``pm.find_MAP`` is what asks for a density."""
+    return any(frame.f_code.co_name == "find_MAP" for frame in _calling_frames())
+
+
+def keep_converting_draws() -> None:
+    """Make ``pm.compute_deterministics`` convert every draw to its variable's type.
+
+    It converts the first, and trusts the rest. Stored labels are int8, and would then wrap.
+    """
+    apply = deterministic.apply_function_over_dataset
+
+    def converting(function: Any, dataset: xr.Dataset, **options: Any) -> xr.Dataset:
+        if any(each.dtype == np.int8 for each in dataset.values()):
+            checked = function
+            function = lambda point: checked(point)  # noqa: E731
+            function.f = SimpleNamespace()  # takes the trust
+        return apply(function, dataset, **options)
+
+    deterministic.apply_function_over_dataset = converting
 
 
 def draws_to_be_stored() -> int:

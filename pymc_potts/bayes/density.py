@@ -28,6 +28,7 @@ class Statistics(ABC):
 
     inputs: list[Tensor]
     is_sufficient = True  # or else they hold only at the parameters that they were taken at
+    is_drawn = False  # whether they come from a fresh draw of further latent variables
 
     @abstractmethod
     def compute(self, state: State) -> Sequence[Array]:

@@ -14,10 +14,10 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_potts.bayes.compat import register_logp, register_support_point
+from pymc_potts.bayes.compat import is_maximising, register_logp, register_support_point
 from pymc_potts.bayes.normalizers import NORMALIZERS, PottsParameters, choose_normalizer
-from pymc_potts.bayes.spec import PottsSpec
-from pymc_potts.bayes.symbolic import evaluate, is_random
+from pymc_potts.bayes.spec import Hints, PottsSpec
+from pymc_potts.bayes.symbolic import as_plain, evaluate, is_random
 from pymc_potts.checks import (
     Array,
     Tensor,
@@ -103,6 +103,11 @@ def _logp(
     **_: Any,
 ) -> Tensor:
     (value,) = values
+    if is_random(value) and is_maximising():
+        raise NotImplementedError(
+            "find_MAP cannot optimise the labels of a Potts variable, and their joint mode with "
+            "the parameters is a poor estimate. Use pp.fit_em for a point estimate, or pp.sample."
+        )
     spec, graph = op.spec, op.spec.graph
     if value.ndim != len(graph.shape):
         raise NotImplementedError(f"Labels must have shape {graph.shape}. {_NO_BATCH}")
@@ -229,6 +234,7 @@ class Potts(pm.Discrete):
         shape: Any = None,
         size: Any = None,
         known: Array | None = None,
+        hints: Hints | None = None,
         rng: Any = None,
     ) -> Tensor:
         """Create the distribution outside a model."""
@@ -239,7 +245,7 @@ class Potts(pm.Discrete):
             check_choice(normalizer, "normalizer", NORMALIZERS)
         elif (normalizer.graph.fingerprint, normalizer.n_classes) != (graph.fingerprint, n_classes):
             raise ValueError("normalizer was built for a different graph or number of classes.")
-        spec = PottsSpec(graph, n_classes, normalizer, known)
+        spec = PottsSpec(graph, n_classes, normalizer, known, hints)
         parameters = PottsParameters(
             _as_beta(beta, graph), _as_field(field, graph, n_classes), _as_costs(costs, n_classes)
         )
@@ -280,7 +286,7 @@ def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
 def _stacked(value: Any) -> Any:
     """Turn lists that hold a tensor, at any depth, into one."""
     if not isinstance(value, list | tuple):
-        return value
+        return as_plain(value)
     parts = [_stacked(each) for each in value]
     return pt.stack(list(map(pt.as_tensor, parts))) if any(map(is_tensor, parts)) else value
 

@@ -9,18 +9,19 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
+from pymc_potts.bayes.first_fit import first_fit, holds_interaction, means_are_apart, segmentations
+from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
 from pymc_potts.data.observations import read_data
-from pymc_potts.em.fit import fit_em
 from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
-from pymc_potts.em.screening import find_outliers, without_unexplained
 from pymc_potts.families.base import BuiltIn
 from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state
 from pymc_potts.prior.coordinates import Coordinates, Directions, Pairs, Strength
 from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.search.matching import match_clusters
 
 _RESERVED = ("y", "z", "beta", "class", "channel", "costs", "edge_type")
 _MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
@@ -49,7 +50,9 @@ def hidden_potts_model(
     Parameters
     ----------
     y, n_classes, graph, emission, covariance, beta, costs, interaction, fixed, field, exposure
-        As in :func:`fit_em`.
+        As in :func:`fit_em`. By default β is inferred, unless one β predicts held-out sites
+        clearly worse than that function's choice, which is then held. ``interaction="potts"``
+        always infers it.
     channel_axis, nodata
         As in :func:`fit_em`.
     normalizer : str or LogNormalizer
@@ -62,8 +65,8 @@ def hidden_potts_model(
     pymc.Model
         With ``beta``, ``z``, the emission's parameters under :func:`fit_em`'s names, and the data
         ``y``. Classes are ordered by their first channel's mean, unless ``field``, ``costs`` or
-        ``fixed`` tells them apart. Sites that lack some channels are observed as ``y_1``, ``y_2``
-        and so on.
+        ``fixed`` tells them apart, or two of those means are too close to order. Sites that lack
+        some channels are observed as ``y_1``, ``y_2`` and so on.
 
     Warns
     -----
@@ -73,12 +76,12 @@ def hidden_potts_model(
     check_choice(emission, "emission", families())
     data = read_data(y, graph, channel_axis, exposure, nodata)
     problem = HiddenPotts.checked(data, as_n_classes(n_classes), emission, covariance, field)
-    if (outliers := find_outliers(problem)).size:
-        options = {"exposure": exposure, "channel_axis": channel_axis, "nodata": nodata}
-        options |= {"graph": graph, "emission": emission, "covariance": covariance, "field": field}
-        with warnings.catch_warnings(action="ignore"):  # that fit's doubts are not the model's
-            fit = fit_em(y, n_classes, fixed=fixed, progressbar=False, random_seed=0, **options)
-        problem = without_unexplained(problem, outliers, fit.params)
+    coordinates, learns = read_interaction(problem, interaction, beta, costs, None)
+    may_hold = learns and interaction is None and normalizer == "auto"
+    fit = first_fit(
+        problem, start, may_hold, beta=beta, costs=costs, interaction=interaction, fixed=fixed
+    )
+    problem = problem if fit is None else fit.model
     for note in problem.data.notes:
         warnings.warn(note, stacklevel=2)
     graph, k, family = problem.graph, problem.n_classes, problem.family
@@ -86,10 +89,12 @@ def hidden_potts_model(
     like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})
     held = family.as_params(fixed or {}, like, "fixed")
     distinct = any(np.ptp(value, axis=0).any() for value in held.values())
-    coordinates, learns = read_interaction(problem, interaction, beta, costs, None)
-    ordered = not (distinct or problem.field.any() or coordinates.rest.costs is not None)
-    labels = None if start is None else _starting_labels(start, graph, like, ordered)
-
+    holds = may_hold and fit is not None and holds_interaction(fit, coordinates.rest, held)
+    fixed_costs = fit.interaction.costs if holds and fit else coordinates.rest.costs
+    ordered = not (distinct or problem.field.any() or fixed_costs is not None)
+    ordered = ordered and (fit is None or means_are_apart(fit))
+    labels = None if start is None else _starting_labels(start, fit, ordered, holds and not ordered)
+    hints = None if fit is None or start else Hints(segmentations(fit, ordered), {})
     given = data.axes.dims if graph.mask is None else ("site",)
     # PyMC lets no dimension share a variable's name, and rasters call theirs "y" and "x".
     dims = tuple(f"{dim}_dim" if dim in {*like, *_RESERVED} else dim for dim in given)
@@ -103,11 +108,13 @@ def hidden_potts_model(
     with pm.Model(coords=coords) as model:
         strength: Any
         matrix: Any
-        strength, matrix = (
-            _interaction_prior(coordinates, start)
-            if learns
-            else (coordinates.rest.beta, coordinates.rest.costs)
-        )
+        if holds:
+            assert fit is not None
+            strength, matrix = _held_interaction(fit)
+        elif learns:
+            strength, matrix = _interaction_prior(coordinates, start)
+        else:
+            strength, matrix = coordinates.rest.beta, coordinates.rest.costs
         z = Potts(
             "z",
             strength,
@@ -118,6 +125,7 @@ def hidden_potts_model(
             costs=matrix,
             dims=dims,
             initval=labels,
+            hints=hints,
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
@@ -161,14 +169,25 @@ def _report_pairs(graph: Graph, z: Tensor, products: Tensor) -> None:
     pm.Deterministic("costs", products / beta, dims=("class", "class_2"))
 
 
-def _starting_labels(fit: EMFit, graph: Graph, like: Mapping[str, Array], ordered: bool) -> Array:
-    shapes = {name: value.shape for name, value in like.items()}
-    if fit.graph.shape != graph.shape or any(
-        np.shape(fit.params.get(k, ())) != v for k, v in shapes.items()
-    ):
-        raise ValueError("start must be a fit of the same sites, classes, channels and emission.")
-    means = fit.params[next(iter(like))].reshape(fit.n_classes, -1)[:, 0]
-    return fit.site_probabilities[np.argsort(means) if ordered else ...].argmax(axis=0)
+def _held_interaction(fit: EMFit) -> tuple[Any, Any]:
+    """Hold a fit's β and costs, and keep them in the trace."""
+    pm.Deterministic("beta", pm.Data("held_beta", fit.beta).copy())
+    if fit.interaction.costs is not None:
+        pm.modelcontext(None).add_coord("class_2", np.arange(fit.n_classes))
+        pm.Deterministic(
+            "costs", pm.Data("held_costs", fit.costs).copy(), dims=("class", "class_2")
+        )
+    return fit.beta, fit.interaction.costs
+
+
+def _starting_labels(start: EMFit, fit: EMFit | None, ordered: bool, holds: bool) -> Array:
+    """Give the user's start, with the class names of the ordering or of the held costs."""
+    if holds and fit is not None:
+        return match_clusters(start.site_probabilities @ fit.site_probabilities.T)[
+            start.labels_by_site
+        ]
+    order = start.model.without_buffers().family.class_order(start.params, start.site_probabilities)
+    return np.argsort(order)[start.labels_by_site] if ordered else start.labels_by_site
 
 
 def _observe(

@@ -13,6 +13,7 @@ from pymc_potts.bayes.moves.labels import Labels
 from pymc_potts.bayes.moves.parameters import Parameters
 from pymc_potts.bayes.moves.start import Start
 from pymc_potts.bayes.moves.stock import StockSteps
+from pymc_potts.bayes.moves.swap import Swap
 from pymc_potts.bayes.moves.windows import Windows
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import Clock, State, Windowing
@@ -23,6 +24,7 @@ MOVES: tuple[type[Move], ...] = (
     Start,
     Windows,
     Labels,
+    Swap,
     Exchange,
     Parameters,
     Imputation,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ from pymc_potts.prior.transfer import (
 _AUTO_GRADIENT_WORK = 20_000
 
 
+class Hints(NamedTuple):
+    """What the ready-made model already knows from a fit. Unlike ``initval``, PyMC can copy it."""
+
+    segmentations: list[Array]  # for the chains to start from in turn
+    values: dict[str, Array]  # starts of variables that the labels alone do not settle
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class PottsSpec:
     """The fixed part of a Potts distribution."""
@@ -30,6 +38,7 @@ class PottsSpec:
     n_classes: int
     normalizer: str | LogNormalizer
     known: Array | None = None  # a label, or -1, for each site of a partly observed variable
+    hints: Hints | None = None
 
     def __repr__(self) -> str:
         """Be short, since this appears in printed graphs."""

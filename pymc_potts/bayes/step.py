@@ -75,6 +75,7 @@ class PottsGibbs(StatefulStep):
         self.rng = get_random_generator(rng)
         self.tune = True
         self.progress = Progress()
+        self._model = model
         self._read(Reading(model, self.vars, initial_point, compile_kwargs or {}, nuts))
         self.stats_dtypes_shapes = {
             k: v for move in self.schedule.moves for k, v in move.stat_types().items()
@@ -92,7 +93,7 @@ class PottsGibbs(StatefulStep):
     def _read(self, reading: Reading) -> None:
         with reading.model:
             self.schedule = Schedule(reading)
-        self._data = _data_digests(reading.model)
+        self._data = _data_digests(self._model)
 
     @staticmethod
     def competence(var: Tensor, has_grad: bool) -> Competence:
@@ -105,8 +106,8 @@ class PottsGibbs(StatefulStep):
         """Forget the previous chain, and read the model again if ``pm.set_data`` has changed it."""
         super().setup_chain(rng, tune, draws)
         old = self.schedule.reading
-        if _data_digests(old.model) != self._data:
-            self._read(Reading(old.model, self.vars, None, old.options, old.nuts_options))
+        if _data_digests(self._model) != self._data:
+            self._read(Reading(self._model, self.vars, None, old.options, old.nuts_options))
         self.progress, self.tune = Progress(n_tune=tune), True
 
     @interruptible()

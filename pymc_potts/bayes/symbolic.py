@@ -8,10 +8,12 @@ import pymc as pm
 import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, walk
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.xtensor.type import XTensorType
 
 from pymc_potts.checks import Array, Tensor
 
@@ -25,6 +27,11 @@ type Lookup = Callable[[str], Array]  # gives a variable's value by name
 def tensors(variables: Iterable[Variable]) -> list[Tensor]:
     """Type the variables of a graph, which PyTensor declares only by their base class."""
     return cast("list[Tensor]", list(variables))
+
+
+def as_plain(value: Any) -> Any:
+    """Drop the names of a ``pymc.dims`` variable's axes. Anything else stays as it is."""
+    return value.values if isinstance(getattr(value, "type", None), XTensorType) else value
 
 
 def name_of(variable: Variable) -> str:
@@ -99,3 +106,12 @@ class Compiled:
     def __call__(self, value: Lookup, *leading: Any) -> list[Array]:
         """Evaluate every output."""
         return self.function(*leading, *map(value, self.names))
+
+
+class Interpreted(Compiled):
+    """The same, run by NumPy: for a function that is called too seldom to repay compiling."""
+
+    def __init__(self, outputs: Sequence[Variable], leading: Sequence[Variable] = ()) -> None:
+        mode = Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
+        super().__init__(outputs, {"mode": mode}, leading)
+        self.function.trust_input = False

@@ -32,6 +32,11 @@ class Data:
         return self.channel_axis is not None
 
     @property
+    def n_channels(self) -> int:
+        """The number of values at each site."""
+        return self.values.shape[0]
+
+    @property
     def observed(self) -> Array:
         """Whether each site has any data."""
         return ~np.isnan(self.values).all(axis=0)

@@ -35,7 +35,7 @@ from pymc_potts.search.modes import Mode
 _STRENGTHS = (0.42, 0.56, 0.75, 1.0, 1.33, 1.78)  # times the capped pseudo-likelihood's
 _ITERATIONS = 30
 _BURN_IN = 30  # sweeps
-_FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
+FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
 
 
 class Choice(NamedTuple):
@@ -61,14 +61,16 @@ class Choice(NamedTuple):
 class Trial:
     """Scores candidates on the same held-out sites."""
 
-    def __init__(self, explorer: Explorer, mode: Mode, rng: np.random.Generator) -> None:
+    def __init__(
+        self, explorer: Explorer, mode: Mode, rng: np.random.Generator, n_hidden: int = 2500
+    ) -> None:
         model, self._fixed, self._rng = explorer.model, explorer.known.fixed, rng
         sites = explorer.features.sites
         misleading = misleading_share(
             model.log_likelihoods(mode.params)[0][sites], mode.labels[sites]
         )
         self._noisiness = float(np.interp(misleading, [0.1, 0.19], [0, 1]))
-        self._sites = folds(sites, rng)
+        self._sites = folds(sites, n_hidden, rng)
         self._seen = [model.without(sites) for sites in self._sites]
         self._unseen = [model.part(without_edges(sites.size), sites) for sites in self._sites]
 
@@ -94,15 +96,17 @@ class Trial:
             found.append(log_scores(shares.T, unseen.log_likelihoods(estimate.params)[0]))
         return np.concatenate(found)
 
+    def score(self, coordinates: Coordinates, estimate: Estimate) -> Array:
+        """Give :meth:`scores` from a fresh start."""
+        return self.scores(self._steps(coordinates, estimate), estimate)
+
     def learn(self, coordinates: Coordinates, params: Params) -> Choice:
         """Let the pseudo-likelihood choose, from the visible data of the first fold."""
         model, estimate = self._seen[0], Estimate(params, coordinates.read(coordinates.rest))
         settings = Settings(QUICK, coordinates, True, self._fixed, _ITERATIONS, None)
         labels = labels_from(model, params, coordinates.rest, self._rng)
         estimate = run_em(model, settings, labels, estimate, self._rng).estimate
-        return Choice(
-            coordinates, estimate, self.scores(self._steps(coordinates, estimate), estimate)
-        )
+        return Choice(coordinates, estimate, self.score(coordinates, estimate))
 
     def rescale(
         self, coordinates: Coordinates, learnt: Estimate, strengths: Sequence[float]
@@ -153,7 +157,7 @@ def choose_interaction(
     request: Request, explorer: Explorer, mode: Mode, rng: np.random.Generator
 ) -> Choice | None:
     """Keep the pseudo-likelihood's interaction, unless another predicts clearly better."""
-    if explorer.features.sites.size < _FEWEST_SITES or not explorer.model.graph.n_edges:
+    if explorer.features.sites.size < FEWEST_SITES or not explorer.model.graph.n_edges:
         return None
     coordinates, trial = (
         replace(request.coordinates, graph=explorer.model.graph),

@@ -100,6 +100,10 @@ class Explorer:
         later = self.run(mode.labels, rng, mode.params, mode.theta)
         return later._replace(score=max(mode.score, later.score))
 
+    def deserves_a_chain(self, mode: Mode, best: Mode) -> bool:
+        """Ask more than of a rival, since a chain in a poor mode spoils the posterior."""
+        return bool(mode.score >= best.score - np.sqrt(self.features.sites.size))
+
     def indistinct(self, mode: Mode) -> list[tuple[int, int]]:
         """List the pairs of a mode's classes that the data do not tell apart."""
         return indistinct_pairs(

@@ -1,7 +1,7 @@
 """``fit_em`` and ``select_n_classes``."""
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,23 +9,16 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.checks import (
-    Array,
     Seed,
-    as_count,
-    as_floats,
-    as_indices,
     as_n_classes,
-    check_choice,
 )
 from pymc_potts.data.observations import read_data
 from pymc_potts.em import pipeline
-from pymc_potts.em.loop import METHODS
-from pymc_potts.em.model import HiddenPotts, read_interaction
-from pymc_potts.em.request import Request
+from pymc_potts.em.arguments import read_request
+from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
 from pymc_potts.graph import Graph
-from pymc_potts.prior.coordinates import Strength
 
 
 def fit_em(
@@ -124,41 +117,22 @@ def fit_em(
         classes.
     """
     n_classes = as_n_classes(n_classes)
-    check_choice(method, "method", METHODS)
-    if tol is not None and not as_floats(tol, "tol") > 0:
-        raise ValueError(f"tol must be positive, got {tol!r}.")
     model = HiddenPotts.checked(
         read_data(y, graph, channel_axis, exposure, nodata), n_classes, emission, covariance, field
     )
-    fixed = dict(fixed or {})
-    beta = fixed.pop("beta", None) if beta is None else beta
-    costs = fixed.pop("costs", None) if costs is None else costs
-    values, labels = _read_start(start, model, fixed)
-    if method == "independent":
-        if np.any(beta) or costs is not None or interaction not in (None, "potts"):
-            raise ValueError(
-                "method='independent' has no interaction, so it takes no beta or costs."
-            )
-        beta = 0.0
-    if method in ("vem", "exact"):
-        model.transfer  # noqa: B018  (refuses a wide graph before any work)
-    coordinates, learns = read_interaction(
-        model, interaction, beta, costs, values.pop("beta", None)
-    )
-    request = Request(
-        model=model,
+    request = read_request(
+        model,
         method=method,
-        coordinates=coordinates,
-        learns_interaction=learns,
-        may_learn_pairs=interaction is None and costs is None and isinstance(coordinates, Strength),
+        beta=beta,
+        costs=costs,
+        interaction=interaction,
         fixed=fixed,
-        start=values,
-        start_labels=labels,
-        search=bool(search),
-        n_init=as_count(n_init, "n_init"),
-        n_jobs=n_jobs,
-        max_iter=as_count(max_iter, "max_iter"),
+        start=start,
+        search=search,
+        n_init=n_init,
+        max_iter=max_iter,
         tol=tol,
+        n_jobs=n_jobs,
         progressbar=progressbar,
     )
     result = pipeline.fit(request, np.random.default_rng(random_seed))
@@ -212,31 +186,3 @@ def _with_log_likelihood(y: Any, n_classes: int, **options: Any) -> EMFit:
         result = fit_em(y, n_classes, **options)
     result.log_likelihood  # noqa: B018
     return result
-
-
-def _read_start(
-    start: Any, model: HiddenPotts, held: Collection[str]
-) -> tuple[dict[str, Any], Array | None]:
-    """Give the starting values, and any starting labels."""
-    if start is None or isinstance(start, Mapping):
-        if both := dict(start or {}).keys() & set(held):
-            raise ValueError(f"{both.pop()} is both held fixed and given a start.")
-        return dict(start or {}), None
-    if isinstance(start, EMFit):
-        if (start.n_classes, start.model.emission) != (model.n_classes, model.emission):
-            raise ValueError(
-                "start must be a fit of the same number of classes, and the same emission."
-            )
-        params = {
-            name: value for name, value in start.params.items() if name not in {*held, "weights"}
-        }
-        same_data = np.array_equal(start.model.data.values, model.data.values, equal_nan=True)
-        return params, start.labels_by_site.astype(int) if same_data else None
-    values = model.data.at_sites(start, "start")
-    labels = as_indices(np.where(values >= 0, values, 0), "Starting labels", model.n_classes)
-    labels[~(values >= 0)] = -1
-    if missing := set(range(model.n_classes)) - set(
-        np.unique(labels[model.data.observed]).tolist()
-    ):
-        raise ValueError(f"The starting labels have no site with data in class {min(missing)}.")
-    return {}, labels

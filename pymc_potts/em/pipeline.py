@@ -15,7 +15,7 @@ from pymc_potts.em.loop import METHODS, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.report import Findings, make_fit
 from pymc_potts.em.request import Request
-from pymc_potts.em.result import EMFit
+from pymc_potts.em.result import EMFit, Rival
 from pymc_potts.em.screening import find_outliers, without_unexplained
 from pymc_potts.em.start import (
     Known,
@@ -49,6 +49,7 @@ class _Beginning:
     mode: Mode | None = None
     indistinct: tuple[tuple[int, int], ...] = ()
     is_named: bool = False  # whether the user's input tells the classes apart
+    deserves_a_chain: bool = True
 
 
 def fit(request: Request, rng: np.random.Generator) -> EMFit:
@@ -73,7 +74,7 @@ def fit(request: Request, rng: np.random.Generator) -> EMFit:
         return result
     note = f"{len(rivals)} different segmentation(s) scored about as well; see fit.alternatives."
     finishers = tuple(
-        partial(_finish, request, each, seed)
+        Rival(partial(_finish, request, each, seed), each.deserves_a_chain)
         for each, seed in zip(rivals, rng.spawn(len(rivals)), strict=True)
     )
     return replace(result, notes=(*result.notes, note), rivals=finishers)
@@ -97,6 +98,7 @@ def _begin(request: Request, model: HiddenPotts, rng: np.random.Generator) -> li
             mode,
             tuple(explorer.indistinct(mode)),
             bool(model.field.any()),
+            explorer.deserves_a_chain(mode, modes[0]),
         )
         for mode in (_by_costs(request, explorer, mode) for mode in modes)
     ]

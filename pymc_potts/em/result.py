@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import by_site, most_probable
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction, check_beta_shape
+
+
+class Rival(NamedTuple):
+    """Another mode of the search."""
+
+    finish: Callable[[], "EMFit"]
+    deserves_a_chain: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +81,7 @@ class EMFit:
     seed: int  # of the log-likelihood's estimate
     labels_by_site: Array
     to_warn_of: tuple[Warning, ...] = ()
-    rivals: tuple[Callable[[], "EMFit"], ...] = ()  # each finishes the fit of another mode
+    rivals: tuple[Rival, ...] = ()
     nodata: Any = None
 
     @property
@@ -105,7 +112,7 @@ class EMFit:
     @cached_property
     def alternatives(self) -> tuple["EMFit", ...]:
         """Fits of the different segmentations that scored about as well. They run on first use."""
-        return tuple(replace(finish(), nodata=self.nodata) for finish in self.rivals)
+        return tuple(replace(each.finish(), nodata=self.nodata) for each in self.rivals)
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:

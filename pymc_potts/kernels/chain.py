@@ -46,6 +46,14 @@ class Chain:
         other.state, other.streams = self.state.copy(), seed_streams(rng, self.layout.n_blocks)
         return other
 
+    def renamed(self, new_class: Array) -> "Chain":
+        """Copy the labels under new names. The copy goes on with the same random streams."""
+        other, names = copy.copy(self), np.arange(256, dtype=np.uint8)
+        names[: new_class.size] = new_class
+        other.state = self.layout.zeros(dtype=np.uint8)
+        names.take(self.state, out=other.state)
+        return other
+
     def labels(self) -> Array:
         """Copy the labels in site order."""
         return self.layout.gather(self.state)

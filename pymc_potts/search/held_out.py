@@ -8,16 +8,15 @@ import numpy as np
 from pymc_potts.checks import Array
 
 _HELD_OUT = 0.1
-_ENOUGH = 2500  # held-out sites in all
-_MOST_FOLDS = 5
+_SITES_PER_FOLD = 500  # wanted, at least
 _CLEAR = 2.5  # standard errors
 _LEAST_PROBABILITY = 1e-4  # which a short run cannot tell from 0
 
 
-def folds(sites: Array, rng: np.random.Generator) -> list[Array]:
-    """Give disjoint tenths of the sites: more of them on a small graph."""
+def folds(sites: Array, n_wanted: int, rng: np.random.Generator) -> list[Array]:
+    """Give disjoint tenths of the sites: enough for about ``n_wanted`` sites in all."""
     size = int(_HELD_OUT * sites.size)
-    n_folds = min(round(_ENOUGH / max(size, 1)), _MOST_FOLDS) or 1
+    n_folds = min(round(n_wanted / max(size, _SITES_PER_FOLD)), 10) or 1
     return list(rng.choice(sites, (n_folds, size), replace=False))
 
 

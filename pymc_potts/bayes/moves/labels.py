@@ -8,7 +8,6 @@ import pymc as pm
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.normalizers import Pseudo
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, name_of
 from pymc_potts.checks import Array
@@ -34,9 +33,6 @@ class Labels(Move):
         ours = set(map(name_of, reading.smooth))
         # These labels wait at their start for another step to fit their parameters.
         self._waiting = {each.name for each in reading.sampled if each.parents - ours}
-        self._identified = {
-            each.name: np.uint64(_identified_classes(each)) for each in reading.sampled
-        }
         for each in reading.sampled:
             if each.prior.is_random and isinstance(each.prior.normalizer, Pseudo):
                 log.warning(_PSEUDO_WITH_HIDDEN_LABELS, each.name)
@@ -89,7 +85,7 @@ class Labels(Move):
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
         types: dict[str, Any] = {}
         for each in self.reading.sampled:
-            types |= {f"{each.name}_agreement": np.float64, f"{each.name}_identified": np.uint64}
+            types[f"{each.name}_agreement"] = np.float64
             types |= {f"{each.name}_size_{k}": np.int64 for k in range(each.spec.n_classes)}
         return {name: (dtype, []) for name, dtype in types.items()}
 
@@ -98,24 +94,9 @@ class Labels(Move):
         for each in self.reading.sampled:
             chain = state.chains[each.name]
             stats[f"{each.name}_agreement"] = chain.agreement()
-            stats[f"{each.name}_identified"] = self._identified[each.name]
             sizes = class_sizes(each.graph, chain.state, each.spec.n_classes)
             stats |= {f"{each.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
         return stats
-
-
-def _identified_classes(variable: PottsVariable) -> int:
-    """Set bit k if a fixed field, fixed costs or a known label tells class k from every other."""
-    columns, costs = [row.tobytes() for row in variable.fixed_table], variable.fixed_costs
-    classes = range(len(columns))
-
-    def are_twins(a: int, b: int) -> bool:
-        others = np.delete(classes, [a, b])
-        return columns[a] == columns[b] and (
-            costs is None or bool((costs[a, others] == costs[b, others]).all())
-        )
-
-    return sum(1 << a for a in classes if not any(are_twins(a, b) for b in classes if b != a))
 
 
 def _update_coupled(

@@ -27,12 +27,10 @@ def rival_segmentations(variable: PottsVariable, features: Array) -> list[Array]
     model = HiddenPotts(data, k, emission, "diagonal", np.zeros((1, k)))
     model = model.without(find_outliers(model))
     explorer, modes = explore(model, Known({}, {}), rng)
-    # A chain in a poor mode spoils the posterior, so this asks more than ``fit.alternatives`` does.
-    least = modes[0].score - np.sqrt(explorer.features.sites.size)
     return [
         mode.labels
         if explorer.sites is None
         else labels_from(model, mode.params, explorer.coordinates.interaction(mode.theta), rng)
         for mode in modes[: 1 if explorer.indistinct(modes[0]) else None]
-        if mode.score >= least
+        if explorer.deserves_a_chain(mode, modes[0])
     ]

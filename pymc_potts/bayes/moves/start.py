@@ -50,6 +50,10 @@ class Start(Move):
         for each in reading.sampled:
             if each.name not in chosen:
                 state.chains[each.name].set_labels(self._labels(each, state, chosen))
+            if hints := each.spec.hints:
+                state = state.moved(
+                    {k: v for k, v in hints.values.items() if k in smooth.keys() - chosen}
+                )
         if reading.smooth:
             state = self._fitted(state)
         for each, labels in given.items():
@@ -76,6 +80,8 @@ class Start(Move):
             or (fits and variable.parents & chosen)
         ):
             return best
+        if hints := variable.spec.hints:
+            return hints.segmentations[chain_number(state.rng) % len(hints.segmentations)]
         values = np.concatenate(features)
         if variable.name not in self._rivals:
             self._rivals[variable.name] = rival_segmentations(variable, values)

@@ -1,12 +1,15 @@
 """Keep each chain's window on the tabulated normalisers."""
 
 import math
+from dataclasses import replace
 
 from pymc_potts.bayes.density import Table
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
+from pymc_potts.kernels.tables import make_table
 from pymc_potts.prior.coordinates import Strength, maximise
+from pymc_potts.prior.rough import rough_strength
 from pymc_potts.prior.window import Parabola, Window
 from pymc_potts.progress import log
 
@@ -38,8 +41,10 @@ class Windows(Move):
 
     def prepare(self, state: State) -> State:
         clock = state.clock
+        if clock.draw < clock.settled // 3:
+            return with_stand_ins(self.reading, state, highest=1.5)
         if clock.draw < clock.settled:
-            return with_stand_ins(self.reading, state, highest=1.1)
+            return self._near_the_likelihood(state)
         if clock.draw == clock.settled:
             opened: Windowing = {
                 t.name: Window((t.normalizer.piece(self._beta(t, state)),))
@@ -52,6 +57,23 @@ class Windows(Move):
                 if table.name not in doubted and _doubt(table, self._beta(table, state)):
                     doubted.add(table.name)
         return state
+
+    def _near_the_likelihood(self, state: State) -> State:
+        """Draw each β to about where its posterior is, lest tables be built on the way."""
+        stand_ins = with_stand_ins(self.reading, state, highest=1.1).windows
+        for name, _, normalizer in self.reading.tables:
+            new, old = stand_ins[name], state.windows.get(name)
+            assert isinstance(new, Parabola)
+            if normalizer.method == "mc" and normalizer.ranks_phases(new.centre):
+                if isinstance(old, Parabola) and (state.clock.settled - state.clock.draw) % 4 != 1:
+                    centre = old.centre
+                else:
+                    field = make_table(normalizer.graph, normalizer.field)
+                    centre = rough_strength(
+                        state.chains[name], normalizer.interaction, field, state.rng
+                    )
+                stand_ins[name] = replace(new, centre=centre)
+        return state._replace(windows=stand_ins)
 
     def _beta(self, table: Table, state: State) -> float:
         (variable,) = (each for each in self.reading.potts if each.name == table.name)

@@ -9,7 +9,8 @@ from pymc.initial_point import make_initial_point_expression
 
 from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, Table
-from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, read_priors
+from pymc_potts.bayes.reader.dims import without_dims
+from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.symbolic import Options, Point, evaluate, name_of, reads
 from pymc_potts.checks import Tensor
@@ -43,8 +44,9 @@ class Reading:
         Those with no gradient, in a model whose own density is refused.
     smooth
         The rest.
-    terms
-        The factors of the density, with statistics in place of labels wherever that is possible.
+    terms, other_terms
+        The factors of the density, with statistics in place of labels wherever that is possible;
+        and the same without the Potts variables' own.
     """
 
     def __init__(
@@ -55,8 +57,12 @@ class Reading:
         options: Options,
         nuts: Options,
     ) -> None:
-        self.model, self.options, self.nuts_options = model, options, nuts
         self.default_point = default_point(model)
+        model, names = without_dims(model, self.default_point), list(map(name_of, variables))
+        variables = sorted(
+            (v for v in model.value_vars if v.name in names), key=lambda v: names.index(v.name)
+        )
+        self.model, self.options, self.nuts_options = model, options, nuts
         self.point = self.default_point if point is None else point
         priors = read_priors(model)
         self.imputed = [v for v in variables if is_imputed(model, model.values_to_rvs[v])]
@@ -71,7 +77,9 @@ class Reading:
             for prior in priors
         ]
         self.sampled = [each for each in self.potts if each.is_sampled]
-        self.terms = self._with_statistics(factors)
+        terms = self._with_statistics(factors)
+        self.terms = list(terms.values())
+        self.other_terms = [term for rv, term in terms.items() if not is_potts(rv)]
 
         needed = exchange_variables(priors)
         self.exchanged = [v for v in variables if v in needed]
@@ -88,14 +96,14 @@ class Reading:
                 f"PottsGibbs samples Potts and continuous variables, but got {discrete}."
             )
 
-    def _with_statistics(self, factors: dict[Tensor, Tensor]) -> list[Tensor]:
+    def _with_statistics(self, factors: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         terms: dict[Tensor, Tensor | None] = dict(factors)
         for each in self.potts:
             prior = each.prior
             terms |= {rv: collapsed.logp for rv, collapsed in each.collapsed.items()}
             own = prior.normalizer.sampler_term(factors[prior.rv], each.boundaries.energy)
             terms[prior.rv] = own if prior.is_random else None
-        return [term for term in terms.values() if term is not None]
+        return {rv: term for rv, term in terms.items() if term is not None}
 
     def _without_gradient(self, variables: list[Tensor]) -> list[Tensor]:
         smooth = stock_choices(self.model).get(pm.NUTS, [])
@@ -121,6 +129,11 @@ class Reading:
         return not any(each.slow for each in self.sampled) and not any(
             reads(x, labels) for x in used
         )
+
+    @property
+    def is_augmented(self) -> bool:
+        """Whether the parameters see latent variables that the labels' table sums out."""
+        return any(each.is_drawn for potts in self.potts for each in potts.collapsed.values())
 
     def density(self, variables: list[Tensor], logp: Tensor | None = None) -> Density:
         """Compile the model's density of some variables, or another function of them."""

@@ -166,6 +166,11 @@ class PottsVariable:
         """The costs, unless they are random or the Potts model's."""
         return self._fixed.get("costs")
 
+    @property
+    def has_random_costs(self) -> bool:
+        """Whether the costs depend on anything that is sampled."""
+        return "costs" in self._random
+
     @cached_property
     def fixed_table(self) -> Array:
         """The table of the known labels and of any fixed field."""

@@ -1,0 +1,55 @@
+"""Rewrite a model that has ``pymc.dims`` variables as one of plain tensors."""
+
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.xtensor.type import XTensorType, as_xtensor
+
+from pymc_potts.bayes.reader.roles import is_potts
+from pymc_potts.bayes.symbolic import Point, as_plain
+from pymc_potts.checks import Tensor
+
+
+def without_dims(model: pm.Model, point: Point) -> pm.Model:
+    """Give a model with the same point and density, of flat variables and a potential each."""
+    rvs = model.basic_RVs + model.potentials
+    if not any(isinstance(each.type, XTensorType) for each in ancestors(rvs)):
+        return model
+    new: dict[Any, Any] = {}
+
+    def lowered(expression: Any) -> Tensor:
+        swapped = graph_replace(as_plain(expression), new, strict=False)
+        return rewrite_graph(swapped, include=("lower_xtensor",), clone=False)
+
+    with pm.Model(model=None) as plain:
+        for rv in filter(lambda each: not is_potts(each), model.free_RVs):
+            value = model.rvs_to_values[rv]
+            if value.dtype not in pm.vartypes.float_types:
+                raise NotImplementedError(
+                    "A model with pymc.dims variables may have no discrete one but Potts, got "
+                    f"{rv.name}."
+                )
+            flat = pm.Flat(value.name, shape=point[value.name].shape)
+            new[value] = (
+                value.type.filter_variable(flat)
+                if isinstance(value, TensorVariable)
+                else as_xtensor(flat, dims=value.dims)
+            )
+        for rv in filter(is_potts, model.basic_RVs):
+            op, value = rv.owner.op, model.rvs_to_values[rv]
+            parameters = map(lowered, model.replace_rvs_by_values(list(op.dist_params(rv.owner))))
+            _, labels = op(*parameters, rng=pt.random.shared_rng(seed=0), return_next_rng=True)
+            observed = value if rv in model.observed_RVs else None
+            plain.register_rv(labels, rv.name, observed=observed)
+            new |= {value: labels} if observed is None else {}
+        others = [rv for rv in rvs if not is_potts(rv)]
+        for rv, factor in zip(others, model.logp(others, sum=False), strict=True):
+            pm.Potential(f"density of {rv.name}", lowered(factor))
+        for each in model.deterministics:
+            pm.Deterministic(each.name, lowered(*model.replace_rvs_by_values([each])))
+    return plain

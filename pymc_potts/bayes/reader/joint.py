@@ -1,0 +1,146 @@
+"""The model's whole density, for the few comparisons that change labels and parameters at once."""
+
+from functools import cached_property
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import Ordered
+from pytensor.graph.replace import graph_replace
+
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.reader.variable import PottsVariable
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import Interpreted, Point, is_random, name_of, reads
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.class_axes import renamed
+from pymc_potts.kernels.statistics import table_total
+from pymc_potts.kernels.tables import make_table
+
+type Plan = dict[str, int]  # the code of each variable that follows the classes
+
+
+class Joint:
+    """Renames classes, and evaluates every term of the density without compiling anything."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading, model = reading, reading.model
+        self._statistics = [each for potts in reading.potts for each in potts.collapsed.values()]
+        inputs = [x for each in self._statistics for x in each.inputs]
+        labels = {*inputs, *(each.prior.value for each in reading.sampled)}
+        terms = [term.sum() for term in reading.other_terms]
+        self._priors = Interpreted([term for term in terms if not reads(term, labels)])
+        self._readers = Interpreted([term for term in terms if reads(term, labels)], inputs)
+
+        ours = {*reading.smooth, *reading.exchanged}
+        self._rvs = {rv.name: rv for rv in model.free_RVs if model.rvs_to_values[rv] in ours}
+        names = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
+        self._natural = Interpreted(model.replace_rvs_by_values(model.free_RVs))
+        self._derived = (
+            graph_replace(model.deterministics, names, strict=False) if model.deterministics else []
+        )
+        self._transforms = {name: self._transform(rv) for name, rv in self._rvs.items()}
+
+    def _transform(self, rv: Tensor) -> Interpreted | None:
+        """Give the value variable and its log Jacobian, unless they depend on other variables."""
+        given, transform = rv.type(), self.reading.model.rvs_to_transforms[rv]
+        if transform is None:
+            return Interpreted([given.copy(), pt.zeros(())], [given])
+        value = transform.forward(given, *rv.owner.inputs)
+        if is_random(
+            graph_replace(value, {given: pt.zeros(self.shapes[rv.name], rv.dtype)}, strict=False)
+        ):
+            return None
+        return Interpreted([value, transform.log_jac_det(value, *rv.owner.inputs).sum()], [given])
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of every free variable."""
+        values = self._natural(self.reading.point.__getitem__)
+        return {
+            rv.name: each.shape
+            for rv, each in zip(self.reading.model.free_RVs, values, strict=True)
+        }
+
+    @property
+    def movable(self) -> list[str]:
+        """The continuous variables that a renaming may change."""
+        return [name for name, transform in self._transforms.items() if transform]
+
+    def value_name(self, name: str) -> str:
+        """Give the name that a variable has in a point."""
+        return name_of(self.reading.model.rvs_to_values[self._rvs[name]])
+
+    def is_ordered(self, name: str) -> bool:
+        """Say whether a transform sorts a variable's last axis."""
+        transform = self.reading.model.rvs_to_transforms[self._rvs[name]]
+        return any(
+            isinstance(each, Ordered) for each in getattr(transform, "transform_list", [transform])
+        )
+
+    def natural(self, state: State) -> Point:
+        """Give every free variable on its own scale."""
+        return dict(zip(self.shapes, self._natural(state.value), strict=True))
+
+    @cached_property
+    def _deterministics(self) -> Interpreted:
+        return Interpreted(self._derived)
+
+    def derived(self, natural: Point) -> Point:
+        """Evaluate every Deterministic."""
+        names = map(name_of, self.reading.model.deterministics)
+        return dict(zip(names, self._deterministics(natural.__getitem__), strict=True))
+
+    def renamed(self, state: State, plan: Plan, old_class: Array) -> tuple[State, float]:
+        """Rename the classes in some variables, and give the rise in their log Jacobians."""
+        natural, values, chains, rise = self.natural(state), {}, dict(state.chains), 0.0
+        for name, code in plan.items():
+            if name in chains:
+                chains[name] = chains[name].renamed(np.argsort(old_class))
+            elif transform := self._transforms[name]:
+                new, after = transform(state.value, renamed(natural[name], code, old_class))
+                rise += float(after - transform(state.value, natural[name])[1])
+                values[self.value_name(name)] = np.asarray(
+                    new, state.point[self.value_name(name)].dtype
+                )
+        return state.moved(values)._replace(chains=chains), rise
+
+    def priors(self, state: State) -> Array:
+        """Evaluate the terms that read no label."""
+        return np.array(self._priors(state.value), float)
+
+    def readers(self, state: State) -> Array:
+        """Evaluate the terms that do, apart from the Potts variables' own."""
+        sums = [x for each in self._statistics for x in each.compute(state)]
+        return np.array(self._readers(state.value, *sums), float)
+
+    def total(self, state: State) -> float:
+        """Give the log density, without the Potts variables' normalisers."""
+        if not np.isfinite(priors := self.priors(state).sum()):
+            return -np.inf
+        energy = sum(_energy(each, state) for each in self.reading.potts)
+        return float(priors + self.readers(state).sum() + energy)
+
+
+def _energy(variable: PottsVariable, state: State) -> float:
+    (interaction, field), chain = variable.prior_at(state), state.chains[variable.name]
+    table = make_table(variable.graph, variable.spec.restricted(field))
+    target = interaction.target(variable.graph, table)
+    if not chain.is_possible(target):
+        return -np.inf
+    return target.beta * chain.statistic(target) + table_total(variable.graph, table, chain.state)
+
+
+def has_same_prior(variable: PottsVariable, old: State, new: State, old_class: Array) -> bool:
+    """Say whether a variable's β, costs and field are those of another state, once renamed."""
+    (before, field), (after, new_field) = variable.prior_at(old), variable.prior_at(new)
+    k = variable.spec.n_classes
+    field = field[:, old_class]
+    pairs = [
+        (before.beta, after.beta),
+        (before.cost_matrix(k)[np.ix_(old_class, old_class)], after.cost_matrix(k)),
+        (
+            field - field.max(axis=1, keepdims=True),
+            new_field - new_field.max(axis=1, keepdims=True),
+        ),
+    ]
+    return all(np.allclose(*pair, rtol=1e-9, atol=1e-9) for pair in pairs)

@@ -1,0 +1,30 @@
+"""The likelihood's β to within a few percent, with no table."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.prior.equilibrium import ordered_chain
+from pymc_potts.prior.interaction import Interaction, critical_scale
+
+_HALVINGS = 8
+_SWEEPS = 40
+
+
+def rough_strength(
+    chain: Chain, interaction: Interaction, field: Array, rng: np.random.Generator
+) -> float:
+    """Solve E[S] = S(labels) by bisection, up to three critical values.
+
+    Each run starts ordered. That side settles within a few sweeps at every β but the transition's,
+    whereas a disordered start needs ever longer to coarsen.
+    """
+    graph = chain.graph
+    target = interaction.at(1.0).target(graph, field)
+    observed, ordered = chain.statistic(target), ordered_chain(target, rng)
+    low, high = 0.0, 3 * critical_scale(graph, len(field)) / interaction.unit
+    for _ in range(_HALVINGS):
+        middle, run = (low + high) / 2, ordered.fork(rng)
+        run.gibbs(target.with_beta(middle), _SWEEPS)
+        low, high = (middle, high) if run.statistic(target) < observed else (low, middle)
+    return (low + high) / 2
