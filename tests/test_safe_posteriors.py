@@ -2,15 +2,22 @@
 
 import errno
 
+import arviz as az
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
+from oracle import assert_mean, noisy_image, strip_log_z
 from scipy import special, stats
 
 import pymc_potts as pp
 from pymc_potts.bayes.moves import start
 from pymc_potts.data.label_file import LabelFile
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.tables import flat_table
+from pymc_potts.prior.interaction import Interaction
+from pymc_potts.prior.rough import rough_strength
 
 QUICK = {
     "draws": 40, "tune": 100, "chains": 2, "cores": 1, "random_seed": 0, "quiet": True,
@@ -46,6 +53,8 @@ def test_chains_take_rival_modes_in_turn(monkeypatch, rng):
         idata = pp.sample(**QUICK | {"chains": 4, "cores": 2})
     errors = [pp.error_rate(z, HALVES) for z in idata.posterior["z"].values[:, -1]]
     assert errors == pytest.approx([0, 0.5, 0, 0.5], abs=0.01)
+    with pytest.warns(pp.ConvergenceWarning, match="disagree on the segmentation"):
+        assert pp.summary(idata)["r_hat"].max() > 1.5
 
 
 def test_a_centred_hierarchy_stays_out_of_its_funnel(rng):
@@ -110,3 +119,68 @@ def test_pointwise_likelihood_counts_a_potential_and_a_channel_without_labels(rn
     mixture = (special.softmax(atlas, 1) * stats.norm.pdf(y[:, :1], [0, 1])).sum(axis=1)
     exact = np.log(mixture) + stats.norm.logpdf(y[:, 1])
     np.testing.assert_allclose(idata.log_likelihood["y"][0, 0], exact, rtol=1e-5)
+
+
+def test_leave_one_out_is_right_and_raises_no_false_alarm():
+    _, y = noisy_image((8, 6), 2, 0.8)
+    with pm.Model():
+        z = pp.Potts("z", 0.8, 2, shape=y.shape)
+        pm.Normal("y", z + 1, 0.5, observed=y)
+        idata = pp.compute_log_likelihood(pp.sample(**QUICK | {"draws": 1000}))
+    result = az.loo(idata, pointwise=True, reff=1.0)
+    logs = stats.norm.logpdf(y[..., None], [1, 2], 0.5)
+    for site in (0, 0), (3, 2), (7, 4):
+        without = logs.copy()
+        without[site] = 0
+        exact = strip_log_z(y.shape, 0.8, logs) - strip_log_z(y.shape, 0.8, without)
+        assert float(result.elpd_i[site]) == pytest.approx(exact, abs=4.5 / np.sqrt(2000))
+    assert result.pareto_k.max() < 0.5
+
+
+def test_stored_labels_do_not_wrap_in_a_deterministic(rng):
+    with halves_model(rng.normal(HALVES, 0.2)) as model:
+        idata = pp.sample(**QUICK)
+        pm.Deterministic("scaled", (model["z"] * 100 * 100).max())
+        assert (
+            pm.compute_deterministics(idata.posterior, progressbar=False)["scaled"] == 10**4
+        ).all()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_find_map_points_to_fit_em():
+    with halves_model(1.0 * HALVES), pytest.raises(NotImplementedError, match="fit_em"):
+        pm.find_MAP(progressbar=False)
+
+
+def test_variables_with_named_dimensions_give_the_exact_posterior(rng):
+    y = rng.normal(5 * HALVES, 0.3)
+    with pm.Model(coords={"row": range(20), "column": range(20), "k": range(2)}):
+        z = pmd.as_xtensor(pp.Potts("z", 1.0, 2, dims=("row", "column")), dims=("row", "column"))
+        mu = pmd.Normal("mu", 0, 100, dims="k")
+        pmd.Normal("y", mu.isel(k=z), 0.3, observed=pmd.as_xtensor(y, dims=("row", "column")))
+        draws = pp.sample(**QUICK | {"draws": 500, "chains": 1}).posterior["mu"][0]
+    assert_mean(np.sort(draws), [y[:, :10].mean(), y[:, 10:].mean()])
+
+
+def test_the_ready_made_model_holds_only_a_beta_that_predicts_poorly(rng, caplog):
+    truth = np.pad(noisy_image((50, 60))[0] + 1, 25)
+    y = rng.normal(np.array([0, 6, 7, 8])[truth], 0.5)
+    with caplog.at_level("INFO", "pymc.potts"):
+        idata = pp.sample(model=pp.hidden_potts_model(y, 4), **QUICK)
+    assert "beta is held" in caplog.text and idata.posterior["beta"].std() < 1e-12
+    assert pp.error_rate(pp.segmentation(idata), np.where(truth, truth, -1)) < 0.18
+    assert not pp.summary(idata, kind="stats").index.str.contains("standard").any()
+    for model in (
+        pp.hidden_potts_model(y, 4, interaction="potts"),
+        pp.hidden_potts_model(noisy_image((80, 80))[1], 3),
+    ):
+        assert model["beta"] in model.free_RVs
+
+
+@pytest.mark.parametrize("beta", [0.4, 0.8, 1.1])
+def test_the_rough_strength_is_near_the_truth(beta, rng):
+    graph = pp.Graph.lattice((100, 100))
+    chain = Chain(graph, pp.simulate(graph, 2, beta, random_seed=0), rng)
+    assert rough_strength(chain, Interaction(1.0), flat_table(2), rng) == pytest.approx(
+        beta, rel=0.08
+    )

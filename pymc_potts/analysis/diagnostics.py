@@ -65,7 +65,7 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
             table[f"{name}_agreement"] = stats[f"{name}_agreement"]
         if name in posterior:
             by_site, sizes = (draws := LabelDraws(idata, name)).tally()
-            movable = movable_classes(idata, name, draws.n_classes)
+            movable = movable_classes(idata, draws)
             problems += _disagreements(name, by_site, draws.n_draws, movable)
         else:
             sizes = np.stack([stats[each] for each in size_names(idata, name)], axis=-1)

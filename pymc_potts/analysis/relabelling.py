@@ -16,6 +16,7 @@ from pymc_potts.progress import log
 from pymc_potts.search.matching import match_clusters
 
 _MOST_ROUNDS = 5
+_REGION = 50  # sites
 
 
 def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None = None) -> Any:
@@ -45,7 +46,7 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
     draws = LabelDraws(idata, var_name)
     for name in var_names or ():
         check_choice(name, "variable in the posterior", list(map(str, group(idata, "posterior"))))
-    return _renamed(idata, draws, movable_classes(idata, var_name, draws.n_classes), var_names)
+    return _renamed(idata, draws, movable_classes(idata, draws), var_names)
 
 
 def without_trades(idata: Any, var_name: str) -> Any:
@@ -61,14 +62,22 @@ def _bits(idata: Any, name: str) -> Array:
     return np.array([k for k in range(MAX_CLASSES) if bits >> k & 1], int)
 
 
-def movable_classes(idata: Any, var_name: str, n_classes: int) -> list[Array]:
+def movable_classes(idata: Any, draws: LabelDraws) -> list[Array]:
     """List the sets of classes within which nothing identifies any."""
-    stats = group(idata, "sample_stats")
+    stats, var_name, n_classes = group(idata, "sample_stats"), draws.array.name, draws.n_classes
+    if _is_ordered(idata, draws):
+        return [np.arange(n_classes)]
     free = np.setdiff1d(np.arange(n_classes), _bits(idata, f"{var_name}_identified"))
     twins = np.array([np.max(stats.get(f"{var_name}_twin_{k}", 0)) for k in free])
     sets = [free[twins == each] for each in np.unique(twins)]
     sets.append(np.setdiff1d(_bits(idata, f"{var_name}_traded"), free))
     return [each for each in sets if each.size > 1]
+
+
+def _is_ordered(idata: Any, draws: LabelDraws) -> bool:
+    """Say whether only an ordering names the classes, and they are large enough to be regions."""
+    is_large = draws.n_sites >= _REGION * draws.n_classes
+    return is_large and f"{draws.array.name}_ordered" in group(idata, "sample_stats")
 
 
 def best_permutation(overlap: Array, movable: list[Array]) -> Array:
@@ -82,7 +91,10 @@ def best_permutation(overlap: Array, movable: list[Array]) -> Array:
 def _renamed(
     idata: Any, draws: LabelDraws, movable: list[Array], var_names: Sequence[str] | None
 ) -> Any:
-    var_name, new_class = str(draws.array.name), _permutations(draws, movable)
+    var_name, new_class = (
+        str(draws.array.name),
+        _permutations(draws, movable, _is_ordered(idata, draws)),
+    )
     result, posterior, stats = idata.copy(), group(idata, "posterior"), group(idata, "sample_stats")
     if (new_class == np.arange(draws.n_classes)).all():
         return result
@@ -123,8 +135,11 @@ def _with_sizes(stats: xr.Dataset, names: list[str], old_class: Array) -> xr.Dat
     return stats.assign({each: (("chain", "draw"), sizes[..., k]) for k, each in enumerate(names)})
 
 
-def _permutations(draws: LabelDraws, sets: list[Array]) -> Array:
-    """Find the new name of each (chain, draw, class)."""
+def _permutations(draws: LabelDraws, sets: list[Array], is_ordered: bool) -> Array:
+    """Find the new name of each (chain, draw, class).
+
+    An ordering yields only to a gross mismatch.
+    """
     k = draws.n_classes
     new_class = np.tile(np.arange(k), (draws.n_chains, draws.n_draws, 1))
     if not sets:
@@ -137,7 +152,11 @@ def _permutations(draws: LabelDraws, sets: list[Array]) -> Array:
         before, votes = new_class.copy(), np.zeros((draws.n_sites, k), np.int32)
         for chain, some, labels in draws:
             for row, permutation in zip(labels, new_class[chain, some], strict=True):
-                permutation[:] = best_permutation(_overlap(row, consensus, k), sets)
+                overlap = _overlap(row, consensus, k)
+                best = best_permutation(overlap, sets)
+                moved = np.flatnonzero(best != np.arange(k))
+                is_gross = overlap[moved, best[moved]].sum() > 3 * overlap[moved, moved].sum()
+                permutation[:] = best if is_gross or not is_ordered else np.arange(k)
                 _vote(row, permutation, votes)
         consensus = movable[votes[:, movable].argmax(axis=1)].astype(np.int8)
         if np.array_equal(before, new_class):

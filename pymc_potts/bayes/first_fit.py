@@ -44,16 +44,24 @@ def first_fit(
     return pipeline.fit(request, np.random.default_rng(0))
 
 
-def holds_interaction(fit: EMFit, rest: Interaction, fixed: Params) -> bool:
-    """Decide whether to hold the fit's interaction, and say so if it is held."""
+def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interaction | None:
+    """Give the fit's interaction and say so, unless one β can be inferred.
+
+    A fit may choose one strength to estimate the emission and another to label the sites. A
+    posterior does both at once, so it takes their mean.
+    """
     if one_beta_suffices(fit, rest, fixed, np.random.default_rng(0)):
-        return False
+        return None
+    beta, costs = (fit.history["beta"][-1] + fit.beta) / 2, fit.costs
+    if "costs" in fit.history:
+        costs = (fit.history["beta"][-1] * fit.history["costs"][-1] + fit.beta * costs) / (2 * beta)
+    held = Interaction.of(beta, costs)
     log.info(
         "One beta predicts held-out sites poorly, so beta is held at fit_em's choice of %.3g%s; "
         "interaction='potts' infers it instead.",
-        fit.beta, " with its pair costs" if fit.interaction.costs is not None else "",
+        beta, " with its pair costs" if held.costs is not None else "",
     )  # fmt: skip
-    return True
+    return held
 
 
 def means_are_apart(fit: EMFit) -> bool:

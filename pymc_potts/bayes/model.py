@@ -9,7 +9,12 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
-from pymc_potts.bayes.first_fit import first_fit, holds_interaction, means_are_apart, segmentations
+from pymc_potts.bayes.first_fit import (
+    first_fit,
+    interaction_to_hold,
+    means_are_apart,
+    segmentations,
+)
 from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
 from pymc_potts.data.observations import read_data
@@ -21,6 +26,7 @@ from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state
 from pymc_potts.prior.coordinates import Coordinates, Directions, Pairs, Strength
 from pymc_potts.prior.curve import LogNormalizer
+from pymc_potts.prior.interaction import Interaction
 from pymc_potts.search.matching import match_clusters
 
 _RESERVED = ("y", "z", "beta", "class", "channel", "costs", "edge_type")
@@ -89,11 +95,15 @@ def hidden_potts_model(
     like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})
     held = family.as_params(fixed or {}, like, "fixed")
     distinct = any(np.ptp(value, axis=0).any() for value in held.values())
-    holds = may_hold and fit is not None and holds_interaction(fit, coordinates.rest, held)
-    fixed_costs = fit.interaction.costs if holds and fit else coordinates.rest.costs
+    chosen = interaction_to_hold(fit, coordinates.rest, held) if may_hold and fit else None
+    fixed_costs = (chosen or coordinates.rest).costs
     ordered = not (distinct or problem.field.any() or fixed_costs is not None)
     ordered = ordered and (fit is None or means_are_apart(fit))
-    labels = None if start is None else _starting_labels(start, fit, ordered, holds and not ordered)
+    labels = (
+        None
+        if start is None
+        else _starting_labels(start, fit, ordered, bool(chosen) and not ordered)
+    )
     hints = None if fit is None or start else Hints(segmentations(fit, ordered), {})
     given = data.axes.dims if graph.mask is None else ("site",)
     # PyMC lets no dimension share a variable's name, and rasters call theirs "y" and "x".
@@ -108,9 +118,8 @@ def hidden_potts_model(
     with pm.Model(coords=coords) as model:
         strength: Any
         matrix: Any
-        if holds:
-            assert fit is not None
-            strength, matrix = _held_interaction(fit)
+        if chosen:
+            strength, matrix = _held_interaction(chosen)
         elif learns:
             strength, matrix = _interaction_prior(coordinates, start)
         else:
@@ -169,15 +178,15 @@ def _report_pairs(graph: Graph, z: Tensor, products: Tensor) -> None:
     pm.Deterministic("costs", products / beta, dims=("class", "class_2"))
 
 
-def _held_interaction(fit: EMFit) -> tuple[Any, Any]:
-    """Hold a fit's β and costs, and keep them in the trace."""
-    pm.Deterministic("beta", pm.Data("held_beta", fit.beta).copy())
-    if fit.interaction.costs is not None:
-        pm.modelcontext(None).add_coord("class_2", np.arange(fit.n_classes))
+def _held_interaction(chosen: Interaction) -> tuple[Any, Any]:
+    """Hold β and the costs, and keep them in the trace."""
+    pm.Deterministic("beta", pm.Data("held_beta", chosen.beta).copy())
+    if chosen.costs is not None:
+        pm.modelcontext(None).add_coord("class_2", np.arange(len(chosen.costs)))
         pm.Deterministic(
-            "costs", pm.Data("held_costs", fit.costs).copy(), dims=("class", "class_2")
+            "costs", pm.Data("held_costs", chosen.costs).copy(), dims=("class", "class_2")
         )
-    return fit.beta, fit.interaction.costs
+    return chosen.beta, chosen.costs
 
 
 def _starting_labels(start: EMFit, fit: EMFit | None, ordered: bool, holds: bool) -> Array:

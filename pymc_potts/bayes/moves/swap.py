@@ -151,6 +151,8 @@ def _describe(name: str, symmetry: Symmetry) -> dict[str, Any]:
     twins = symmetry.twins
     alone = np.flatnonzero(np.bincount(twins)[twins] == 1).tolist()
     stats: dict[str, Any] = {f"{name}_identified": np.uint64(sum(1 << k for k in alone))}
+    if symmetry.is_named_by_order:
+        stats[f"{name}_ordered"] = np.int64(1)
     if np.count_nonzero(np.bincount(twins) > 1) > 1:
         stats |= {f"{name}_twin_{k}": np.int64(twin) for k, twin in enumerate(twins)}
     return stats | {

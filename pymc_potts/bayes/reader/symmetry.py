@@ -13,11 +13,11 @@ import numpy as np
 from pymc_potts.bayes.reader.joint import Joint, Plan, has_same_prior
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import Clock, State
+from pymc_potts.bayes.symbolic import inputs_of, name_of
 from pymc_potts.checks import Array
 from pymc_potts.data.class_axes import STALE, UNCHANGED, class_code, possible_codes, renamed
 from pymc_potts.kernels.chain import Chain
 
-_MOST_PLANS = 48
 _TINY_GRAPH = 200  # sites, on which one labelling may be symmetric by chance
 
 
@@ -37,6 +37,19 @@ def transposition(n_classes: int, first: int, second: int) -> Array:
 def are_equal(first: Array, second: Array) -> bool:
     """Compare two evaluations that may have added the same numbers in another order."""
     return first.shape == second.shape and np.allclose(first, second, 1e-9, 1e-9, equal_nan=True)
+
+
+def _likeliest(options: dict[str, list[int]], n_plans: int) -> list[Plan]:
+    """Combine each variable's codes, with the least departures from their first ones."""
+    ranks = islice(product(*(range(len(codes)) for codes in options.values())), 10**4)
+    return [
+        {
+            name: codes[at]
+            for (name, codes), at in zip(options.items(), rank, strict=True)
+            if codes[at]
+        }
+        for rank in sorted(ranks, key=sum)[:n_plans]
+    ]
 
 
 class Symmetry:
@@ -99,27 +112,40 @@ class Symmetry:
     def plan(self) -> Plan:
         """What must be renamed with the labels to keep the likelihood, or else a guess at it."""
         joint, k, own = self._joint, self._k, self._variable
-        options = {
-            name: list(possible_codes(joint.shapes[name], k))
-            for name in joint.movable
-            if name not in self.ordered
+        read = {name for each in joint.reading.potts for name in each.parents}
+        read |= {
+            name_of(v) for each in joint.reading.potts for v in inputs_of(each.prior.parameters)
         }
+        options, remote = {}, {}
+        for name in set(joint.movable).difference(self.ordered):
+            codes = list(possible_codes(joint.shapes[name], k))
+            (options if joint.value_name(name) in read else remote)[name] = codes
         for other in joint.reading.sampled:
             if other is not own and other.spec.n_classes == k:
                 options[other.name] = [UNCHANGED, class_code(0)]
-        ranks = islice(product(*(range(len(codes)) for codes in options.values())), 10**4)
-        plans = [
-            {own.name: class_code(0)}
-            | {
-                name: codes[at]
-                for (name, codes), at in zip(options.items(), rank, strict=True)
-                if codes[at]
-            }
-            for rank in sorted(ranks, key=sum)[:_MOST_PLANS]
-        ]
+        plans = _likeliest(
+            dict(sorted(options.items())), max(48, min(10**6 // own.graph.n_sites, 300))
+        )
+        plans = [plan | {own.name: class_code(0)} for plan in plans]
         swaps = [transposition(k, first, first + 1) for first in {0, k - 2}]
         kept = (plan for plan in plans if any(self._keeps(plan, each, False) for each in swaps))
-        return plans[0] if len(plans) == 1 else next(kept, plans[0])
+        plan = plans[0] if len(plans) == 1 else next(kept, plans[0])
+        # Variables further up follow the classes only if that keeps more of the priors.
+        extras = sorted(_likeliest(dict(sorted(remote.items())), 48), key=len)
+        if len(extras) == 1:
+            return plan
+        return max(
+            (plan | extra for extra in extras),
+            key=lambda each: sum(self._priors_kept(each, swap) for swap in swaps),
+        )
+
+    def _priors_kept(self, plan: Plan, old_class: Array) -> int:
+        """Count the priors that a renaming keeps."""
+        moved = (self._joint.renamed(each.state, plan, old_class)[0] for each in self._probes[:1])
+        return sum(
+            int(np.isclose(self._joint.priors(each), self._probes[0].priors, 1e-9, 1e-9).sum())
+            for each in moved
+        )
 
     @cached_property
     def twins(self) -> Array:
@@ -133,6 +159,16 @@ class Symmetry:
                     lowest[second] = first
                     break
         return lowest
+
+    @property
+    def is_named_by_order(self) -> bool:
+        """Whether an ordering is all that stands between the likelihood and a renaming."""
+        table, cycle = self._variable.fixed_table, np.roll(np.arange(self._k), 1)
+        return (
+            bool(self.ordered)
+            and (table == table[0]).all()
+            and self._keeps(self.plan, cycle, False)
+        )
 
     def codes(self) -> dict[str, int]:
         """Say how each variable of the trace that could change does, under a renaming of twins."""
