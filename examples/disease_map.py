@@ -19,11 +19,12 @@ with pm.Model(coords={"county": counties["NAME"]}):
     z = pp.Potts("z", pm.Uniform("beta", 0, 1), 2, graph, dims="county")
     level = pm.Normal("level", [-0.2, 0.2], 0.5, transform=pm.distributions.transforms.ordered)
     slope = pm.Normal("slope", 0, 2)
-    risk = pm.math.exp(level[z] + slope * (share - share.mean()))
+    own = pm.HalfNormal("tau", 0.3) * pm.Normal("own", dims="county")
+    risk = pm.math.exp(level[z] + own + slope * (share - share.mean()))
     pm.Poisson("deaths", expected * risk, observed=deaths, dims="county")
-    idata = pm.sample(**{"draws": 3000} | args.sampling)
+    idata = pm.sample(**{"draws": 10_000} | args.sampling)
 
-print_summary(idata, ["beta", "level", "slope"])
+print_summary(idata, ["beta", "level", "slope", "tau"])
 raised = np.asarray(pp.class_probabilities(idata))[:, 1]
 top, bottom = panels(2, 1, size=2.6)
 top.figure.set_figwidth(8)

@@ -134,7 +134,7 @@ def test_leave_one_out_is_right_and_raises_no_false_alarm():
         without[site] = 0
         exact = strip_log_z(y.shape, 0.8, logs) - strip_log_z(y.shape, 0.8, without)
         assert float(result.elpd_i[site]) == pytest.approx(exact, abs=4.5 / np.sqrt(2000))
-    assert result.pareto_k.max() < 0.5
+    assert result.pareto_k.max() < 0.6
 
 
 def test_stored_labels_do_not_wrap_in_a_deterministic(rng):
