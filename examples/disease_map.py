@@ -22,7 +22,7 @@ with pm.Model(coords={"county": counties["NAME"]}):
     own = pm.HalfNormal("tau", 0.3) * pm.Normal("own", dims="county")
     risk = pm.math.exp(level[z] + own + slope * (share - share.mean()))
     pm.Poisson("deaths", expected * risk, observed=deaths, dims="county")
-    idata = pm.sample(**{"draws": 10_000} | args.sampling)
+    idata = pm.sample(**{"draws": 10_000, "target_accept": 0.95} | args.sampling)
 
 print_summary(idata, ["beta", "level", "slope", "tau"])
 raised = np.asarray(pp.class_probabilities(idata))[:, 1]

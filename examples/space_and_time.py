@@ -19,7 +19,7 @@ with pm.Model():
     z = pp.Potts("z", [in_time, in_space, in_space], 2, graph)
     mu = pm.Normal("mu", [0, 1], 2, transform=pm.distributions.transforms.ordered)
     pm.Normal("y", mu[z], pm.HalfNormal("sigma"), observed=y)
-    idata = pp.sample(**args.sampling)
+    idata = pp.sample(**{"draws": 4000} | args.sampling)
 
 print_summary(idata, ["in_time", "in_space", "mu", "sigma"])
 probabilities = np.asarray(pp.class_probabilities(idata))

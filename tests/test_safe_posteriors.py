@@ -12,6 +12,7 @@ from oracle import assert_mean, noisy_image, strip_log_z
 from scipy import special, stats
 
 import pymc_potts as pp
+from benchmarks.common import plain_model
 from pymc_potts.bayes.moves import start
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.kernels.chain import Chain
@@ -184,3 +185,12 @@ def test_the_rough_strength_is_near_the_truth(beta, rng):
     assert rough_strength(chain, Interaction(1.0), flat_table(2), rng) == pytest.approx(
         beta, rel=0.08
     )
+
+
+def test_beta_stays_near_its_posterior_while_uneven_classes_settle():
+    truth = pp.simulate(
+        pp.Graph.lattice((100, 100)), 3, 0.9, field=np.log([0.35, 0.32, 0.33]), random_seed=3
+    )
+    model = plain_model(np.random.default_rng(3).normal(truth + 1, 0.5))
+    idata = pp.sample(model=model, **QUICK | {"chains": 3})
+    assert max(pp.error_rate(z, truth) for z in idata.posterior["z"].values[:, -1]) < 0.2

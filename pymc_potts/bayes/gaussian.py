@@ -29,6 +29,23 @@ def curvature(density: Callable[[Array], tuple[float, Array]], q: Array) -> Arra
     return (rows + rows.T) / 2
 
 
+def probed_variances(density: Callable[[Array], tuple[float, Array]], q: Array) -> Array:
+    """Find scales that give each row of the Hessian a norm of about 1, from a few random probes.
+
+    This is the equilibration of Bradley and Murray (2011). Its cost does not grow with the values.
+    """
+    rng, gradient, scale = np.random.default_rng(0), density(q)[1], np.full(q.size, 0.01)
+    for _ in range(6):
+        signs = rng.choice([-1.0, 1.0], (4, q.size))
+        with np.errstate(all="ignore"):
+            changes = np.array(
+                [(density(q + 0.01 * scale * each)[1] - gradient) * scale for each in signs]
+            )
+            norms = np.nan_to_num(np.sqrt((changes**2).mean(axis=0)) / 0.01, nan=1e4)
+        scale = scale / np.sqrt(np.where(norms > 0, norms, 1).clip(1e-4, 1e4))
+    return scale**2
+
+
 def covariance_from(precision: Array) -> Array:
     """Invert a symmetric matrix, after making it safely positive definite."""
     diagonal = np.abs(precision.diagonal())

@@ -22,9 +22,9 @@ from pymc_potts.bayes.symbolic import Point
 # In the order in which they run.
 MOVES: tuple[type[Move], ...] = (
     Start,
-    Windows,
     Labels,
     Swap,
+    Windows,
     Exchange,
     Parameters,
     Imputation,

@@ -9,7 +9,13 @@ import pymc as pm
 
 from pymc_potts.bayes.compat import Nuts
 from pymc_potts.bayes.density import NOT_FINITE, Conditional, Evaluation
-from pymc_potts.bayes.gaussian import LARGEST_DENSE, covariance_from, curvature, score_covariance
+from pymc_potts.bayes.gaussian import (
+    LARGEST_DENSE,
+    covariance_from,
+    curvature,
+    probed_variances,
+    score_covariance,
+)
 from pymc_potts.bayes.moves.base import Move, acceptance
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
@@ -72,8 +78,12 @@ class Parameters(Move):
         scores = np.array(memory.gradients[len(memory.gradients) // 4 :])
         secants: Array = np.array(memory.secants[len(memory.secants) // 4 :])
         if q.size > LARGEST_DENSE:
-            information = scores.var(axis=0) if len(scores) > 4 else np.ones(q.size)
+            if from_curvature or len(scores) <= 4:
+                return probed_variances(Conditional(self._density, state), q)
+            information = scores.var(axis=0)
             return 1 / np.where(information > 0, information, 1)
+        # Few gradients show no correlations, and class statistics make the curvature cheap.
+        from_curvature |= self.reading.is_collapsed and len(scores) < 8 * q.size
         if from_curvature or len(scores) <= 4 or not scores.var(axis=0).all():
             return covariance_from(curvature(Conditional(self._density, state), q))
         if len(secants) > 10 * q.size:

@@ -1,12 +1,9 @@
 """Start a chain's labels from the data, and its parameters at their mode given those labels."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from pymc_potts.bayes.compat import chain_number
-from pymc_potts.bayes.density import Conditional, Density
-from pymc_potts.bayes.gaussian import LARGEST_DENSE, covariance_from, curvature
+from pymc_potts.bayes.mode import at_mode
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.rivals import rival_segmentations
 from pymc_potts.bayes.moves.windows import with_stand_ins
@@ -99,7 +96,7 @@ class Start(Move):
             name_of(v) for each in reading.sampled for v in each.latent
         } & density.slices.keys()
         if latent:  # these go first, since their joint mode with their own scale is a funnel's tip
-            state = _at_mode(density, with_stand_ins(reading, state, highest=0.7), latent)
+            state = at_mode(density, with_stand_ins(reading, state, highest=1.1), latent)
         most = _LARGEST_OPTIMISED * max(each.spec.n_classes for each in reading.potts)
         names = {name for each in reading.potts for name in each.parents}
         names |= set(map(name_of, inputs_of(table.beta for table in reading.tables)))
@@ -109,7 +106,7 @@ class Start(Move):
             if name in names - latent and state.point[name].size <= most
         ]
         for _ in range(2):  # the statistics are most accurate about means that fit
-            state = _at_mode(density, with_stand_ins(reading, state, highest=0.7), small)
+            state = at_mode(density, with_stand_ins(reading, state, highest=1.1), small)
         return state
 
 
@@ -118,34 +115,3 @@ def _in_order(clusters: Array, values: Array, n_classes: int) -> Array:
     known = ~np.isnan(values)
     sums, sizes = (np.bincount(clusters[known], each, n_classes) for each in (values[known], None))
     return np.argsort(np.argsort(sums / sizes.clip(1)))[clusters]
-
-
-def _at_mode(density: Density, state: State, names: Collection[str]) -> State:
-    """Move some variables to their mode, holding the rest."""
-    conditional, q = Conditional(density, state), density.position(state)
-    chosen = np.zeros(q.size, bool)
-    for name in names:
-        chosen[density.slices[name]] = True
-    # Each round rescales by the curvature, since data may lie far from the prior's scale.
-    for _ in range(4 if chosen.any() else 0):
-        scale = chosen.astype(float)
-        if q.size <= LARGEST_DENSE:
-            scale *= np.sqrt(covariance_from(curvature(conditional, q)).diagonal())
-        better = _climb(conditional, q, scale)
-        if not conditional(better)[0] > conditional(q)[0] + 0.5:
-            break
-        q = better
-    return density.moved(state, q)
-
-
-def _climb(conditional: Conditional, origin: Array, scale: Array) -> Array:
-    from scipy.optimize import minimize
-
-    def cost(x: Array) -> tuple[float, Array]:
-        logp, gradient = conditional(origin + scale * x)
-        finite = np.isfinite(logp) and np.isfinite(gradient).all()
-        return (-logp, -gradient * scale) if finite else (1e100, 0 * x)
-
-    with np.errstate(all="ignore"):
-        found = minimize(cost, 0 * origin, jac=True, method="L-BFGS-B", options={"maxiter": 60})
-    return origin + scale * found.x

@@ -4,10 +4,12 @@ import math
 from dataclasses import replace
 
 from pymc_potts.bayes.density import Table
+from pymc_potts.bayes.mode import at_mode
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
-from pymc_potts.kernels.tables import make_table
+from pymc_potts.bayes.symbolic import inputs_of, name_of
+from pymc_potts.kernels.tables import flat_table, make_table
 from pymc_potts.prior.coordinates import Strength, maximise
 from pymc_potts.prior.rough import rough_strength
 from pymc_potts.prior.window import Parabola, Window
@@ -41,10 +43,13 @@ class Windows(Move):
 
     def prepare(self, state: State) -> State:
         clock = state.clock
-        if clock.draw < clock.settled // 3:
-            return with_stand_ins(self.reading, state, highest=1.5)
         if clock.draw < clock.settled:
-            return self._near_the_likelihood(state)
+            is_early = clock.draw < clock.settled // 3
+            return self._at_centres(
+                with_stand_ins(self.reading, state, highest=1.5)
+                if is_early
+                else self._near_the_likelihood(state)
+            )
         if clock.draw == clock.settled:
             opened: Windowing = {
                 t.name: Window((t.normalizer.piece(self._beta(t, state)),))
@@ -57,6 +62,30 @@ class Windows(Move):
                 if table.name not in doubted and _doubt(table, self._beta(table, state)):
                     doubted.add(table.name)
         return state
+
+    def __call__(self, state: State) -> State:
+        """Keep each stand-in's centre where it is, whatever the labels have done."""
+        if state.clock.draw >= state.clock.settled:
+            return state
+        windows = dict(state.windows)
+        for name, _, normalizer in self.reading.tables:
+            target = normalizer.interaction.target(
+                normalizer.graph, flat_table(normalizer.n_classes)
+            )
+            stand_in = windows[name]
+            assert isinstance(stand_in, Parabola)
+            windows[name] = replace(stand_in, agreement=state.chains[name].statistic(target))
+        return state._replace(windows=windows)
+
+    def _at_centres(self, state: State) -> State:
+        """Carry β to a centre that has jumped, since NUTS would swing as far past it."""
+        names = set()
+        for table in self.reading.tables:
+            stand_in = state.windows[table.name]
+            assert isinstance(stand_in, Parabola)
+            if (self._beta(table, state) - stand_in.centre) ** 2 * stand_in.curvature > 9:
+                names |= {name_of(v) for v in inputs_of([table.beta]) if v in self.reading.smooth}
+        return at_mode(self.reading.smooth_density, state, names) if names else state
 
     def _near_the_likelihood(self, state: State) -> State:
         """Draw each β to about where its posterior is, lest tables be built on the way."""
