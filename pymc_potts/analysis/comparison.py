@@ -51,7 +51,7 @@ def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
         new_class = match_clusters(fit.site_probabilities @ probabilities)
         result.labels[method] = new_class[fit.site_probabilities.argmax(axis=0)]
         result.estimates[method] = estimates = {}
-        values = {name: value[np.argsort(new_class)] for name, value in fit.params.items()}
+        values = fit.model.without_buffers().family.reordered(fit.params, np.argsort(new_class))
         beta = np.asarray(np.nan if fit.method == "independent" else fit.beta)
         if fit.interaction.costs is not None:
             values["costs"] = fit.costs[np.ix_(*[np.argsort(new_class)] * 2)]

@@ -27,7 +27,6 @@ from pymc_potts.checks import (
     check_choice,
     is_tensor,
 )
-from pymc_potts.graph.axes import align
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
@@ -194,8 +193,9 @@ class Potts(pm.Discrete):
         model = pm.modelcontext(None)
         if kwargs.get("shape") is None and dims and all(dim in model.dim_lengths for dim in dims):
             kwargs["shape"] = shape_from_dims(dims, model)
-        if isinstance(graph, Graph):
-            observed = align(observed, graph.axes, "observed", "the graph", to_graph=True)
+        if graph is not None:
+            graph = as_graph(graph)
+            observed = graph.aligned(observed, "observed")
         labels = None if observed is None else as_floats(_value(observed), "observed")
         if graph is None and labels is not None and kwargs.get("shape") is None:
             kwargs["shape"] = labels.shape
@@ -216,7 +216,9 @@ class Potts(pm.Discrete):
             else:
                 kwargs["observed"] = sites.reshape(graph.shape)
         if not isinstance(kwargs.get("initval"), str | Variable | None):
-            start = graph.at_sites(as_floats(kwargs["initval"], "initval"), "initval")
+            start = graph.at_sites(
+                as_floats(graph.concatenate(kwargs["initval"]), "initval"), "initval"
+            )
             kwargs["initval"] = as_indices(start, "Starting labels", n_classes).reshape(graph.shape)
         options = {"shape": graph.shape, "known": known, "costs": costs, **kwargs}
         return super().__new__(cls, name, beta, n_classes, graph, field, normalizer, **options)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.checks import Array
+from pymc_potts.data.sparse import SparseData
 from pymc_potts.em import pipeline
 from pymc_potts.em.adequacy import one_beta_suffices
 from pymc_potts.em.arguments import read_request
@@ -14,6 +15,7 @@ from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.screening import find_outliers
 from pymc_potts.families.base import Params
+from pymc_potts.families.mixture import Mixture
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.progress import log
 from pymc_potts.search.matching import match_clusters
@@ -36,12 +38,21 @@ def first_fit(
             raise ValueError(
                 "start must be a fit of the same sites, classes, channels and emission."
             )
-    if problem.data.observed.sum() < FEWEST_SITES and not find_outliers(problem).size:
+    needs_a_start = problem.bias or isinstance(problem.family, Mixture)
+    if problem.data.observed.sum() < FEWEST_SITES and not (
+        needs_a_start or find_outliers(problem).size
+    ):
         return None
     request = read_request(problem, start=start, **options)
     if not may_hold:
         request = replace(request, may_learn_pairs=False, max_iter=40)
     return pipeline.fit(request, np.random.default_rng(0))
+
+
+def without_outliers(problem: HiddenPotts, fit: EMFit) -> HiddenPotts:
+    """Treat as missing what a fit did."""
+    screened = problem.without(np.flatnonzero(problem.data.observed & ~fit.model.data.observed))
+    return replace(screened, data=replace(screened.data, notes=fit.model.data.notes))
 
 
 def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interaction | None:
@@ -57,8 +68,8 @@ def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interac
         costs = (fit.history["beta"][-1] * fit.history["costs"][-1] + fit.beta * costs) / (2 * beta)
     held = Interaction.of(beta, costs)
     log.info(
-        "One beta predicts held-out sites poorly, so beta is held at fit_em's choice of %.3g%s; "
-        "interaction='potts' infers it instead.",
+        "An inferred beta would describe this image poorly, so beta is held at fit_em's choice of "
+        "%.3g%s; interaction='potts' infers it instead.",
         beta, " with its pair costs" if held.costs is not None else "",
     )  # fmt: skip
     return held
@@ -67,6 +78,8 @@ def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interac
 def means_are_apart(fit: EMFit) -> bool:
     """Say whether ordering by the first channel would give each region one name throughout."""
     model = fit.model.without_buffers()
+    if model.n_components or model.emission == "categorical" or isinstance(model.data, SparseData):
+        return False  # their features are not the first channel
     features = Features(model.graph, model.family.features())
     sizes, means, variances = class_moments(features, fit.labels_by_site, fit.n_classes)
     order = np.argsort(means[:, 0])

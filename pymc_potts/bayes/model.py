@@ -9,28 +9,29 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.distribution import Potts
+from pymc_potts.bayes.emission import declare_emission, starting_values
 from pymc_potts.bayes.first_fit import (
     first_fit,
     interaction_to_hold,
     means_are_apart,
     segmentations,
+    without_outliers,
 )
 from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
-from pymc_potts.data.observations import read_data
+from pymc_potts.data.reading import Form, read_data
 from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
-from pymc_potts.families.base import BuiltIn
+from pymc_potts.em.start import Known, estimate_from
+from pymc_potts.families.base import Params
 from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.states import as_state
 from pymc_potts.prior.coordinates import Coordinates, Directions, Pairs, Strength
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.search.matching import match_clusters
 
-_RESERVED = ("y", "z", "beta", "class", "channel", "costs", "edge_type")
-_MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
+_RESERVED = ("y", "z", "beta", "channel", "costs", "edge_type", "bias", "fractions", "volumes")
 
 
 def hidden_potts_model(
@@ -46,6 +47,9 @@ def hidden_potts_model(
     fixed: Mapping[str, Any] | None = None,
     field: Any = None,
     exposure: Any = None,
+    covariates: Any = None,
+    n_components: int | None = None,
+    bias: str | None = None,
     channel_axis: int | str | None = None,
     nodata: Any = None,
     normalizer: str | LogNormalizer = "auto",
@@ -59,7 +63,7 @@ def hidden_potts_model(
         As in :func:`fit_em`. By default β is inferred, unless one β predicts held-out sites
         clearly worse than that function's choice, which is then held. ``interaction="potts"``
         always infers it.
-    channel_axis, nodata
+    covariates, n_components, bias, channel_axis, nodata
         As in :func:`fit_em`.
     normalizer : str or LogNormalizer
         As in :class:`Potts`.
@@ -73,6 +77,8 @@ def hidden_potts_model(
         ``y``. Classes are ordered by their first channel's mean, unless ``field``, ``costs`` or
         ``fixed`` tells them apart, or two of those means are too close to order. Sites that lack
         some channels are observed as ``y_1``, ``y_2`` and so on.
+        The maps ``bias``, ``fractions`` and ``components`` are Deterministics, which
+        :func:`sample` leaves out unless they are small.
 
     Warns
     -----
@@ -80,41 +86,38 @@ def hidden_potts_model(
         If fill values or scattered outliers were treated as missing, as in :func:`fit_em`.
     """
     check_choice(emission, "emission", families())
-    data = read_data(y, graph, channel_axis, exposure, nodata)
-    problem = HiddenPotts.checked(data, as_n_classes(n_classes), emission, covariance, field)
+    data = read_data(
+        y, graph, Form(families()[emission].kind, channel_axis, nodata), exposure, covariates
+    )
+    problem = HiddenPotts.checked(
+        data, as_n_classes(n_classes), emission, covariance, field, n_components, bias
+    )
     coordinates, learns = read_interaction(problem, interaction, beta, costs, None)
     may_hold = learns and interaction is None and normalizer == "auto"
     fit = first_fit(
         problem, start, may_hold, beta=beta, costs=costs, interaction=interaction, fixed=fixed
     )
-    problem = problem if fit is None else fit.model
+    problem = problem if fit is None else without_outliers(problem, fit)
     for note in problem.data.notes:
         warnings.warn(note, stacklevel=2)
-    graph, k, family = problem.graph, problem.n_classes, problem.family
-    assert isinstance(family, BuiltIn)
-    like = family.update(as_state(graph, np.zeros(graph.n_sites)), None, {})
+    graph, family = problem.graph, problem.family
+    like = fit.params if fit else estimate_from(problem, np.zeros(graph.n_sites))
     held = family.as_params(fixed or {}, like, "fixed")
-    distinct = any(np.ptp(value, axis=0).any() for value in held.values())
     chosen = interaction_to_hold(fit, coordinates.rest, held) if may_hold and fit else None
-    fixed_costs = (chosen or coordinates.rest).costs
-    ordered = not (distinct or problem.field.any() or fixed_costs is not None)
-    ordered = ordered and (fit is None or means_are_apart(fit))
+    is_named = (
+        bool(Known(held, held, family.shared(held)).distinct)
+        or problem.field.any()
+        or (chosen or coordinates.rest).costs is not None
+    )
+    ordered = not is_named and (fit is None or means_are_apart(fit))
     labels = (
         None
         if start is None
         else _starting_labels(start, fit, ordered, bool(chosen) and not ordered)
     )
-    hints = None if fit is None or start else Hints(segmentations(fit, ordered), {})
-    given = data.axes.dims if graph.mask is None else ("site",)
-    # PyMC lets no dimension share a variable's name, and rasters call theirs "y" and "x".
-    dims = tuple(f"{dim}_dim" if dim in {*like, *_RESERVED} else dim for dim in given)
-    coords = {
-        dim: np.asarray(data.axes.coords[name]) if name in data.axes.coords else np.arange(size)
-        for dim, name, size in zip(dims, given, graph.shape, strict=True)
-    }
-    coords["class"] = np.arange(k)
-    if data.has_channels:
-        coords |= dict.fromkeys(("channel", "channel_2"), np.arange(len(data.values)))
+    hints = Hints(segmentations(fit, ordered) if fit else [], {}, chosen is not None or learns)
+    dims, coords = _dims_and_coords(problem, like)
+
     with pm.Model(coords=coords) as model:
         strength: Any
         matrix: Any
@@ -127,7 +130,7 @@ def hidden_potts_model(
         z = Potts(
             "z",
             strength,
-            k,
+            problem.n_classes,
             graph,
             problem.field.squeeze(),
             normalizer,
@@ -138,13 +141,30 @@ def hidden_potts_model(
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
-        parameters: dict[str, Tensor] = {}
-        for name in like:
-            parameters[name] = (
-                pt.constant(held[name]) if name in held else family.prior(name, ordered, parameters)
-            )
-        _observe(family, z, parameters, dims)
+        declare_emission(problem, z, like, held, ordered, dims)
+    if fit and start is None:
+        hints.values.update(starting_values(model, problem, fit))
     return model
+
+
+def _dims_and_coords(
+    problem: HiddenPotts, like: Params
+) -> tuple[tuple[str, ...], dict[str, Array]]:
+    """Name the sites' axes, and give the coordinates of those and of every parameter's."""
+    graph, axes = problem.graph, problem.data.axes
+    coords = {"class": np.arange(problem.n_classes)}
+    for name, value in like.items():
+        coords |= dict(
+            zip(problem.family.dims_of(name, value.ndim), map(np.arange, value.shape), strict=True)
+        )
+    if problem.data.has_channels:
+        coords |= dict.fromkeys(("channel", "channel_2"), np.arange(problem.data.n_channels))
+    given = axes.dims if graph.mask is None else ("site",)
+    # PyMC lets no dimension share a variable's name, and rasters call theirs "y" and "x".
+    dims = tuple(f"{dim}_dim" if dim in {*like, *coords, *_RESERVED} else dim for dim in given)
+    for dim, name, size in zip(dims, given, graph.shape, strict=True):
+        coords[dim] = np.asarray(axes.coords[name]) if name in axes.coords else np.arange(size)
+    return dims, coords
 
 
 def _interaction_prior(coordinates: Coordinates, start: EMFit | None) -> tuple[Any, Any]:
@@ -197,54 +217,3 @@ def _starting_labels(start: EMFit, fit: EMFit | None, ordered: bool, holds: bool
         ]
     order = start.model.without_buffers().family.class_order(start.params, start.site_probabilities)
     return np.argsort(order)[start.labels_by_site] if ordered else start.labels_by_site
-
-
-def _observe(
-    family: BuiltIn, z: Tensor, parameters: dict[str, Tensor], dims: tuple[str, ...]
-) -> None:
-    """Observe the sites with all their channels, and then each group that lacks the same ones."""
-    data = family.data
-    complete, every = ~np.isnan(data.values).any(axis=0), np.arange(len(data.values))
-    if complete.all():
-        sites = np.arange(complete.size).reshape(data.graph.shape)
-        _emit("y", family, z, parameters, every, sites, dims=dims + family.dims[1:])
-        return
-    groups = data.partial_patterns()
-    if complete.any():
-        groups.insert(0, (every, np.flatnonzero(complete)))
-    if len(groups) > _MOST_PATTERNS:
-        raise NotImplementedError(
-            f"The data have {len(groups)} patterns of missing channels, past the limit of "
-            f"{_MOST_PATTERNS} for hidden_potts_model. fit_em has no such limit."
-        )
-    for number, (channels, sites) in enumerate(groups):
-        _emit(
-            f"y_{number}" if number else "y", family, z.ravel()[sites], parameters, channels, sites
-        )
-
-
-def _emit(
-    name: str,
-    family: BuiltIn,
-    z: Tensor,
-    parameters: dict[str, Tensor],
-    channels: Array,
-    sites: Array,
-    **options: Any,
-) -> None:
-    data = family.data
-
-    def at_sites(values: Array) -> Array:
-        picked = np.moveaxis(np.broadcast_to(values, data.values.shape)[channels][:, sites], 0, -1)
-        return picked if data.has_channels else picked[..., 0]
-
-    def of_channels(value: Tensor) -> Tensor:
-        if channels.size == len(data.values) or value.ndim == 1:
-            return value
-        return value[:, channels] if value.ndim == 2 else value[:, channels[:, None], channels]
-
-    by_class = family.arguments({name: of_channels(value) for name, value in parameters.items()})
-    by_site = {name: value[z] for name, value in by_class.items()}
-    if data.exposure is not None:
-        by_site["exposure"] = pt.constant(at_sites(data.exposure))
-    family.observe(name, by_site, observed=at_sites(data.values), **options)

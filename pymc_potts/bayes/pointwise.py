@@ -64,14 +64,14 @@ def compute_log_likelihood(
         return {v.name: np.asarray(arrays[v.name][index].values, v.dtype) for v in model.value_vars}
 
     factors: list[Tensor] = model.logp(observed, sum=False)
-    likelihood = GeneralLikelihood(factors, prior.value, spec.n_classes, point_at((0, 0)), {})
+    likelihood = GeneralLikelihood(factors, prior.value, spec, point_at((0, 0)), {})
     # Any other factor that reads the labels, such as an atlas in a Potential, is part of the prior.
     others = [rv for rv in model.free_RVs + model.potentials if rv is not prior.rv]
     others = [rv for rv in others if reads(rv, {prior.rv})]
     rest = GeneralLikelihood(
         model.logp(others, sum=False) if others else [],
         prior.value,
-        spec.n_classes,
+        spec,
         point_at((0, 0)),
         {},
     )

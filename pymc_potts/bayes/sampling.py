@@ -16,9 +16,11 @@ from pymc_potts.bayes.compat import (
     log_convergence_problems,
     stock_choices,
 )
+from pymc_potts.bayes.emission import MAPS
+from pymc_potts.bayes.reader.reading import default_point
 from pymc_potts.bayes.reader.roles import is_claimed, is_potts
 from pymc_potts.bayes.step import PottsGibbs
-from pymc_potts.bayes.symbolic import evaluate, reads
+from pymc_potts.bayes.symbolic import as_plain, evaluate, reads
 from pymc_potts.checks import Tensor
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.progress import log
@@ -132,9 +134,16 @@ def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
-    derived = [each for each in model.deterministics if reads(each, set(labels))]
+    is_ready_made = any(rv.owner.op.spec.hints for rv in labels)
+    derived = [
+        each
+        for each in model.deterministics
+        if reads(each, set(labels)) or (is_ready_made and each.name in MAPS)
+    ]
     values = (
-        evaluate(model.replace_rvs_by_values(derived), model.initial_point()) if derived else []
+        evaluate(model.replace_rvs_by_values(list(map(as_plain, derived))), default_point(model))
+        if derived
+        else []
     )
     n_sites = min(math.prod(rv.type.shape) for rv in labels)
     large = [

@@ -41,7 +41,7 @@ class Progress:
     n_tune: int = 0
     draw: int = 0
     windows: Windowing = field(default_factory=dict)
-    memory: dict[type, Any] = field(default_factory=dict)
+    memory: dict[type | str, Any] = field(default_factory=dict)
 
 
 class Schedule:
@@ -80,7 +80,7 @@ class Schedule:
             if each.prior.is_random:
                 lines.append(f"normaliser of {each.name}: {each.prior.normalizer.describe()}")
             for rv, collapsed in each.collapsed.items():
-                lines.append(f"{rv.name} given {each.name}: the {collapsed.family.name} family")
+                lines.append(f"{rv.name} given {each.name}: {collapsed.route}")
             for rv, reason in each.slow.items():
                 lines.append(
                     f"{rv.name} given {each.name}: the general route (slow), since {reason}"

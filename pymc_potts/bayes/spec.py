@@ -28,6 +28,9 @@ class Hints(NamedTuple):
 
     segmentations: list[Array]  # for the chains to start from in turn
     values: dict[str, Array]  # starts of variables that the labels alone do not settle
+    has_beta: (
+        bool  # whether its trace has a ``beta``, and ``costs`` unless they are the Potts model's
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

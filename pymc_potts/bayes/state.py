@@ -54,7 +54,7 @@ class State(NamedTuple):
     point: Point  # of every variable but the Potts ones
     chains: dict[str, Chain]  # the labels of each Potts variable
     windows: Windowing  # on each tabulated normaliser
-    memory: dict[type, Any]  # plain data that each kind of move keeps between calls
+    memory: dict[type | str, Any]  # plain data that each move or reader keeps between calls
     clock: Clock
     rng: np.random.Generator
     evaluated: dict[Compiled, list[Array]]  # functions of this point alone

@@ -1,18 +1,22 @@
-"""The data arguments of ``fit_em`` and ``hidden_potts_model``, checked once."""
+"""Checked observations, with one column for each site."""
 
-import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import MAX_CELLS, Array, as_count, as_floats, check_limit
-from pymc_potts.data.axes import Axes, read_axes
-from pymc_potts.data.fills import declared_fills, undeclared_fills
-from pymc_potts.graph.axes import align
-from pymc_potts.graph.graph import Graph, as_graph
+from pymc_potts.checks import Array, as_floats
+from pymc_potts.data.axes import Axes
+from pymc_potts.graph.graph import Graph
 
 MAX_CHANNELS = 256
+
+
+class Group(NamedTuple):
+    """Some channels of some sites. ``sites`` may have any shape."""
+
+    channels: Array
+    sites: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,8 @@ class Data:
     channel_axis: int | None  # of the user's array; -1 if it was the last
     axes: Axes = field(default_factory=Axes)
     notes: tuple[str, ...] = ()  # what was done to the values, in words
+    covariates: Array | None = None  # (covariates, n_sites)
+    levels: Array | None = None  # what categorical values are the numbers of
 
     @property
     def has_channels(self) -> bool:
@@ -43,20 +49,63 @@ class Data:
 
     def aligned(self, values: Any, name: str) -> Any:
         """Put other per-site input in the order of the sites, if both have labels."""
-        if self.axes.ours:
-            return align(values, self.axes.ours, name, "y")
-        return align(values, self.graph.axes, name, "the graph", to_graph=True)
+        if (
+            self.axes.parts
+            and isinstance(values, list | tuple)
+            and len(values) == len(self.axes.parts)
+        ):
+            values = [
+                axes.aligned(each, name) for axes, each in zip(self.axes.parts, values, strict=True)
+            ]
+        values = self.axes.aligned(values, name)
+        return values if self.axes.ours else self.graph.aligned(values, name)
 
     def at_sites(self, values: Any, name: str) -> Array:
         """Read other input that has one value for each site."""
         return self.graph.at_sites(as_floats(self.aligned(values, name), name), name)
 
+    def labels(self, by_site: Array) -> Any:
+        """Give a whole number for each site, full-size and in the user's container."""
+        labels = by_site.astype(np.int64)
+        if raster := self.axes.raster:
+            labels = self.graph.unmask(
+                np.where(self.observed, labels, raster.no_label), raster.no_label
+            )
+            return self.axes.wrap(labels.astype(np.int32))
+        return self.axes.wrap(self.graph.unmask(labels))
+
+    def maps(self, by_site: Array, last_axis: str = "class") -> Any:
+        """Do the same for a number, or a row of them, at each site."""
+        if self.axes.raster:
+            by_site = np.where(self.observed, by_site.T, np.nan).T
+        return self.axes.wrap(self.graph.unmask(by_site), last_axis)
+
     def part(self, graph: Graph, sites: Array) -> "Data":
         """Keep some sites, as those of another graph."""
-        exposure = self.exposure
-        if exposure is not None and exposure.shape[1] > 1:
-            exposure = exposure[:, sites]
-        return Data(graph, self.values.take(sites, axis=1), exposure, self.channel_axis)
+
+        def kept(rows: Array | None) -> Array | None:
+            return rows if rows is None or rows.shape[1] == 1 else rows[:, sites]
+
+        return replace(
+            self,
+            graph=graph,
+            values=self._columns(sites),
+            exposure=kept(self.exposure),
+            covariates=kept(self.covariates),
+            axes=Axes(),
+            notes=(),
+        )
+
+    def _columns(self, sites: Array) -> Array:
+        return self.values.take(sites, axis=1)
+
+    def dense(self) -> "Data":
+        """Give the same data, with every value listed."""
+        return self
+
+    def is_same(self, other: "Data") -> bool:
+        """Say whether other data have the same values."""
+        return type(other) is Data and np.array_equal(self.values, other.values, equal_nan=True)
 
     def without(self, sites: Array) -> "Data":
         """Make some sites' data missing."""
@@ -64,8 +113,14 @@ class Data:
         values[:, sites] = np.nan
         return replace(self, values=values)
 
-    def partial_patterns(self) -> list[tuple[Array, Array]]:
-        """Group the sites that lack some channels, but not all, as (channels, sites)."""
+    def pick(self, rows: Any, group: Group) -> Any:
+        """Select from what broadcasts against the values, and put any channels last."""
+        rows = rows if rows.shape[0] == 1 else rows[group.channels]
+        picked = rows.T[group.sites if rows.shape[1] > 1 else 0 * group.sites]
+        return picked if self.has_channels else picked[..., 0]
+
+    def partial_patterns(self) -> list[Group]:
+        """Group the sites that lack some channels, but not all."""
         known = ~np.isnan(self.values)
         sites = np.flatnonzero(known.any(axis=0) & ~known.all(axis=0))
         if not sites.size:
@@ -74,106 +129,4 @@ class Data:
             known[:, sites].T, return_inverse=True, return_counts=True, axis=0
         )
         groups = np.split(sites[np.argsort(codes.ravel(), kind="stable")], counts.cumsum()[:-1])
-        return list(zip(map(np.flatnonzero, patterns), groups, strict=True))
-
-
-def read_data(
-    y: Any, graph: Graph | None, channel_axis: Any, exposure: Any, nodata: Any = None
-) -> Data:
-    """Check the data against the graph, which is by default the lattice of its shape."""
-    graph = None if graph is None else as_graph(graph)
-    fills = declared_fills(y, nodata)
-    if graph is None and not all(str(name).isdigit() for name in getattr(y, "columns", ())):
-        raise ValueError(
-            "y is a table with named columns, not an image, so it needs a graph of its rows, such "
-            "as graph=Graph.from_points(xy). For an image, pass y.to_numpy()."
-        )
-    y = y if hasattr(y, "shape") else as_floats(y, "y")
-    channel_axis = _channel_number(y, channel_axis)
-    y = aligned = _with_channels_last(y, channel_axis)
-    if graph is not None:
-        aligned = align(y, graph.axes, "y", "the graph", to_graph=True)
-    shape = tuple(aligned.shape)
-    has_channels = channel_axis is not None or _has_extra_axis(shape, graph)
-    site_shape, n_channels = (shape[:-1], shape[-1]) if has_channels else (shape, 1)
-    # The limits come before the conversion, which would take eight bytes for each value.
-    graph = graph or Graph.lattice(site_shape)
-    as_count(n_channels, "The number of channels", 1, MAX_CHANNELS)
-    check_limit(math.prod(shape), MAX_CELLS, "values")
-    graph.check_site_shape(site_shape, "y", shape)
-    rows = graph.at_sites(as_floats(aligned, "y"), "y", int(has_channels))
-    values, notes = _with_gaps(np.array(rows.T, order="C", ndmin=2), fills)
-    if has_channels and channel_axis in (None, len(shape) - 1):
-        channel_axis = -1
-    data = Data(graph, values, None, channel_axis, read_axes(y, aligned, graph, site_shape), notes)
-    return data if exposure is None else replace(data, exposure=_read_exposure(exposure, data))
-
-
-def _channel_number(y: Any, channel_axis: Any) -> int | None:
-    shape = tuple(y.shape)
-    if not shape or not math.prod(shape):
-        raise ValueError(f"y must have a value for each site, got shape {shape}.")
-    if isinstance(channel_axis, str):
-        if channel_axis not in getattr(y, "dims", ()):
-            raise ValueError(f"channel_axis={channel_axis!r} is not a named dimension of y.")
-        return int(y.dims.index(channel_axis))
-    if channel_axis is None:
-        return None
-    if len(shape) < 2:
-        raise ValueError(f"channel_axis needs y with two or more axes, got shape {shape}.")
-    return as_count(channel_axis, "channel_axis", -len(shape), len(shape) - 1) % len(shape)
-
-
-def _with_channels_last(y: Any, axis: int | None) -> Any:
-    if axis is None or axis == len(y.shape) - 1:
-        return y
-    if hasattr(y, "dims"):
-        return y.transpose(..., y.dims[axis])
-    return (
-        y.T
-        if hasattr(y, "iloc")
-        else np.moveaxis(y if hasattr(y, "transpose") else np.asarray(y), axis, -1)
-    )
-
-
-def _with_gaps(values: Array, declared: Array) -> tuple[Array, tuple[str, ...]]:
-    """Put NaN in place of fill values, and say which were only guessed."""
-    guessed = [] if declared.size else undeclared_fills(values)
-    for fill in [*declared, *guessed]:
-        values[values == fill] = np.nan
-    if np.isinf(values).any():
-        raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
-    empty = np.isnan(values).all(axis=1)
-    if empty.any():
-        where = "" if empty.all() else f" in channel {empty.argmax()}"
-        raise ValueError(f"All the data are missing (NaN){where}.")
-    return values, tuple(
-        f"The value {fill:.7g} looks like a fill value, and was treated as missing. Pass "
-        f"nodata={fill!r} to say so, or nodata=np.nan to keep it."
-        for fill in guessed
-    )
-
-
-def _has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:
-    if graph is None:
-        if len(shape) > 2:
-            raise ValueError(
-                f"y has shape {shape}, whose last axis could be colour or depth. Pass "
-                "channel_axis=-1 for colour, or graph=Graph.lattice(y.shape) for a volume."
-            )
-        return False
-    site_shapes = (graph.full_shape, (graph.n_sites,))
-    return shape not in site_shapes and shape[:-1] in site_shapes
-
-
-def _read_exposure(exposure: Any, data: Data) -> Array:
-    values = np.array(
-        data.at_sites(exposure, "exposure")
-        if np.ndim(exposure)
-        else as_floats(exposure, "exposure"),
-        ndmin=2,
-    )
-    valid = np.isfinite(values) & ((values > 0) | ((values == 0) & (data.values == 0)))
-    if not (valid | np.isnan(data.values)).all():
-        raise ValueError("exposure must be finite and positive wherever a count is observed.")
-    return np.nan_to_num(values, nan=0.0, posinf=0.0)
+        return list(map(Group, map(np.flatnonzero, patterns), groups))

@@ -30,6 +30,8 @@ def one_beta_suffices(
     model, sites = explorer.model, explorer.sites
     if explorer.features.sites.size < FEWEST_SITES:
         return True
+    if fit.smoothing == "set for domains":
+        return False  # held-out sites would reward following the clusters within a domain
     labels = fit.labels_by_site if sites is None else fit.labels_by_site[sites]
     one = Strength(model.graph, model.n_classes, rest)
     settings = Settings(QUICK, one, False, fixed, _ITERATIONS, None)

@@ -75,14 +75,18 @@ def _read_start(
             raise ValueError(f"{both.pop()} is both held fixed and given a start.")
         return dict(start or {}), None
     if isinstance(start, EMFit):
-        if (start.n_classes, start.model.emission) != (model.n_classes, model.emission):
+        if (
+            len({(each.n_classes, each.n_components) for each in (start.model, model)}) > 1
+            or start.model.emission != model.emission
+        ):
             raise ValueError(
-                "start must be a fit of the same number of classes, and the same emission."
+                "start must be a fit of the same numbers of classes and components, and the same "
+                "emission."
             )
         params = {
             name: value for name, value in start.params.items() if name not in {*held, "weights"}
         }
-        same_data = np.array_equal(start.model.data.values, model.data.values, equal_nan=True)
+        same_data = start.model.data.is_same(model.data)
         return params, start.labels_by_site.astype(int) if same_data else None
     values = model.data.at_sites(start, "start")
     labels = as_indices(np.where(values >= 0, values, 0), "Starting labels", model.n_classes)

@@ -14,7 +14,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, Explorer
+from pymc_potts.em.explore import CAP, DOMAINS, Explorer
 from pymc_potts.em.label_steps import LabelStep, QuickDraws
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.request import Request
@@ -34,6 +34,7 @@ from pymc_potts.search.modes import Mode
 
 _STRENGTHS = (0.42, 0.56, 0.75, 1.0, 1.33, 1.78)  # times the capped pseudo-likelihood's
 _ITERATIONS = 30
+_IN_DOMAINS = 1.0  # critical values, past which classes that are mixtures form large regions
 _BURN_IN = 30  # sweeps
 FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
 
@@ -45,6 +46,7 @@ class Choice(NamedTuple):
     estimate: Estimate
     scores: Array  # of the held-out sites
     smoothing: Array | None = None  # θ for the labels; without it, θ goes on being learnt
+    is_for_domains: bool = False
 
     @property
     def strength(self) -> float:
@@ -165,6 +167,11 @@ def choose_interaction(
     )
     chosen = trial.learn(coordinates, mode.params)
     is_ordered = chosen.is_ordered  # then the image is no Potts draw, and the emission has drifted
+    if explorer.model.has_domains and chosen.strength > _IN_DOMAINS:
+        theta = chosen.estimate.theta * max(DOMAINS / chosen.strength, 1)
+        return Choice(
+            coordinates, Estimate(mode.params, theta), chosen.scores, theta, is_for_domains=True
+        )
     params = mode.params if is_ordered else chosen.estimate.params
     candidates = [(coordinates, chosen.estimate._replace(params=params))]
     if request.may_learn_pairs and explorer.model.n_classes > 2:

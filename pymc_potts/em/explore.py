@@ -17,11 +17,14 @@ from pymc_potts.prior.interaction import Interaction, critical_scale
 from pymc_potts.search.modes import Mode, find_modes, rivals
 from pymc_potts.search.proposals import class_moments, indistinct_pairs
 from pymc_potts.search.sample import part_size, patch_centres, worst_fit
-from pymc_potts.search.starts import Features, single_start, varied_starts
+from pymc_potts.search.starts import Features, by_composition, single_start, varied_starts
 
 _ITERATIONS = 20
 # The pseudo-likelihood feeds on its own smoothing, so these runs cap it, in critical values.
 CAP = 2.0
+# Cells of a type cluster within a domain too. With less smoothing than this, in critical values,
+# classes that are mixtures follow those clusters.
+DOMAINS = 1.7
 _WORSE = 1.5  # times the worst misfit in the part, which suggests a class that it lacks
 
 
@@ -42,7 +45,12 @@ class Explorer:
     def coordinates(self) -> Pairs:
         """The interaction of the runs."""
         graph, k = self.model.graph, self.model.n_classes
-        return Pairs(graph, k, Interaction(0.7 * critical_scale(graph, k)), CAP)
+        return Pairs(
+            graph,
+            k,
+            Interaction((DOMAINS if self.model.has_domains else 0.7) * critical_scale(graph, k)),
+            CAP,
+        )
 
     def run(
         self,
@@ -60,7 +68,8 @@ class Explorer:
             params |= {name: value for name, value in fixed.items() if name in params}
         estimate = Estimate(params, coordinates.read(coordinates.rest) if theta is None else theta)
         fixed = {name: value for name, value in fixed.items() if name in params}
-        settings = Settings(QUICK, coordinates, model.graph.n_edges > 0, fixed, _ITERATIONS, None)
+        learns = model.graph.n_edges > 0 and not model.has_domains
+        settings = Settings(QUICK, coordinates, learns, fixed, _ITERATIONS, None)
         outcome = run_em(model, settings, labels, estimate, rng)
         score = float(np.mean(outcome.objectives[-_ITERATIONS // 3 :]))
         return Mode(
@@ -75,7 +84,8 @@ class Explorer:
                 labels_from(model, earlier.params, self.coordinates.interaction(earlier.theta), rng)
             ]
         else:
-            starts = list(varied_starts(self.features, model.n_classes, rng))
+            kind = by_composition if model.has_domains else varied_starts
+            starts = list(kind(self.features, model.n_classes, rng))
             if len(model.field) > 1:
                 starts.append(model.field.argmax(axis=1))
         return find_modes(self.features, model.n_classes, starts, partial(self.run, rng=rng), rng)
@@ -156,6 +166,13 @@ def explore(
     n_jobs: int | None = None,
 ) -> tuple[Explorer, list[Mode]]:
     """Give the best mode, and then its rivals."""
+    if simpler := model.stand_in():
+        other, modes = explore(simpler, Known({}, {}), rng, search, n_init, n_jobs)
+        part = model if other.sites is None else model.part(other.model.graph, other.sites)
+        explorer = Explorer(part, known, other.sites)
+        return explorer, [
+            explorer.run(each.labels, rng, None, None)._replace(score=each.score) for each in modes
+        ]
     patches = Patches(model, known, rng)
     explorer = patches.explorer()
     attempt = explorer.search if search else explorer.once

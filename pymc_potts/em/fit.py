@@ -12,12 +12,13 @@ from pymc_potts.checks import (
     Seed,
     as_n_classes,
 )
-from pymc_potts.data.observations import read_data
+from pymc_potts.data.reading import Form, read_data
 from pymc_potts.em import pipeline
 from pymc_potts.em.arguments import read_request
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
+from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
 
 
@@ -36,6 +37,9 @@ def fit_em(
     start: Any = None,
     field: Any = None,
     exposure: Any = None,
+    covariates: Any = None,
+    n_components: int | None = None,
+    bias: str | None = None,
     channel_axis: int | str | None = None,
     nodata: Any = None,
     search: bool = True,
@@ -61,8 +65,10 @@ def fit_em(
         predicts held-out sites clearly better. The others are ``"gibbsian"``, ``"mc2em"``,
         ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``, ``"icm"``, ``"independent"`` or, on
         narrow graphs, ``"vem"`` and ``"exact"``.
-    emission : {"normal", "student-t", "poisson", "bernoulli", "gamma"} or Emission
-        The likelihood of a site's data given its class.
+    emission : str or Emission
+        The likelihood of a site's data given its class: ``"normal"``, ``"student-t"``, ``"gamma"``,
+        ``"poisson"``, ``"negative-binomial"``, ``"bernoulli"``, ``"categorical"`` or
+        ``"partial-volume"``.
     covariance : {"full", "diagonal", "tied"}
         ``"tied"`` shares one σ or covariance matrix between the classes.
     beta : float or array_like of shape (graph.n_edge_types,), optional
@@ -80,7 +86,13 @@ def fit_em(
     field : array_like of shape (K,) or sites + (K,), optional
         Log prior weights, such as the log of an atlas. ``-inf`` forbids a class at a site.
     exposure : array_like, optional
-        Multiplies the Poisson rate at each site.
+        Multiplies the mean count at each site.
+    covariates : array_like of shape sites or sites + (covariates,), optional
+        Each class gets its own ``slopes`` on these: of its mean, or of the log of a positive mean.
+    n_components : int, optional
+        Make each class a mixture, with its own ``proportions``, of this many shared components.
+    bias : {"additive", "multiplicative"}, optional
+        Estimate a smooth field that shifts or scales each channel of each image.
     channel_axis : int or str, optional
         The axis of ``y`` that holds channels. Given a graph, an extra last axis is taken as one.
     nodata : float or list of float, optional
@@ -117,9 +129,10 @@ def fit_em(
         classes.
     """
     n_classes = as_n_classes(n_classes)
-    model = HiddenPotts.checked(
-        read_data(y, graph, channel_axis, exposure, nodata), n_classes, emission, covariance, field
+    data = read_data(
+        y, graph, Form(family_of(emission).kind, channel_axis, nodata), exposure, covariates
     )
+    model = HiddenPotts.checked(data, n_classes, emission, covariance, field, n_components, bias)
     request = read_request(
         model,
         method=method,

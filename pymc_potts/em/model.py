@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, check_choice
+from pymc_potts.checks import Array, as_count, check_choice
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Family, Params
+from pymc_potts.families.components import MAX_COMPONENTS
 from pymc_potts.families.custom import Emission
 from pymc_potts.families.registry import bind, check_options
 from pymc_potts.graph import Graph
 from pymc_potts.graph.axes import axes_of
-from pymc_potts.kernels.tables import blank_table, flat_table, make_table, read_table
+from pymc_potts.kernels.tables import make_table
 from pymc_potts.prior.coordinates import COORDINATES, Coordinates, Strength
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
@@ -30,30 +31,56 @@ class HiddenPotts:
     emission: str | Emission
     covariance: str
     field: Array  # (1, K) or (n_sites, K), with 0 as each row's largest value
+    n_components: int | None = None
+    bias: str | None = None  # a field of this kind that the data still have
+    stands_for_mixtures: bool = False
 
     @classmethod
     def checked(
-        cls, data: Data, n_classes: int, emission: Any, covariance: Any, field: Any
+        cls,
+        data: Data,
+        n_classes: int,
+        emission: Any,
+        covariance: Any,
+        field: Any,
+        n_components: Any = None,
+        bias: Any = None,
     ) -> "HiddenPotts":
         """Check the user's options against each other."""
         covariance = "diagonal" if covariance == "diag" else covariance
-        check_options(emission, covariance, data)
-        field = as_field(
-            data.graph,
-            np.asanyarray(data.aligned(field, "field")) if len(axes_of(field)) > 1 else field,
+        check_options(emission, covariance, data, n_components, bias)
+        if n_components is not None:
+            n_components = as_count(
+                n_components, "n_components", 2, min(MAX_COMPONENTS, max(data.observed.sum(), 2))
+            )
+        if field is not None and len(axes_of(field)) != 1:
+            field = data.aligned(field, "field")
+            field = np.asanyarray(field) if axes_of(field) else field
+        field = as_field(data.graph, field, n_classes)
+        return cls(
+            data,
             n_classes,
+            emission,
+            covariance,
+            field - field.max(axis=1, keepdims=True),
+            n_components,
+            bias,
         )
-        return cls(data, n_classes, emission, covariance, field - field.max(axis=1, keepdims=True))
 
     @property
     def graph(self) -> Graph:
         """The sites and their edges."""
         return self.data.graph
 
+    @property
+    def has_domains(self) -> bool:
+        """Whether the classes are mixtures, which only a wide neighbourhood tells apart."""
+        return bool(self.n_components) or self.stands_for_mixtures
+
     @cached_property
     def family(self) -> Family:
         """The emission, bound to the data."""
-        return bind(self.emission, self.data, self.n_classes, self.covariance)
+        return bind(self.emission, self.data, self.n_classes, self.covariance, self.n_components)
 
     @cached_property
     def field_table(self) -> Array:
@@ -73,6 +100,20 @@ class HiddenPotts:
 
         return curve_along(self.graph, self.n_classes, self.field, interaction, method)
 
+    def stand_in(self) -> "HiddenPotts | None":
+        """Give a cheaper model of the same labels, if the search needs one."""
+        if (simpler := self.family.stand_in()) is None:
+            return None
+        data, emission, covariance = simpler
+        return HiddenPotts(
+            data,
+            self.n_classes,
+            emission,
+            covariance,
+            self.field,
+            stands_for_mixtures=bool(self.n_components),
+        )
+
     def part(self, graph: Graph, sites: Array) -> "HiddenPotts":
         """Keep some sites, as those of another graph."""
         field = self.field if len(self.field) == 1 else self.field[sites]
@@ -84,11 +125,7 @@ class HiddenPotts:
 
     def log_likelihoods(self, params: Params) -> tuple[Array, float]:
         """Give float64 (n_sites, K) log-likelihoods, and a constant that their sum lacks."""
-        table = blank_table(self.graph, self.n_classes, float)
-        shift = self.family.tabulate(
-            self.family.canonical(params), flat_table(self.n_classes), table
-        )
-        return read_table(self.graph, table), shift
+        return self.family.log_likelihoods(params)
 
     def without_buffers(self) -> "HiddenPotts":
         """Drop the arrays that can be rebuilt."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.em.auto import Choice, choose_interaction
+from pymc_potts.em.bias import first_bias, improved_bias
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import Explorer, Patches, explore
 from pymc_potts.em.loop import METHODS, Settings, run_em
@@ -34,6 +35,7 @@ from pymc_potts.search.modes import Mode
 from pymc_potts.search.starts import Features, single_start
 
 _SETTLING = 32  # sweeps
+_BIAS_ROUNDS = 3
 _BRIEF = 20  # iterations
 
 
@@ -54,6 +56,28 @@ class _Beginning:
 
 def fit(request: Request, rng: np.random.Generator) -> EMFit:
     """Fit a checked request."""
+    if request.model.bias is None:
+        return _fit_unbiased(request, rng)
+    started, model = time.perf_counter(), request.model
+    field = first_bias(model, rng)
+    result = _fit_unbiased(replace(request, model=field.corrected(model)), rng)
+    for _ in range(_BIAS_ROUNDS):
+        # The best mode may differ from the one that the field was found in.
+        if (
+            better := improved_bias(
+                model, field, result.params, result.interaction, result.labels_by_site, rng
+            )
+        ) is None:
+            break
+        field, again = better, replace(request, model=better.corrected(model))
+        result = _fit_unbiased(again, rng)
+    n_parameters = result.n_parameters + field.n_parameters
+    return replace(
+        result, bias_field=field, n_parameters=n_parameters, seconds=time.perf_counter() - started
+    )
+
+
+def _fit_unbiased(request: Request, rng: np.random.Generator) -> EMFit:
     started, model = time.perf_counter(), request.model
     with progress(f"Fitting {request.method}", request.progressbar) as report:
         report("finding a start")
@@ -121,7 +145,7 @@ def _by_costs(request: Request, explorer: Explorer, mode: Mode) -> Mode:
     return Mode(
         mode.score,
         classes[ranks][mode.labels],
-        {name: value[old] for name, value in mode.params.items()},
+        model.family.reordered(mode.params, old),
         theta,
     )
 
@@ -202,7 +226,7 @@ def _finish(
         outcome = run_em(model, settings, labels, estimate, rng, report)
     smoothing = "estimated" if learns else "held"
     if choice and choice.smoothing is not None:
-        smoothing = "chosen by held-out sites"
+        smoothing = "set for domains" if choice.is_for_domains else "chosen by held-out sites"
         outcome = outcome._replace(estimate=outcome.estimate._replace(theta=choice.smoothing))
         outcome.step.settle(outcome.estimate, _SETTLING)
     is_named = beginning.is_named or bool(known.distinct) or coordinates.rest.costs is not None

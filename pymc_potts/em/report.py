@@ -89,7 +89,7 @@ def make_fit(
     order = np.arange(model.n_classes)
     if not findings.is_identified:
         order = model.family.class_order(outcome.estimate.params, probabilities)
-    params = {name: value[order] for name, value in outcome.estimate.params.items()}
+    params = model.family.reordered(outcome.estimate.params, order)
     betas, costs = _betas_and_costs(
         coordinates, [*(each.theta for each in outcome.history), theta], probabilities
     )
@@ -136,9 +136,8 @@ def make_fit(
     )
     if "weights" in params.keys() - settings.fixed.keys():  # they add up to 1
         n_parameters -= 1
-    history = {
-        name: np.array([each.params[name][order] for each in outcome.history]) for name in params
-    }
+    iterates = [model.family.reordered(each.params, order) for each in outcome.history]
+    history = {name: np.array([each[name] for each in iterates]) for name in params}
     history |= {"beta": betas[:-1], "objective": np.array(outcome.objectives)}
     if isinstance(coordinates, Pairs):
         history["costs"] = costs[:-1]

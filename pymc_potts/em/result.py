@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array, Seed
-from pymc_potts.data.observations import read_data
-from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.bias import BiasField
 from pymc_potts.em.evidence import log_likelihood
-from pymc_potts.em.loop import METHODS
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.screening import find_outliers, without_unexplained
+from pymc_potts.em.predict import Labeller
 from pymc_potts.families.base import Params
+from pymc_potts.families.mixture import Mixture
+from pymc_potts.families.partial_volume import PartialVolume
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.states import by_site, most_probable
-from pymc_potts.prior.coordinates import Strength
-from pymc_potts.prior.interaction import Interaction, check_beta_shape
+from pymc_potts.kernels.states import most_probable
+from pymc_potts.prior.interaction import Interaction
 
 
 class Rival(NamedTuple):
@@ -56,7 +55,7 @@ class EMFit:
         Whether the labels are so smooth that β has no finite maximum.
     notes : tuple of str
         Anything doubtful or degenerate about the fit, in words.
-    smoothing : {"estimated", "chosen by held-out sites", "held"}
+    smoothing : {"estimated", "chosen by held-out sites", "set for domains", "held"}
         Where β and the costs came from.
     n_parameters : int
         The number of estimated parameters.
@@ -83,6 +82,7 @@ class EMFit:
     to_warn_of: tuple[Warning, ...] = ()
     rivals: tuple[Rival, ...] = ()
     nodata: Any = None
+    bias_field: BiasField | None = None  # which ``model``'s data are already corrected for
 
     @property
     def graph(self) -> Graph:
@@ -102,17 +102,85 @@ class EMFit:
     @cached_property
     def labels(self) -> Any:
         """The most probable class at each site, full-size, with −1 outside the mask."""
-        return _full_size(self.model, self.labels_by_site.astype(np.int64))
+        return self.model.data.labels(self.labels_by_site)
 
     @cached_property
     def probabilities(self) -> Any:
         """The probability of each class on the last axis, full-size, with NaN outside the mask."""
-        return _full_size(self.model, _normalised(self.site_probabilities))
+        return self.model.data.maps(_normalised(self.site_probabilities))
+
+    @cached_property
+    def bias(self) -> Any:
+        """The field that shifts or scales the data, full-size with any channels last; or None."""
+        if self.bias_field is None:
+            return None
+        values = self.bias_field.values.T
+        return self.model.data.maps(
+            values if self.model.data.has_channels else values[:, 0], "channel"
+        )
+
+    @cached_property
+    def _shares(self) -> tuple[Array, Array | None]:
+        """Each site's probability of each component of a mixture, and any fractions of those."""
+        family = self.model.without_buffers().family
+        assert isinstance(family, Mixture)
+        shares, _ = family.shares(family.canonical(self.params), self.site_probabilities)
+        return _normalised(shares + 1e-30), family.fractions(self.params) if isinstance(
+            family, PartialVolume
+        ) else None
+
+    @cached_property
+    def _site_fractions(self) -> Array | None:
+        return np.matmul(*self._shares) if self.model.emission == "partial-volume" else None
+
+    @property
+    def fractions(self) -> Any:
+        """With ``"partial-volume"``, each tissue's share of each site, on the last axis."""
+        return None if self._site_fractions is None else self.model.data.maps(self._site_fractions)
+
+    @property
+    def volumes(self) -> Array:
+        """Each class's expected number of sites, or the sum of its :attr:`fractions`."""
+        by_site = (
+            _normalised(self.site_probabilities)
+            if self._site_fractions is None
+            else self._site_fractions
+        )
+        return by_site.sum(axis=0)
+
+    @cached_property
+    def components(self) -> Any:
+        """With ``n_components``, each site's most probable component."""
+        return (
+            self.model.data.labels(self._shares[0].argmax(axis=1))
+            if self.model.n_components
+            else None
+        )
+
+    @property
+    def proportions(self) -> Array | None:
+        """With ``n_components``, the (K, n_components) make-up of each class."""
+        return self.params.get("proportions")
+
+    @property
+    def categories(self) -> Array | None:
+        """With ``"categorical"``, what the columns of ``params["p"]`` stand for."""
+        return self.model.data.levels
 
     @cached_property
     def alternatives(self) -> tuple["EMFit", ...]:
         """Fits of the different segmentations that scored about as well. They run on first use."""
-        return tuple(replace(each.finish(), nodata=self.nodata) for each in self.rivals)
+        return tuple(
+            replace(
+                each.finish(),
+                nodata=self.nodata,
+                bias_field=self.bias_field,
+                n_parameters=self.n_parameters,
+            )
+            if self.bias_field
+            else replace(each.finish(), nodata=self.nodata)
+            for each in self.rivals
+        )
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
@@ -122,7 +190,7 @@ class EMFit:
     @property
     def log_likelihood(self) -> float:
         """The log of p(y) at the estimates. It is computed on first use, and needs log Z."""
-        return self._evidence[0]
+        return self._evidence[0] + (self.bias_field.log_jacobian if self.bias_field else 0.0)
 
     @property
     def log_likelihood_error(self) -> float:
@@ -138,7 +206,7 @@ class EMFit:
     def predict(self, y: Any, **kwargs: Any) -> Any:
         """Segment new data with these estimates; see :meth:`predict_proba` for the arguments."""
         model, probabilities = self._apply(y, **kwargs)
-        return _full_size(model, most_probable(probabilities).astype(np.int64))
+        return model.data.labels(most_probable(probabilities))
 
     def predict_proba(self, y: Any, **kwargs: Any) -> Any:
         """Give the class probabilities of new data under these estimates.
@@ -148,69 +216,31 @@ class EMFit:
         y : array_like
             New data.
         **kwargs
-            ``graph``, ``field``, ``exposure``, ``channel_axis``, ``nodata`` and ``random_seed``, as
-            in :func:`fit_em`. The graph, field and channel axis default to the fit's own, and a
-            lattice with no mask adapts to a new size.
+            ``graph``, ``field``, ``exposure``, ``covariates``, ``channel_axis``, ``nodata`` and
+            ``random_seed``, as in :func:`fit_em`. The graph, field and channel axis default to the
+            fit's own, and a lattice with no mask adapts to a new size. New data get a bias field of
+            their own.
         """
         model, probabilities = self._apply(y, **kwargs)
-        return _full_size(model, _normalised(probabilities))
+        return model.data.maps(_normalised(probabilities))
 
-    def _apply(
-        self,
-        y: Any,
-        graph: Graph | None = None,
-        field: Any = None,
-        exposure: Any = None,
-        channel_axis: Any = None,
-        nodata: Any = None,
-        random_seed: Seed = None,
-    ) -> tuple[HiddenPotts, Array]:
-        old = self.model
-        if old.data.exposure is not None and exposure is None:
-            raise ValueError("The fit had an exposure, so new counts need one too.")
-        channel_axis = old.data.channel_axis if channel_axis is None else channel_axis
-        data = read_data(
-            y,
-            graph or self._graph_for(np.shape(y), channel_axis, y),
-            channel_axis,
-            exposure,
-            self.nodata if nodata is None else nodata,
-        )
-        if (data.has_channels, len(data.values)) != (old.data.has_channels, len(old.data.values)):
-            raise ValueError(
-                f"The fit had {len(old.data.values)} channels, but y has {len(data.values)}."
-            )
-        if field is None and len(old.field) > 1 and data.graph is not old.graph:
-            raise ValueError("The fit had a per-site field, so a new graph needs one too.")
-        field = old.field.squeeze() if field is None else field
-        model = HiddenPotts.checked(data, old.n_classes, old.emission, old.covariance, field)
+    def _apply(self, y: Any, random_seed: Seed = None, **inputs: Any) -> tuple[HiddenPotts, Array]:
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
-        model = without_unexplained(model, find_outliers(model), self.params)
+        labeller = self.labeller
+        model, probabilities = labeller.apply(labeller.read(y, **inputs), rng)
         for note in model.data.notes:
             warnings.warn(note, stacklevel=3)
-        logs, _ = model.log_likelihoods(self.params)
-        interaction = self.interaction
-        check_beta_shape(data.graph, np.shape(self.beta), "The fit's beta")
-        coordinates = Strength(data.graph, old.n_classes, interaction)
-        estimate = Estimate(self.params, coordinates.read(interaction))
-        step = METHODS[self.method].label_step(
-            model, coordinates, (logs + model.field).argmax(axis=1), rng
-        )
-        step.burn_in(estimate)
-        return model, by_site(data.graph, step.probabilities(estimate))
+        return model, probabilities
 
-    def _graph_for(self, shape: tuple[int, ...], channel_axis: Any, y: Any) -> Graph:
-        graph = self.graph
-        if channel_axis is not None:
-            axis = y.dims.index(channel_axis) if isinstance(channel_axis, str) else channel_axis
-            shape = tuple(np.delete(shape, axis).tolist())
-        grid = graph.grid
-        resizable = (
-            grid and graph.mask is None and grid.occupied.ndim == len(graph.shape) == len(shape)
-        )
-        if grid is None or not resizable or shape == graph.shape:
-            return graph
-        return Graph(shape, grid.resized(shape))
+    @property
+    def labeller(self) -> Labeller:
+        """What it takes to label new data."""
+        model = self.model
+        if field := self.bias_field:
+            model = replace(
+                model, bias=field.kind, data=replace(model.data, exposure=field.exposure)
+            )
+        return Labeller(model, self.method, self.params, self.interaction, self.nodata)
 
     def to_datatree(self) -> Any:
         """Convert to an ``xarray.DataTree`` that netCDF and Zarr can store.
@@ -220,16 +250,14 @@ class EMFit:
         """
         import xarray as xr
 
-        axes = self.model.data.axes
+        axes, family = self.model.data.axes, self.model.without_buffers().family
         estimates = {"beta": np.asarray(self.beta), "costs": self.costs, **self.params}
 
         def dims(name: str) -> tuple[str, ...]:
             ndim = estimates[name].ndim if name in estimates else 0
             if name in ("beta", "costs"):
                 return ("edge_type",)[:ndim] if name == "beta" else ("class", "class_2")
-            if isinstance(self.model.emission, str):
-                return ("class", "channel", "channel_2")[:ndim]
-            return ("class", *(f"{name}_dim_{axis}" for axis in range(1, ndim)))[:ndim]
+            return family.dims_of(name, ndim)
 
         classes = {"class": np.arange(self.n_classes)}
         posterior = {k: (("chain", "draw", *dims(k)), v[None, None]) for k, v in estimates.items()}
@@ -275,7 +303,3 @@ class EMFit:
 
 def _normalised(probabilities: Array) -> Array:
     return (probabilities / probabilities.sum(axis=0, dtype=float)).T
-
-
-def _full_size(model: HiddenPotts, values: Array) -> Any:
-    return model.data.axes.wrap(model.graph.unmask(values))

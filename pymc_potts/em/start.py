@@ -22,11 +22,16 @@ class Known(NamedTuple):
 
     fixed: Params
     given: Params  # those, and any starting values
+    shared: tuple[str, ...] = ()  # the names of those that belong to no class
 
     @property
     def distinct(self) -> list[str]:
         """The parameters that tell the classes apart."""
-        return [name for name, value in self.given.items() if np.ptp(value, axis=0).any()]
+        return [
+            name
+            for name, value in self.given.items()
+            if name not in self.shared and np.ptp(value, axis=0).any()
+        ]
 
 
 def estimate_from(model: HiddenPotts, labels: Array) -> Params:
@@ -53,7 +58,9 @@ def read_known(request: Request, model: HiddenPotts) -> Known:
     weights = given.get("weights", np.ones(1))
     if request.method == "independent" and (weights.min() <= 0 or abs(weights.sum() - 1) > 1e-6):
         raise ValueError(f"weights must be positive and add up to 1, got {weights}.")
-    return Known(fixed, {name: given[name] for name in like if name in given})
+    return Known(
+        fixed, {name: given[name] for name in like if name in given}, model.family.shared(given)
+    )
 
 
 def name_classes(

@@ -1,16 +1,19 @@
 """What a likelihood family provides. It meets the label updates only at a table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor, as_floats, check_choice
-from pymc_potts.data.observations import Data
+from pymc_potts.data.class_axes import class_code, renamed
+from pymc_potts.data.observations import Data, Group
+from pymc_potts.kernels.tables import blank_table, flat_table, read_table
 
-type Params = dict[str, Array]  # every array has the classes on its first axis
+type Params = dict[str, Array]  # ``Family.dims_of`` names each array's axes
 
+MEAN_EFFECT = "mean effect"
 EMPTY_CLASS = 1e-6  # a class with less weight than this keeps its parameters
 
 
@@ -19,6 +22,9 @@ class Family(ABC):
 
     screens_outliers = False  # whether hot pixels must be set aside, lest they take a class
     expects_zeros = True  # or else a class of nothing but zeros is probably missing data
+
+    options: ClassVar[tuple[str, ...]] = ()  # the arguments of ``fit_em`` that only some take
+    kind: ClassVar[str] = "numbers"  # how to read its data; or "counts" or "categories"
 
     def __init__(self, data: Data, n_classes: int) -> None:
         self.data = data
@@ -36,9 +42,45 @@ class Family(ABC):
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Do the M-step for labels or class probabilities. ``params`` is None at the start."""
 
+    def log_likelihoods(self, params: Params) -> tuple[Array, float]:
+        """Give float64 (n_sites, K) log-likelihoods, and a constant that their sum lacks."""
+        return self.logs_at(self.canonical(params))
+
+    def logs_at(self, canonical: Any) -> tuple[Array, float]:
+        """Do the same from canonical parameters."""
+        table = blank_table(self.data.graph, self.n_classes, float)
+        shift = self.tabulate(canonical, flat_table(self.n_classes), table)
+        return read_table(self.data.graph, table), shift
+
     def features(self) -> Array:
         """Give the data on a scale that suits k-means."""
         return self.data.values
+
+    def stand_in(self) -> tuple[Data, str, str] | None:
+        """Give the data, emission and covariance of a cheaper model that can do the search."""
+        return None
+
+    def dims_of(self, name: str, ndim: int) -> tuple[str, ...]:
+        """Name the axes of a parameter."""
+        return ("class", *(f"{name}_dim_{axis}" for axis in range(1, ndim)))[:ndim]
+
+    def shared(self, params: Params) -> tuple[str, ...]:
+        """Name the parameters that belong to no class."""
+        return tuple(
+            name for name, value in params.items() if self.dims_of(name, value.ndim)[0] != "class"
+        )
+
+    def reordered(self, params: Params, order: Array) -> Params:
+        """List the classes in another order."""
+        result = {}
+        for name, value in params.items():
+            axes = [
+                axis
+                for axis, dim in enumerate(self.dims_of(name, value.ndim))
+                if dim in ("class", "class_2")
+            ]
+            result[name] = renamed(value, class_code(*axes), order)
+        return result
 
     def site_constants(self, sites: Array | slice) -> Array | float:
         """Give the part of some sites' log-likelihood that tables leave out."""
@@ -82,87 +124,60 @@ class Family(ABC):
         return result
 
 
-class BuiltIn(Family):
-    """A family that the sampler and the ready-made model know too.
+class Declarable(Family):
+    """A family that the ready-made model can write in PyMC.
 
     Methods that build tensors import PyMC themselves, so that ``fit_em`` starts without it.
     """
 
-    name: ClassVar[str]  # for ``emission=``
-    options: ClassVar[tuple[str, ...]] = ()  # of "covariance" and "exposure"
-    # Whether the statistics give the density everywhere, or only where they were taken.
-    is_sufficient: ClassVar[bool] = True
+    @abstractmethod
+    def priors(
+        self, like: Params, held: Params, ordered: bool, **given: Tensor
+    ) -> dict[str, Tensor]:
+        """Add every parameter to the current model. ``like`` has estimates of them."""
 
-    def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
-        super().__init__(data, n_classes)
-        self.covariance = covariance
+    def starts(self, params: Params, scales: Mapping[str, Array]) -> Params:
+        """Convert estimates to values of the variables in :meth:`priors`, given their scales."""
+        return {}
 
     @abstractmethod
-    def statistics(self, state: Array, canonical: Any) -> tuple[Array, ...]:
+    def at_sites(self, parameters: dict[str, Tensor], z: Tensor, group: Group) -> dict[str, Tensor]:
+        """Give the arguments of some sites and channels, with any ``exposure``."""
+
+    @abstractmethod
+    def with_effect(
+        self, by_site: dict[str, Tensor], link: str, effect: Tensor
+    ) -> dict[str, Tensor]:
+        """Add an effect to each value, or scale each by its exponential; see ``without_effect``."""
+
+    @abstractmethod
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+        """Give the PyMC distribution of the data, and its arguments."""
+
+
+class Matchable(Declarable):
+    """A family whose density the sampler can get from sums over the classes."""
+
+    name: str  # for ``emission=``
+    # Whether the statistics give the density everywhere, or only where they were taken.
+    is_sufficient = True
+    is_drawn = False  # whether the statistics are of further latent variables, freshly drawn
+    is_slow = False  # with one channel, in which case the sampler first tries to tabulate it
+
+    def drawn(self, state: Array, canonical: Any, rng: np.random.Generator) -> Any:
+        """Give what :meth:`statistics` sums over: the labels, and any further latent variables."""
+        return state
+
+    @abstractmethod
+    def statistics(self, state: Any, canonical: Any) -> tuple[Array, ...]:
         """Sum by class what :meth:`log_density` needs."""
 
     @abstractmethod
     def log_density(self, statistics: list[Tensor], canonical: Any) -> Tensor:
         """Give the log-likelihood of all the sites, up to a constant."""
 
-    @classmethod
-    @abstractmethod
-    def distributions(cls) -> dict[type, str]:
-        """Map the types of the PyMC operations that this family matches to their ``covariance``."""
 
-    @abstractmethod
-    def from_arguments(self, *arguments: Tensor) -> tuple[Any, ...] | None:
-        """Convert a matched operation's arguments, given by class, to canonical parameters."""
-
-    @abstractmethod
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
-        """Add a weak prior for one parameter to the current model, on the scale of the data.
-
-        Scales are ``pm.Data``, so that a model of another image reuses the compiled code.
-        """
-
-    def arguments(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Convert the parameters to those that :meth:`observe` takes, while they are by class."""
-        return parameters
-
-    @abstractmethod
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
-        """Add an observed variable, given each site's parameters and any ``exposure``."""
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        """The dimensions of a parameter with a value for each class and channel."""
-        return ("class", "channel") if self.data.has_channels else ("class",)
-
-    def by_class(self, argument: Tensor, n_channel_axes: int = 1) -> Tensor:
-        """Broadcast an argument whose first axis has 1 or K classes."""
-        import pytensor.tensor as pt
-
-        while argument.ndim <= n_channel_axes:
-            argument = argument[:, None]
-        shape = (self.n_classes, *(len(self.data.values),) * n_channel_axes)
-        return pt.broadcast_to(argument.astype("float64"), shape)
-
-    def location_prior(
-        self,
-        name: str,
-        centre: Array,
-        scale: Array | float,
-        ordered: bool,
-        link: Callable[[Tensor], Tensor] = lambda x: x,
-    ) -> Tensor:
-        """Make a normal prior, shifted and scaled, perhaps ordered by the first channel."""
-        import pymc as pm
-
-        order = {"transform": pm.distributions.transforms.ordered} if ordered else {}
-        # The prior means differ by a hair, to give the ordered transform a valid default start.
-        means = np.linspace(-5e-4, 5e-4, self.n_classes) if ordered else np.zeros(self.n_classes)
-        standard = pm.Normal(f"{name}_standard", means, 1, dims="class", **order)[:, None]
-        if len(centre) > 1:
-            shape = (self.n_classes, len(centre) - 1)
-            others = pm.Normal(f"{name}_standard_others", 0, 1, shape=shape)
-            standard = pm.math.concatenate([standard, others], axis=1)
-        value = link(pm.Data(f"{name}_centre", centre) + pm.Data(f"{name}_scale", scale) * standard)
-        return pm.Deterministic(
-            name, value if self.data.has_channels else value[:, 0], dims=self.dims
-        )
+def check_shares(value: Array) -> str | None:
+    """Say what rows of probabilities must be, if they are not."""
+    is_valid = (value >= 0).all() and np.allclose(value.sum(axis=1), 1)
+    return None if is_valid else "at least 0, and add up to 1 in each class"

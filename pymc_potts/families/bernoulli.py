@@ -14,6 +14,7 @@ class Bernoulli(Linear):
     """A one with probability ``p``."""
 
     name = "bernoulli"
+    options = ("n_components",)
     domains: ClassVar = {"p": Domain("between 0 and 1", lambda p: (p >= 0) & (p <= 1))}
 
     def check_data(self, values: Array) -> None:
@@ -53,10 +54,10 @@ class Bernoulli(Linear):
         import pymc as pm
 
         return self.location_prior(
-            name, np.zeros(len(self.data.values)), 2.5, ordered, pm.math.sigmoid
+            name, np.zeros(self.data.n_channels), 2.5, ordered, earlier, pm.math.sigmoid
         )
 
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        pm.Bernoulli(name, by_site["p"], **options)
+        return pm.Bernoulli, dict(by_site)

@@ -1,5 +1,6 @@
 """A user's own likelihood for ``fit_em``."""
 
+from inspect import signature
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Family, Params
+from pymc_potts.families.effects import without_trend
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
@@ -16,7 +18,9 @@ class Emission(Protocol):
     """A likelihood of your own for :func:`fit_em`.
 
     ``y`` has a row for each site that has data: shape (n,), or (n, channels). Parameters are a
-    dict of arrays, each with the classes on its first axis.
+    dict of arrays, each with the classes on its first axis. If ``fit_em`` is given ``exposure`` or
+    ``covariates``, both methods get those sites' values as keywords: shapes (n,) and (n,
+    covariates).
     """
 
     def log_prob(self, y: Array, params: Params) -> Array:
@@ -29,12 +33,33 @@ class Emission(Protocol):
 class Custom(Family):
     """Runs an :class:`Emission`."""
 
+    options = ("exposure", "covariates", "additive", "multiplicative")
+
     def __init__(self, data: Data, n_classes: int, emission: Emission) -> None:
         super().__init__(data, n_classes)
         self._emission = emission
         self._sites = np.flatnonzero(data.observed)
         rows = data.values.T[data.observed]
         self._y = rows if data.has_channels else rows[:, 0]
+        self._extras = {}
+        if data.exposure is not None:
+            self._extras["exposure"] = np.broadcast_to(data.exposure, data.values.shape)[
+                0, self._sites
+            ]
+        if data.covariates is not None:
+            self._extras["covariates"] = data.covariates.T[self._sites]
+        for method, n_given in (emission.log_prob, 2), (emission.fit, 3):
+            try:
+                signature(method).bind(*range(n_given), **self._extras)
+            except TypeError as error:
+                raise TypeError(
+                    f"The emission's {method.__name__} cannot be called: {error}."
+                ) from None
+
+    def features(self) -> Array:
+        """Allow for the exposure and the covariates, which are only a guess at how they act."""
+        exposure = 1.0 if self.data.exposure is None else self.data.exposure
+        return without_trend(self.data.values / np.where(exposure, exposure, np.nan), self.data)
 
     def canonical(self, params: Params) -> Params:
         """Keep the parameters as they are."""
@@ -42,7 +67,9 @@ class Custom(Family):
 
     def tabulate(self, canonical: Params, base: Array, table: Array) -> float:
         """Call ``log_prob``."""
-        logs = as_floats(self._emission.log_prob(self._y, canonical), "The result of log_prob")
+        logs = as_floats(
+            self._emission.log_prob(self._y, canonical, **self._extras), "The result of log_prob"
+        )
         if logs.shape != (expected := (len(self._y), self.n_classes)):
             raise ValueError(f"log_prob must return shape {expected}, got {logs.shape}.")
         copy_table(base, table)
@@ -52,7 +79,7 @@ class Custom(Family):
         """Call ``fit``, with weights that leave no class wholly empty."""
         shares = memberships(self.data.graph, state, self._sites, self.n_classes)
         weights = shares.T.astype(float) + 1e-12 / len(self._y)
-        fitted = self._emission.fit(self._y, weights, fixed)
+        fitted = self._emission.fit(self._y, weights, fixed, **self._extras)
         result = {name: as_floats(value, name) for name, value in fitted.items()} | fixed
         for name, value in result.items():
             if value.shape[:1] != (self.n_classes,) or not np.isfinite(value).all():

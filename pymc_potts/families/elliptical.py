@@ -11,7 +11,8 @@ from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
 from pymc_potts.data.outliers import scattered_outliers
 from pymc_potts.data.scales import Clip, bulk_range, find_clips, noise_scale, rounding_step
-from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
+from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table
@@ -33,7 +34,8 @@ class _Pattern(NamedTuple):
 class Elliptical(BuiltIn):
     """``mu``, with ``sigma`` for one channel or ``cov`` for many."""
 
-    options = ("covariance",)
+    options = ("covariance", "covariates", "n_components", "additive", "multiplicative")
+    link = "identity"
     expects_zeros = False
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
@@ -75,7 +77,7 @@ class Elliptical(BuiltIn):
         variance = least**2
         for channel, bound, noise in self._clips:
             nearness = exp(-(((mu[:, channel, None] - bound) / (2 * noise)) ** 2))
-            variance = variance + nearness * (noise**2 * np.eye(len(self.data.values))[channel])
+            variance = variance + nearness * (noise**2 * np.eye(self.data.n_channels)[channel])
         return variance
 
     def _floor(self, mu: Array) -> Array:
@@ -86,7 +88,39 @@ class Elliptical(BuiltIn):
         cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
         return Shapes(params["mu"].reshape(self.n_classes, -1), cov, params.get("nu", np.empty(0)))
 
-    def _named(self, mu: Array, cov: Array) -> Params:
+    def for_one_class(self, data: Data) -> BuiltIn:
+        """Keep these floors, which are slow to find."""
+        family = super().for_one_class(data)
+        vars(family).update(_least_sigma=self._least_sigma, _clips=[])
+        return family
+
+    def scores(self, params: Params) -> tuple[Array, Array]:
+        """Leave out the covariance: every channel has the same covariates, so it cancels."""
+        return self.data.values - params["mu"].reshape(-1, 1), np.ones((1, 1))
+
+    def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
+        """Tie the covariances, or else add ``pull`` sites of their mean to each."""
+        mu, cov, _ = self.canonical(params)
+        own = 0 * sizes if self.covariance == "tied" else (sizes + 1e-300) / (sizes + pull + 1e-300)
+        mean = np.average(cov, axis=0, weights=sizes + 1e-300)
+        return params | self.named(mu, mean + own[:, None, None] * (cov - mean))
+
+    def starts(self, params: Params, scales: Mapping[str, Array]) -> Params:
+        """Add the spreads, from each covariance's Cholesky factor."""
+        found = super().starts(params, scales)
+        if "sigma_scale" not in scales:
+            return found
+        root, scale = np.linalg.cholesky(self.canonical(params).cov), scales["sigma_scale"]
+        root = root[:1] if self.covariance == "tied" else root
+        own = root.diagonal(axis1=1, axis2=2)
+        slopes = root / own[:, None, :] * scale / scale[:, None]
+        return found | {
+            "sigma_standard": own / scale,
+            "slope_standard": slopes[:, *np.tril_indices(scale.size, -1)],
+        }
+
+    def named(self, mu: Array, cov: Array) -> Params:
+        """Give (K, C) means and their covariances the users' names and shapes."""
         if self.data.has_channels:
             return {"mu": mu, "cov": cov}
         return {"mu": mu[:, 0], "sigma": np.sqrt(cov[:, 0, 0])}
@@ -109,7 +143,7 @@ class Elliptical(BuiltIn):
         if params is None:
             return self._first_estimate(state)
         shapes = self.canonical(params)
-        parts = [(len(self.data.values), self.moments(state, shapes))]
+        parts = [(self.data.n_channels, self.moments(state, shapes))]
         parts += [
             (each.channels.size, self._completed(state, shapes, each)) for each in self._partial
         ]
@@ -129,7 +163,7 @@ class Elliptical(BuiltIn):
             own = scatter / np.maximum(size, 1e-300)[:, None, None]
             cov = np.where(used[:, None, None], own, shapes.cov)
         return (
-            self._named(shapes.mu + step, self._floored(shapes.mu + step, cov))
+            self.named(shapes.mu + step, self._floored(shapes.mu + step, cov))
             | self.next_tails(shapes, parts)
             | fixed
         )
@@ -140,7 +174,7 @@ class Elliptical(BuiltIn):
         mu = np.tile((low + high).T / 2, (self.n_classes, 1))
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
         tails = self.first_tails()
-        params = self._named(mu, self._floored(mu, cov)) | tails
+        params = self.named(mu, self._floored(mu, cov)) | tails
         for _ in range(
             6
             if tails or self._partial or (high - low > 1e8 * self._least_sigma[:, None]).any()
@@ -185,7 +219,7 @@ class Elliptical(BuiltIn):
 
     def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
         """Count each symmetric or shared entry once."""
-        n, k = len(self.data.values), self.n_classes
+        n, k = self.data.n_channels, self.n_classes
         spread = {"diagonal": k * n, "full": k * n * (n + 1) // 2, "tied": n * (n + 1) // 2}
         counts = {"mu": k * n, "sigma": spread[self.covariance], "cov": spread[self.covariance]}
         return sum(counts.get(name, k) for name in params if name not in fixed)
@@ -208,7 +242,7 @@ class Elliptical(BuiltIn):
         if not self._diagonal:
             return self.by_class(spread, 2)
         sigma = self.by_class(spread)
-        return pt.switch(sigma > 0, sigma**2, _INVALID)[:, :, None] * np.eye(len(self.data.values))
+        return pt.switch(sigma > 0, sigma**2, _INVALID)[:, :, None] * np.eye(self.data.n_channels)
 
     def normal_log_density(self, moments: Moments[Tensor], mu: Tensor, cov: Tensor) -> Tensor:
         """Give −½ Σ w log|cov| − ½ Σ u (y − mu)ᵀ cov⁻¹ (y − mu)."""
@@ -221,7 +255,7 @@ class Elliptical(BuiltIn):
         if not self._diagonal:
             cross = move[:, :, None] * half[:, None, :]
             return NormalLogDensity().total(moments.size, moments.second + cross + cross.mT, cov)
-        identity = np.eye(len(self.data.values))
+        identity = np.eye(self.data.n_channels)
         variance, squares = (cov * identity).sum(axis=2), (moments.second * identity).sum(axis=2)
         terms = -size * pt.log(variance) / 2 - (squares / 2 + move * half) / variance
         return pt.switch((variance < _INVALID) | pt.eq(size, 0), terms, -np.inf).sum()
@@ -230,10 +264,10 @@ class Elliptical(BuiltIn):
         import pymc as pm
         import pytensor.tensor as pt
 
-        n = len(self.data.values)
+        n = self.data.n_channels
         centre, scale = _span(self.data)
         if name == "mu":
-            return self.location_prior(name, centre, scale, ordered)
+            return self.location_prior(name, centre, scale, ordered, earlier)
         n_spreads = 1 if self.covariance == "tied" else self.n_classes
         free = pm.HalfNormal("sigma_standard", 0.5, shape=(n_spreads, n)) * pm.Data(
             "sigma_scale", scale
@@ -242,7 +276,7 @@ class Elliptical(BuiltIn):
         floor = self._least_variance(pm.Data("sigma_floor", self._least_sigma), mu, pt.exp)
         if name == "sigma":
             sigma = pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self.n_classes,))
-            return pm.Deterministic(name, sigma, dims="class")
+            return pm.Deterministic(name, sigma, dims=self.axis)
         cov = free[:, :, None] ** 2 * np.eye(n)
         if not self._complete.diagonal:
             root = _unit_triangles(n_spreads, n) * pm.Data("slope_scale", scale[:, None] / scale)

@@ -17,6 +17,8 @@ class Gamma(Linear):
     """Mean ``mu``, and variance ``mu² / shape``."""
 
     name = "gamma"
+    options = ("covariates", "n_components", "multiplicative")
+    link = "log"
     screens_outliers = True
     domains: ClassVar = {"mu": _POSITIVE, "shape": _POSITIVE}
 
@@ -47,6 +49,9 @@ class Gamma(Linear):
             shape = 1 / (1 / shape + (np.log(shape) - digamma(shape) - gap) / slope)
         return {"mu": mu, "shape": shape}
 
+    def variance(self, mean: Array, params: Params) -> Array:
+        return mean**2 / params["shape"].reshape(-1, 1)
+
     def features(self) -> Array:
         return np.log(self.data.values)
 
@@ -76,10 +81,10 @@ class Gamma(Linear):
         logs = self.features()
         low, high = np.nanmin(logs, axis=1), np.nanmax(logs, axis=1)
         return self.location_prior(
-            name, (low + high) / 2, (high - low).clip(1), ordered, pm.math.exp
+            name, (low + high) / 2, (high - low).clip(1), ordered, earlier, pm.math.exp
         )
 
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        pm.Gamma(name, by_site["shape"], by_site["shape"] / by_site["mu"], **options)
+        return pm.Gamma, {"alpha": by_site["shape"], "beta": by_site["shape"] / by_site["mu"]}

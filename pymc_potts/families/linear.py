@@ -9,7 +9,8 @@ import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
-from pymc_potts.families.base import EMPTY_CLASS, BuiltIn, Params
+from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.kernels.linear import Terms
 
 _NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
@@ -36,11 +37,15 @@ class Linear(BuiltIn):
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         super().__init__(data, n_classes, covariance)
+        self._terms, self.totals = self.arranged_terms()
+
+    def arranged_terms(self) -> tuple[Any, Array]:
+        """Check the data. Give their terms for the kernels, and the total of each by channel."""
+        data = self.data
         self.check_data(data.values)
         missing = np.isnan(data.values)
         terms = np.stack([np.where(missing, 0, term) for term in self.terms()])
-        self.totals = terms.sum(axis=2)  # of each term and channel
-        self._terms = Terms(data.graph, terms.reshape(-1, data.graph.n_sites))
+        return Terms(data.graph, terms.reshape(-1, data.graph.n_sites)), terms.sum(axis=2)
 
     @abstractmethod
     def check_data(self, values: Array) -> None:
@@ -116,7 +121,9 @@ class Linear(BuiltIn):
         found = self.estimate(np.where(used, sums, overall), self.by_channel(fixed), params is None)
         if params is not None:
             found = {k: np.where(used, found[k], old) for k, old in self.by_channel(params).items()}
-        return {k: v if self.data.has_channels else v[:, 0] for k, v in found.items()} | fixed
+        return {
+            k: v[:, 0] if v.shape[1] == len(self.dims) == 1 else v for k, v in found.items()
+        } | fixed
 
     def check_parameter(self, name: str, value: Array) -> str | None:
         """Check the parameter's domain."""

@@ -45,10 +45,7 @@ class Normal(Elliptical):
             return {"mu": parameters["mu"], "sigma": parameters["cov"].diagonal(0, 1, 2).sqrt()}
         return parameters
 
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        if "sigma" in by_site:
-            pm.Normal(name, by_site["mu"], by_site["sigma"], **options)
-        else:
-            pm.MvNormal(name, by_site["mu"], cov=by_site["cov"], **options)
+        return pm.Normal if "sigma" in by_site else pm.MvNormal, dict(by_site)

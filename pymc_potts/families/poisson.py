@@ -6,40 +6,28 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
-from pymc_potts.data.observations import Data
+from pymc_potts.data.sparse import Counts, SparseData
 from pymc_potts.families.base import Params
+from pymc_potts.families.counts import Counted
 from pymc_potts.families.linear import Domain, Functions, Linear
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.states import memberships
+from pymc_potts.kernels.tables import add_to_table, copy_table
 
 
-class Poisson(Linear):
+class Poisson(Counted, Linear):
     """Counts with mean ``rate × exposure``."""
 
     name = "poisson"
-    options = ("exposure",)
     domains: ClassVar = {"rate": Domain("at least 0", lambda rate: rate >= 0)}
 
-    def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
-        super().__init__(data, n_classes, covariance)
-        self.screens_outliers = data.exposure is None  # a small exposure makes any rate look far
-
-    @property
-    def _exposure(self) -> Array | float:
-        return 1.0 if self.data.exposure is None else self.data.exposure
-
-    @property
-    def _overall_rate(self) -> Array:
-        counts, exposure = self.totals
-        return counts.clip(0.5) / exposure.clip(1e-12)
-
-    def check_data(self, values: Array) -> None:
-        wrong = (values < 0) | (values > np.floor(values))
-        if wrong.any():
-            raise ValueError(
-                f"Poisson counts must be whole and not negative, got {values[wrong][0]:g}."
-            )
+    def arranged_terms(self) -> tuple[Any, Array]:
+        if isinstance(self.data, SparseData):
+            return _SparseTerms(self.data.graph, self.counts), self.sparse_totals()
+        return super().arranged_terms()
 
     def terms(self) -> list[Array | float]:
-        return [self.data.values, self._exposure]
+        return [self.data.values, self.exposure]
 
     def coefficients(self, params: Mapping[str, Any], functions: Functions) -> list[Any]:
         return [functions.log(params["rate"]), -params["rate"]]
@@ -47,8 +35,11 @@ class Poisson(Linear):
     def site_constants(self, sites: Array | slice) -> Array:
         from scipy.special import gammaln, xlogy
 
+        if isinstance(self.data, SparseData):
+            y, exposure = self.counts.known.data, self.counts.exposure_of(self.counts.known)
+            return self.counts.by_site(xlogy(y, exposure) - gammaln(y + 1))[sites]
         y, exposure = (
-            each[:, sites] for each in np.broadcast_arrays(self.data.values, self._exposure)
+            each[:, sites] for each in np.broadcast_arrays(self.data.values, self.exposure)
         )
         return np.nansum(xlogy(y, exposure) - gammaln(y + 1), axis=0)
 
@@ -57,17 +48,14 @@ class Poisson(Linear):
 
     def estimate(self, sums: Array, fixed: Params, is_first: bool) -> Params:
         counts, exposure = sums
-        if is_first:  # EM never leaves a rate of 0, so start half a count above it
-            return {"rate": (counts + 0.5) / (exposure + 0.5 / self._overall_rate)}
-        return {"rate": counts / exposure.clip(1e-300)}
+        return {
+            "rate": self.first_rates(counts, exposure)
+            if is_first
+            else counts / exposure.clip(1e-300)
+        }
 
-    def features(self) -> Array:
-        return np.sqrt(self.data.values / np.where(self._exposure, self._exposure, np.nan))
-
-    def standardise(self, params: Params, reference: Params) -> Array:
-        """Take square roots, which make the variance of a count constant."""
-        exposure = self.totals[1] / self.data.graph.n_sites
-        return 2 * np.sqrt(self.by_channel(params)["rate"] * exposure)
+    def variance(self, mean: Array, params: Params) -> Array:
+        return mean
 
     @classmethod
     def distributions(cls) -> dict[type, str]:
@@ -79,15 +67,32 @@ class Poisson(Linear):
         return {"rate": arguments[0]}
 
     def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
-        import pymc as pm
+        return self.rate_prior(name, ordered, earlier)
 
-        counts, exposure = self.totals
-        return self.location_prior(
-            name, np.log((counts + 0.5) / exposure), 2.0, ordered, pm.math.exp
-        )
-
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
         rate = by_site["rate"]
-        pm.Poisson(name, rate * by_site["exposure"] if "exposure" in by_site else rate, **options)
+        return pm.Poisson, {"mu": rate * by_site["exposure"] if "exposure" in by_site else rate}
+
+
+class _SparseTerms:
+    """Does what ``Terms`` does, in time that grows only with the nonzero counts."""
+
+    def __init__(self, graph: Graph, counts: Counts) -> None:
+        self._graph, self._counts, self._sites = graph, counts, np.arange(graph.n_sites)
+
+    def tabulate(self, coefficients: Array, base: Array, table: Array) -> float:
+        known, gaps, (exposure,) = self._counts
+        by_count, by_exposure = np.split(np.ascontiguousarray(coefficients.T), 2)
+        logs = known @ by_count + exposure[:, None] * (by_exposure.sum(axis=0) - gaps @ by_exposure)
+        copy_table(base, table)
+        return add_to_table(self._graph, table, self._sites, logs.T)
+
+    def sums(self, state: Array, n_classes: int) -> Array:
+        known, gaps, exposure = self._counts
+        weights = memberships(self._graph, state, self._sites, n_classes).astype(float)
+        exposed = weights * exposure
+        return np.hstack(
+            [weights @ known, (exposed.sum(axis=1, keepdims=True) - exposed @ gaps).clip(0)]
+        )

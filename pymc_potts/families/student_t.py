@@ -37,6 +37,16 @@ class StudentT(Elliptical):
         step = (-slope * nu**2 / information).clip(-0.2 / nu, 0.2 / nu)
         return {"nu": (1 / (1 / nu + step)).clip(*NU_RANGE)}
 
+    def scores(self, params: Params) -> tuple[Array, Array]:
+        """Weigh each site by ν / (ν + d²), which is a power of its density."""
+        (logs,), power = (
+            self.log_likelihoods(params)[0].T,
+            2 / (params["nu"][0] + self.data.n_channels),
+        )
+        weights = np.exp(power * (logs - logs[self.data.observed].max()).clip(max=0))
+        slope, curvature = super().scores(params)
+        return weights * slope, weights * curvature
+
     def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:
         return *self.moments(state, canonical), canonical[2]
 
@@ -48,7 +58,7 @@ class StudentT(Elliptical):
         """
         import pytensor.tensor as pt
 
-        (mu, cov, nu), n = canonical, len(self.data.values)
+        (mu, cov, nu), n = canonical, self.data.n_channels
         moments, old_nu = Moments(*statistics[:-1]), statistics[-1]
         squares = moments.size * (old_nu + n) - old_nu * moments.weight  # Σ u d²
         constant = pt.gammaln((nu + n) / 2) - pt.gammaln(nu / 2) - n / 2 * pt.log(nu)
@@ -66,7 +76,7 @@ class StudentT(Elliptical):
 
     def from_arguments(self, *arguments: Tensor) -> tuple[Tensor, ...] | None:
         nu, mu, spread = arguments
-        if self.covariance == "diagonal" and len(self.data.values) > 1:
+        if self.covariance == "diagonal" and self.data.n_channels > 1:
             return None  # independent t channels are not a multivariate t
         return self.by_class(mu), self.as_cov(spread), self.by_class(nu)[:, 0]
 
@@ -74,16 +84,14 @@ class StudentT(Elliptical):
         import pymc as pm
 
         return (
-            pm.Gamma(name, 2, 0.1, dims="class")
+            pm.Gamma(name, 2, 0.1, dims=self.axis)
             if name == "nu"
             else super().prior(name, ordered, earlier)
         )
 
-    def observe(self, name: str, by_site: Mapping[str, Tensor], **options: Any) -> None:
+    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        nu, mu = by_site["nu"], by_site["mu"]
-        if self.data.has_channels:
-            pm.MvStudentT(name, nu=nu, mu=mu, scale=by_site["cov"], **options)
-        else:
-            pm.StudentT(name, nu=nu, mu=mu, sigma=by_site["sigma"], **options)
+        if "cov" not in by_site:
+            return pm.StudentT, dict(by_site)
+        return pm.MvStudentT, {"nu": by_site["nu"], "mu": by_site["mu"], "scale": by_site["cov"]}

@@ -36,6 +36,12 @@ def coloured_layout(adjacency: Any) -> Layout:
     return layout._replace(group_rows=rows, row_start=starts, link_slot=others, link_weight=weights)
 
 
+def greedy_colours(adjacency: Any) -> Array:
+    """Give each site of a symmetric CSR matrix a number that none of its neighbours has."""
+    indptr, indices = adjacency.indptr.astype(np.int64), adjacency.indices.astype(np.int32)
+    return _greedy_colours(indptr, indices, np.arange(indptr.size - 1))
+
+
 @kernel
 def _greedy_colours(indptr: Array, indices: Array, order: Array) -> Array:
     colours = np.full(order.size, order.size, np.int32)

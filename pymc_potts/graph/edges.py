@@ -17,6 +17,7 @@ from pymc_potts.checks import (
 )
 from pymc_potts.graph.axes import Axis, axes_of
 from pymc_potts.graph.lattice import Edges, refuse_random_weights
+from pymc_potts.graph.places import Places
 
 type EdgeList = tuple[int, Edges]  # with the number of sites
 
@@ -112,7 +113,9 @@ def from_matrix(adjacency: Any) -> EdgeList:
     return from_pairs(np.stack(upper.coords, axis=1), matrix.shape[0], upper.data)
 
 
-def from_coordinates(xy: Any, n_neighbors: Any, radius: Any, groups: Any) -> EdgeList:
+def from_coordinates(
+    xy: Any, n_neighbors: Any, radius: Any, groups: Any
+) -> tuple[int, Edges, Places]:
     """Join the points of each group by triangulation, by rank or by distance."""
     points = as_floats(xy, "xy")
     points = points[:, None] if points.ndim == 1 else points
@@ -125,11 +128,9 @@ def from_coordinates(xy: Any, n_neighbors: Any, radius: Any, groups: Any) -> Edg
         check_limit(len(points) * min(n_neighbors, len(points)), MAX_EDGES, "edges")
     if radius is not None and not (np.ndim(radius) == 0 and as_floats(radius, "radius") > 0):
         raise ValueError(f"radius must be one positive number, got {radius!r}.")
-    pairs = [
-        members[_join(points[members], members, n_neighbors, radius)]
-        for members in _members(groups, len(points))
-    ]
-    return from_pairs(np.concatenate(pairs), len(points), None)
+    slides = tuple(_members(groups, len(points)))
+    pairs = [members[_join(points[members], members, n_neighbors, radius)] for members in slides]
+    return *from_pairs(np.concatenate(pairs), len(points), None), Places(points.copy(), slides)
 
 
 def _as_weights(weights: Any) -> Array:

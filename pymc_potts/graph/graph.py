@@ -2,23 +2,25 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from pymc_potts.checks import MAX_EDGES, Array, check_limit
+from pymc_potts.checks import MAX_EDGES, MAX_SITES, Array, as_floats, check_limit
 from pymc_potts.graph.axes import Axis, align, axes_of
 from pymc_potts.graph.colouring import coloured_layout
-from pymc_potts.graph.lattice import Edges, Lattice, as_grid_shape, as_mask
+from pymc_potts.graph.lattice import Edges, Lattice, as_grid_shape, as_mask, stacked
 from pymc_potts.graph.layout import Layout, whole_groups
+from pymc_potts.graph.places import Places, affine_of, check_affine, voxels
 
 
 class Graph:
     """The sites of a Potts model, and the weighted edges between them.
 
-    Build one with :meth:`lattice`, :meth:`from_adjacency`, :meth:`from_edges` or
-    :meth:`from_points`. A graph does not change once built.
+    Build one with :meth:`lattice`, :meth:`from_adjacency`, :meth:`from_edges`,
+    :meth:`from_points` or :meth:`union`. A graph does not change once built.
 
     Attributes
     ----------
@@ -31,6 +33,8 @@ class Graph:
         The number of sites.
     mask : ndarray of bool or None
         True on the sites of a masked lattice.
+    parts : tuple of Graph
+        The graphs that a union joins; empty for any other graph.
     """
 
     def __init__(
@@ -39,6 +43,8 @@ class Graph:
         source: Lattice | Edges,
         mask: Array | None = None,
         axes: tuple[Axis, ...] = (),
+        places: Places = Places(),  # noqa: B008
+        parts: tuple["Graph", ...] = (),
     ) -> None:
         self.full_shape = full_shape
         self.mask = mask
@@ -46,6 +52,7 @@ class Graph:
         self.n_sites = math.prod(self.shape)
         self._source = source
         self.axes = axes  # the ids or coordinates that its source had, with which data are aligned
+        self.places, self.parts = places, parts
 
     @classmethod
     def lattice(
@@ -75,8 +82,10 @@ class Graph:
             The distance between sites along each axis. An edge then weighs 1 / its length.
         """
         shape = as_grid_shape(shape)
-        axes, mask = axes_of(mask), None if mask is None else _read_only(as_mask(mask, shape))
-        return cls(shape, Lattice.checked(shape, mask, connectivity, periodic, spacing), mask, axes)
+        axes, places = axes_of(mask), Places(affine=affine_of(mask))
+        mask = None if mask is None else _read_only(as_mask(voxels(mask), shape))
+        source = Lattice.checked(shape, mask, connectivity, periodic, spacing)
+        return cls(shape, source, mask, axes, places)
 
     @classmethod
     def from_adjacency(cls, a: Any) -> Self:
@@ -141,7 +150,68 @@ class Graph:
 
         axes = axes_of(xy)[:1]
         groups = align(groups, axes, "groups", "xy")
-        return cls._listed(*from_coordinates(xy, n_neighbors, radius, groups), axes)
+        n_sites, edges, places = from_coordinates(xy, n_neighbors, radius, groups)
+        return cls((n_sites,), edges, None, axes, places)
+
+    @classmethod
+    def union(cls, graphs: Iterable["Graph"]) -> Self:
+        """Join images of any sizes, with no edge between them, so that they share classes and β.
+
+        Data, fields and results are then lists, with an entry for each image. A Potts variable has
+        every site on one axis; see :meth:`concatenate` and :meth:`unmask`.
+
+        Parameters
+        ----------
+        graphs : iterable of Graph
+            The graph of each image. One may be listed many times.
+        """
+        if isinstance(graphs, Graph) or not (given := list(map(as_graph, graphs))):
+            raise ValueError("Graph.union takes a list of one or more graphs.")
+        parts = tuple(part for graph in given for part in graph.parts or [graph])
+        check_limit(n_sites := sum(part.n_sites for part in parts), MAX_SITES, "sites")
+        return cls(
+            (n_sites,), stacked([part.grid for part in parts]) or _side_by_side(parts), parts=parts
+        )
+
+    def concatenate(self, values: Any, name: str = "values") -> Any:
+        """Join a union's list of per-site arrays into one, with a row for each site.
+
+        Anything but such a list is returned as it is.
+        """
+        if not (self.parts and isinstance(values, list | tuple)) or all(map(np.isscalar, values)):
+            return values
+        if len(values) != len(self.parts):
+            raise ValueError(
+                f"{name} lists {len(values)} images, but the graph joins {len(self.parts)}."
+            )
+        rows = []
+        for number, (part, each) in enumerate(zip(self.parts, values, strict=True)):
+            label = f"{name}[{number}]"
+            array = as_floats(part.aligned(each, label), label)
+            n_axes = (
+                len(part.full_shape)
+                if array.shape[: len(part.full_shape)] == part.full_shape
+                else 1
+            )
+            rows.append(part.at_sites(array, label, max(array.ndim - n_axes, 0)))
+        if len({each.shape[1:] for each in rows}) > 1:
+            raise ValueError(
+                f"The images of {name} differ in their last axes: "
+                f"{[each.shape[1:] for each in rows]}."
+            )
+        return np.concatenate(rows)
+
+    def aligned(self, values: Any, name: str) -> Any:
+        """Put labelled per-site input in the order of the sites, or check its affine."""
+        check_affine(values, self.places.affine, name, "the graph's mask")
+        return align(
+            self.concatenate(voxels(values), name), self.axes, name, "the graph", to_graph=True
+        )
+
+    @cached_property
+    def starts(self) -> Array:
+        """The first site of each part of a union, and then the number of sites."""
+        return np.cumsum([0, *(part.n_sites for part in self.parts)])
 
     @classmethod
     def _listed(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
@@ -184,6 +254,8 @@ class Graph:
     @cached_property
     def n_edge_types(self) -> int:
         """The length of a vector ``beta``."""
+        if self.parts:
+            return max(part.n_edge_types for part in self.parts)
         return self.grid.n_types if self.grid else int(self.edge_types.max(initial=0)) + 1
 
     @property
@@ -197,6 +269,12 @@ class Graph:
         """The sum of the edge weights, which is the largest value of S(z)."""
         grid = self.grid
         return float(grid.edges_per_step @ grid.step_weights if grid else self.weights.sum())
+
+    @cached_property
+    def common_weight(self) -> float | None:
+        """The weight of every edge, if they all have the same."""
+        weights = self.grid.step_weights if self.grid else self.weights
+        return float(weights[0]) if weights.size and (weights == weights[0]).all() else None
 
     @cached_property
     def max_degree(self) -> float:
@@ -247,8 +325,8 @@ class Graph:
             return digest(self.n_sites, self.edges, self.weights)
         return digest(grid.occupied, grid.periodic, grid.steps, grid.step_weights)
 
-    def unmask(self, values: Any, fill: Any = None) -> Array:
-        """Put per-site values back on the whole lattice.
+    def unmask(self, values: Any, fill: Any = None) -> Any:
+        """Put per-site values back on the whole lattice or, for a union, into a list of images.
 
         Parameters
         ----------
@@ -258,13 +336,26 @@ class Graph:
             The value outside the mask: by default −1 for integers, False for booleans, or NaN.
         """
         values = np.asarray(values)
-        if self.mask is None and values.shape[: len(self.shape)] == self.shape:
+        if not self.parts and self.mask is None and values.shape[: len(self.shape)] == self.shape:
             return values
         if self.n_sites not in values.shape:
             raise ValueError(
                 f"values has shape {values.shape}, with no axis of {self.n_sites} sites."
             )
         axis = values.shape.index(self.n_sites)
+        if self.parts:
+            pieces = np.split(np.moveaxis(values, axis, 0), self.starts[1:-1])
+            whole = (
+                part.unmask(piece, fill) for part, piece in zip(self.parts, pieces, strict=True)
+            )
+            return [
+                np.moveaxis(
+                    each,
+                    range(each.ndim - values.ndim + 1),
+                    range(axis, axis + each.ndim - values.ndim + 1),
+                )
+                for each in whole
+            ]
         shape = (*values.shape[:axis], *self.full_shape, *values.shape[axis + 1 :])
         if self.mask is None:
             return values.reshape(shape)
@@ -273,6 +364,17 @@ class Graph:
         result = np.full(shape, fill, np.result_type(values, fill))
         result[(slice(None),) * axis + (self.mask,)] = values
         return result
+
+    def resized(self, shape: tuple[int, ...]) -> "Graph":
+        """Give a whole lattice's neighbourhood on another shape. Any other graph stays as it is."""
+        grid = self.grid
+        if grid is None or self.parts or self.mask is not None or shape == self.shape:
+            return self
+        return (
+            Graph(shape, grid.resized(shape))
+            if grid.occupied.ndim == len(self.shape) == len(shape)
+            else self
+        )
 
     def check_site_shape(self, sites: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:
         """Require the leading axes of an input to be full-size or masked."""
@@ -293,15 +395,33 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out what can be rebuilt."""
-        return type(self), (self.full_shape, self._source, self.mask, self.axes)
+        return type(self), (
+            self.full_shape,
+            self._source,
+            self.mask,
+            self.axes,
+            self.places,
+            self.parts,
+        )
 
     def __repr__(self) -> str:
         """Give the sizes."""
         return f"Graph(shape={self.shape}, n_sites={self.n_sites}, n_edges={self.n_edges})"
 
 
+def _side_by_side(parts: tuple[Graph, ...]) -> Edges:
+    starts = np.cumsum([0, *(part.n_sites for part in parts)], dtype=np.int32)
+    return Edges(
+        np.concatenate([part.edges + start for part, start in zip(parts, starts, strict=False)]),
+        np.concatenate([part.weights for part in parts]),
+        np.concatenate([part.edge_types for part in parts]),
+    )
+
+
 def as_graph(graph: Any) -> Graph:
-    """Check that the user passed a graph."""
+    """Check that the user passed a graph, which may be networkx's or libpysal's."""
+    if any(kind.__module__.startswith(("networkx.", "libpysal.")) for kind in type(graph).__mro__):
+        return Graph.from_adjacency(graph)
     if not isinstance(graph, Graph):
         raise TypeError(
             f"graph must be a pymc_potts.Graph, got {type(graph).__name__}; build one with "

@@ -172,6 +172,28 @@ class Lattice:
         return layout._replace(ghost_source=sources[order], ghost_slot=ghosts[order])
 
 
+def stacked(grids: list[Lattice | None]) -> Lattice | None:
+    """Put lattices with one neighbourhood end to end, an empty row apart, if that wastes little."""
+    first, alike = grids[0], []
+    for grid in grids:
+        if grid is None or first is None or any(grid.periodic):
+            return None
+        if not all(
+            np.array_equal(getattr(grid, k), getattr(first, k))
+            for k in ("steps", "step_weights", "step_types")
+        ):
+            return None
+        alike.append(grid.occupied)
+    assert first is not None
+    widths = np.max([each.shape[1:] for each in alike], axis=0).astype(int)
+    if sum(len(each) for each in alike) * widths.prod() > 4 * sum(each.size for each in alike):
+        return None
+    padded = [
+        np.pad(each, [(0, 1), *((0, gap) for gap in widths - each.shape[1:])]) for each in alike
+    ]
+    return replace(first, occupied=np.concatenate(padded))
+
+
 def _directions(ndim: int, connectivity: int) -> Array:
     """List the steps to later sites by edge type: the axes in order, and then the diagonals."""
     forward = [move for move in itertools.product((1, 0, -1), repeat=ndim) if move > (0,) * ndim]

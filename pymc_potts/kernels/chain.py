@@ -9,7 +9,7 @@ from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.blocks import colour_spans, is_threaded, over_colours
 from pymc_potts.kernels.clusters import swap_clusters, swendsen_wang
-from pymc_potts.kernels.lookup import draw_by_lookup
+from pymc_potts.kernels.lookup import draw_by_links, draw_by_lookup
 from pymc_potts.kernels.random import seed_streams
 from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.statistics import agreement, pair_weights
@@ -112,6 +112,8 @@ class Chain:
         if target.boosts is None:
             sweep, model = update_labels, (target.table, target.couplings)
             args = (*model, DRAW, self.streams, _NO_MEAN, 0.0, np.empty(layout.n_blocks))
+        elif not layout.offsets.size:
+            sweep, args = draw_by_links, (target.lookup_weights, target.boosts, self.streams)
         else:
             sweep, sizes = (
                 draw_by_lookup,

@@ -18,7 +18,7 @@ from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, membership
-from pymc_potts.kernels.simd import Lanes, cast, lane_sum, load, store, where
+from pymc_potts.kernels.simd import Lanes, as_bits, cast, lane_sum, load, store, where
 from pymc_potts.kernels.tables import flat_table, read, store_shifted
 
 _HUGE = 1e30  # keeps a squared distance within float32
@@ -129,19 +129,25 @@ def _whiteners(cov: Array) -> Array:
     return result
 
 
+@inlined
+def _add_row(total: Array, factor: float, row: Array) -> None:
+    for column in range(row.size):
+        total[column] += factor * row[column]
+
+
 @kernel
 def normal_log_density(sizes: Array, scatter: Array, cov: Array) -> tuple[float, Array, Array]:
     """Give −½ Σ (n log|cov| + tr(cov⁻¹ scatter)) over classes, and its gradient in each matrix."""
     whitener, n, total = _whiteners(cov), cov.shape[1], 0.0
     by_scatter, by_cov, product = np.zeros(cov.shape), np.zeros(cov.shape), np.empty((n, n))
     for k in range(len(cov)):
-        for i, j, m in np.ndindex(n, n, n):
-            by_scatter[k, i, j] -= whitener[k, m, i] * whitener[k, m, j] / 2
         product.fill(0)
-        for i, j, m in np.ndindex(n, n, n):
-            product[i, j] += by_scatter[k, i, m] * scatter[k, m, j]
-        for i, j, m in np.ndindex(n, n, n):
-            by_cov[k, i, j] += (2 * product[i, m] + sizes[k] * (i == m)) * by_scatter[k, m, j]
+        for i, m in np.ndindex(n, n):
+            _add_row(by_scatter[k, i], -whitener[k, m, i] / 2, whitener[k, m])
+        for i, m in np.ndindex(n, n):
+            _add_row(product[i], by_scatter[k, i, m], scatter[k, m])
+        for i, m in np.ndindex(n, n):
+            _add_row(by_cov[k, i], 2 * product[i, m] + sizes[k] * (i == m), by_scatter[k, m])
         for i in range(n):
             total += sizes[k] * math.log(whitener[k, i, i]) + product[i, i]
     return total, by_scatter, by_cov
@@ -250,6 +256,8 @@ def _moments(
             for group in groups_of(layout, block):
                 slot = first_slot(layout, group)
                 weight = where(load(present, slot) > 0, membership(state, k, slot), 0)
+                if n_channels > 1 and not as_bits(weight > 0):
+                    continue
                 _add(totals, _SIZE, weight)
                 if nu.size:
                     for channel in range(n_channels):

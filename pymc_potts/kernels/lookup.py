@@ -1,20 +1,27 @@
-"""Gibbs sweeps on a lattice with no exponential: the neighbours' pull is looked up."""
+"""Gibbs sweeps with no exponential: the neighbours' pull is looked up."""
 
 import numpy as np
 from numba import float32, int32, uint8
 
 from pymc_potts.checks import Array
-from pymc_potts.graph.layout import LANES, Layout
+from pymc_potts.graph.layout import LANES, VOID, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.conditionals import Couplings
-from pymc_potts.kernels.neighbours import count_neighbours, first_slot, groups_of, refresh_ghosts
+from pymc_potts.kernels.neighbours import (
+    count_neighbours,
+    first_slot,
+    groups_of,
+    refresh_ghosts,
+    rows_of,
+)
 from pymc_potts.kernels.random import next_uniform
-from pymc_potts.kernels.simd import LOOKUP_SIZE, Lanes, cast, load, lookup, store, where
+from pymc_potts.kernels.simd import LOOKUP_SIZE, Lanes, cast, gather, load, lookup, store, where
 from pymc_potts.kernels.sweeps import invert, relabel_group
 from pymc_potts.kernels.tables import read
 
 _MOST_PAIRED_CLASSES = 6  # past this, K × (K − 1) lookups cost more than the exponentials
 _COUNTS = np.arange(LOOKUP_SIZE)
+_LANE_NUMBERS = np.arange(LANES, dtype=np.uint8)
 _BITS = _COUNTS >> np.arange(3)[:, None] & 1
 
 
@@ -40,6 +47,14 @@ def find_boosts(layout: Layout, couplings: Couplings) -> Array | None:
         weights[:degree] = layout.offset_weights if layout.offset_weights.size else 1
         energies = weights.reshape(-1, 3) @ _BITS
     return np.exp(couplings.beta * energies).astype(np.float32)
+
+
+def link_boosts(energy: float, most_links: float) -> Array | None:
+    """Tabulate exp(energy × count) by the count's two octal digits, for links of one weight."""
+    if most_links >= LOOKUP_SIZE**2:
+        return None
+    counts = np.minimum(np.array([_COUNTS, LOOKUP_SIZE * _COUNTS]), most_links)
+    return np.exp(energy * counts).astype(np.float32)
 
 
 @kernel
@@ -119,3 +134,45 @@ def draw_by_lookup(
                     store(cumulative, (k, 0), total)
                 relabel_group(layout, labels, slot, invert(cumulative, uniform * total))
             ghost = refresh_ghosts(layout, labels, block, ghost)
+
+
+@kernel
+def draw_by_links(
+    layout: Layout,
+    first: int,
+    last: int,
+    labels: Array,
+    weights: Array,
+    boosts: Array,
+    streams: Array,
+    n_sweeps: int,
+) -> None:
+    """Do the same on any graph whose links have one weight, given :func:`link_boosts`."""
+    cumulative = np.empty((len(weights), LANES), np.float32)
+    neighbours = np.empty((LOOKUP_SIZE**2, LANES), np.uint8)
+    for _ in range(n_sweeps):
+        for block in range(first, last):
+            for group in groups_of(layout, block):
+                slot, degree = first_slot(layout, group), 0
+                for row in rows_of(layout, slot):
+                    start = layout.row_start[np.uint64(row)]
+                    is_link = layout.row_start[np.uint64(row + 1)] - start > load(_LANE_NUMBERS, 0)
+                    store(
+                        neighbours,
+                        (degree, 0),
+                        where(is_link, gather(labels, 0, layout.link_slot, start), VOID),
+                    )
+                    degree += 1
+                total = cast(0, float32)
+                for k in range(len(weights)):
+                    count = cast(0, uint8)
+                    for row in range(degree):
+                        count += cast(load(neighbours, (row, 0)) == k, uint8)
+                    boost = lookup(boosts, (0, 0), cast(count & 7, int32))
+                    if degree >= LOOKUP_SIZE:
+                        boost = boost * lookup(boosts, (1, 0), cast(count >> 3, int32))
+                    total += read(weights, k, slot) * boost
+                    store(cumulative, (k, 0), total)
+                relabel_group(
+                    layout, labels, slot, invert(cumulative, next_uniform(streams, block) * total)
+                )

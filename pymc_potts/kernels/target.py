@@ -10,7 +10,7 @@ from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, whole_groups
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.conditionals import LARGEST_UNSHIFTED, Couplings
-from pymc_potts.kernels.lookup import find_boosts
+from pymc_potts.kernels.lookup import find_boosts, link_boosts
 from pymc_potts.kernels.tables import exponentiate
 
 _LARGEST_EXPONENT = 1e30  # β × degree stays within float32; the labels froze long before
@@ -94,7 +94,12 @@ class Target:
     @cached_property
     def boosts(self) -> Array | None:
         """The neighbours' pull as a small table, where the faster sweep applies."""
-        return find_boosts(self.layout, self.couplings)
+        if self.layout.offsets.size:
+            return find_boosts(self.layout, self.couplings)
+        weight = self.graph.common_weight
+        if not (weight and self.is_plain) or self.couplings.needs_shift:
+            return None
+        return link_boosts(self.beta * weight, round(self.graph.max_degree / weight))
 
     @cached_property
     def lookup_weights(self) -> Array:

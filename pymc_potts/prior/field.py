@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_potts.checks import MAX_CELLS, Array, as_floats, check_limit
 from pymc_potts.graph import Graph
-from pymc_potts.graph.axes import align, axes_of
+from pymc_potts.graph.axes import axes_of
 
 
 def as_field(graph: Graph, field: Any, n_classes: int) -> Array:
@@ -26,5 +26,5 @@ def as_field(graph: Graph, field: Any, n_classes: int) -> Array:
 
 
 def _aligned(graph: Graph, field: Any) -> Any:
-    per_site = len(axes_of(field)) > len(graph.axes)
-    return align(field, graph.axes, "field", "the graph", to_graph=True) if per_site else field
+    is_by_class = 0 < len(axes_of(field)) <= len(graph.axes)
+    return field if is_by_class else graph.aligned(field, "field")

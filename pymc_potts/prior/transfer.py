@@ -133,7 +133,7 @@ def _orders(graph: Graph, adjacency: object) -> Iterator[Array]:
     from scipy.sparse import csgraph
 
     numbers = np.arange(graph.n_sites)
-    if graph.grid:
+    if graph.grid and not graph.parts:
         grid = graph.unmask(numbers)
         longest_first = grid.transpose(np.argsort(grid.shape, kind="stable")[::-1]).ravel()
         yield longest_first[longest_first >= 0]

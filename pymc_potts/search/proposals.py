@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
+from pymc_potts.data.clusters import cluster
 from pymc_potts.kernels.smoothing import local_means, neighbour_sums
-from pymc_potts.search.starts import Features, cluster
+from pymc_potts.search.starts import Features
 
 _LEAST_VARIANCE = 0.01  # in units of the noise
 _ECHO = 0.01  # nats for each site, which labels gain by having seen their neighbours' data

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pymc_potts.checks import Array
+from pymc_potts.data.clusters import cluster
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.kmeans import nearest
 from pymc_potts.kernels.smoothing import local_means
-from pymc_potts.search.starts import Features, cluster
+from pymc_potts.search.starts import Features
 
 _PATCHES = 16  # at least
 _FEWEST_SITES = 16_000

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from pymc_potts.checks import Array
+from pymc_potts.data.clusters import cluster
 from pymc_potts.data.scales import bulk_range, medians, noise_scale
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.kmeans import move_centres, nearest
 from pymc_potts.kernels.smoothing import local_means
 
-_SAMPLE_PER_CLASS = 700
 _WIDEST = 1e3  # in units of the noise, which float32 must still resolve
 _MOST_CODES = 48
 
@@ -40,23 +39,17 @@ class Features:
         return local_means(self.graph, self._zeroed, self.known, steps)
 
 
-def cluster(
-    views: list[Array], sites: Array, n_clusters: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Run k-means on a sample of the sites in each view, and keep the clearest run.
-
-    Give every site's cluster, in order of the first channel, and its squared distance.
-    """
-    size = _SAMPLE_PER_CLASS * n_clusters
-    sample = sites if sites.size <= size else rng.choice(sites, size, replace=False, shuffle=False)
-    runs = [(*_kmeans(points.take(sample, 1), n_clusters, rng), points) for points in views]
-    _, centres, points = min(runs, key=lambda run: run[0])
-    return nearest(points, centres[np.lexsort(centres.T[::-1])])
-
-
 def single_start(features: Features, n_classes: int, rng: np.random.Generator) -> Array:
     """Cluster the raw or the once-smoothed data, whichever separates better."""
     return cluster([features.raw, *features.smoothed([1])] * 3, features.sites, n_classes, rng)[0]
+
+
+def by_composition(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
+    """Cluster the local shares of one-hot features. Square roots even out their noise."""
+    one_hot = features.raw > features.raw.min(axis=1, keepdims=True)
+    known = features.known.any(axis=0)
+    for shares in local_means(features.graph, one_hot & known, known[None], [7, 10, 14]):
+        yield cluster([np.sqrt(shares)] * 10, features.sites, n_classes, rng)[0]
 
 
 def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -74,18 +67,3 @@ def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) 
     one_hot = (codes == np.arange(n_codes)[:, None]) & known
     (shares,) = local_means(features.graph, one_hot, known[None], [8])
     yield cluster([np.sqrt(shares)] * 2, features.sites, n_classes, rng)[0]
-
-
-def _kmeans(points: Array, n_classes: int, rng: np.random.Generator) -> tuple[float, Array]:
-    """Run Lloyd's algorithm from a k-means++ start; give the share of variance that is left."""
-    centres = np.empty((n_classes, len(points)), np.float32)
-    distance = np.ones(points.shape[1], np.float32)
-    for k in range(n_classes):
-        cumulative = distance.cumsum(dtype=float)
-        centres[k] = points[:, cumulative.searchsorted(rng.random() * cumulative[-1])]
-        distance = nearest(points, centres[: k + 1])[1]
-    for _ in range(30):
-        labels, distance = nearest(points, centres)
-        if move_centres(points, labels, centres) < 0.01:
-            break
-    return float(distance.mean() / (points.var(axis=1).sum() or 1)), centres

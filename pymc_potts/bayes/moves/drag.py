@@ -35,6 +35,7 @@ class Drag:
         if (
             len(reading.sampled) != 1
             or reading.tables
+            or reading.is_augmented
             or reading.size(reading.smooth + reading.exchanged) > 30
         ):
             return False

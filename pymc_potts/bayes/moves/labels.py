@@ -6,13 +6,12 @@ import numpy as np
 import pymc as pm
 
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.coupled import update_coupled
 from pymc_potts.bayes.normalizers import Pseudo
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Compiled, name_of
-from pymc_potts.checks import Array
+from pymc_potts.bayes.symbolic import name_of
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.kernels.target import Target
 from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
@@ -36,7 +35,7 @@ class Labels(Move):
         for each in reading.sampled:
             if each.prior.is_random and isinstance(each.prior.normalizer, Pseudo):
                 log.warning(_PSEUDO_WITH_HIDDEN_LABELS, each.name)
-            if each.general and each.general.coupling:
+            if each.general and each.general.coupling and not each.general.colours:
                 log.info(
                     "The likelihood couples the sites of %s in %s, so they get a slower step.",
                     each.name, each.general.coupling,
@@ -53,9 +52,13 @@ class Labels(Move):
                 continue
             chain, target = state.chains[each.name], each.target(state)
             clusters = clock.cycle == 0 and clock.affords(6)
+            if each.general and each.general.colours:  # which accept few changes of a whole cluster
+                clusters = clock.draw % 6 == 0
             clusters = clusters and (target.reach > _ORDERING or target.forbids)
             if each.general and each.general.coupled:
-                _update_coupled(each.name, each.general.coupled, target, state, clusters)
+                update_coupled(
+                    each.name, each.general.coupled, each.general.colours, target, state, clusters
+                )
                 continue
             if clusters:
                 chain.update_clusters(target)
@@ -74,7 +77,12 @@ class Labels(Move):
     def routes(self) -> list[str]:
         lines = []
         for each in self.reading.sampled:
-            if each.general and each.general.coupling:
+            if each.general and each.general.colours:
+                lines.append(
+                    f"{each.name}: Gibbs sweeps in {len(each.general.colours)} colours, as "
+                    f"{each.general.coupling} couples near sites"
+                )
+            elif each.general and each.general.coupling:
                 lines.append(
                     f"{each.name}: site by site (slow), as {each.general.coupling} couples them"
                 )
@@ -97,34 +105,3 @@ class Labels(Move):
             sizes = class_sizes(each.graph, chain.state, each.spec.n_classes)
             stats |= {f"{each.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
         return stats
-
-
-def _update_coupled(
-    name: str, coupled: Compiled, target: Target, state: State, clusters: bool
-) -> None:
-    """Propose from the rest of the conditional, and accept by the coupled terms alone."""
-    chain, labels = state.chains[name], state.value(name)
-    z = labels.reshape(-1)  # a view, through which the compiled function sees each change
-    arguments = coupled.arguments(lambda each: labels if each == name else state.value(each))
-    current = float(coupled.function(*arguments)[0])
-
-    def attempt(sites: Any, new: Array) -> None:
-        nonlocal current
-        old = z[sites].copy()
-        z[sites] = new
-        proposed = float(coupled.function(*arguments)[0])
-        if proposed >= current - state.rng.standard_exponential() or not current > -np.inf:
-            current = proposed
-        else:
-            z[sites] = old
-
-    if clusters:
-        chain.update_clusters(target)
-        attempt(slice(None), chain.labels())
-    for colour in chain.colours():  # proposals within a colour do not affect each other
-        chain.set_labels(z)
-        chain.sweep(target, blocks=colour)
-        proposal = chain.labels()
-        for site in np.flatnonzero(proposal != z).tolist():
-            attempt(site, proposal[site])
-    chain.set_labels(z)

@@ -18,11 +18,11 @@ from pymc_potts.bayes.gaussian import (
 )
 from pymc_potts.bayes.moves.base import Move, acceptance
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.bayes.state import State
+from pymc_potts.bayes.state import Clock, State
 from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
 
-_LONGEST_REACH = 1.9
+_SUFFICIENT_REACH, _LONGEST_REACH = 1.3, 1.9
 # A draw without NUTS repeats the statistics of the last one, except for these.
 _NO_TRAJECTORY = {
     "tree_size": 0,
@@ -104,10 +104,12 @@ class Parameters(Move):
             )
         if clock.tuning:
             memory.gradients.append(here.gradient)
-        reflections_suffice = not clock.tuning and memory.reach > 1.3
-        if clock.is_last_cycle and (clock.affords(12) or not reflections_suffice):
-            return self._trajectory(state, conditional, q)
-        return self._reflection(state, conditional, q, here)
+        if memory.root.size and not (clock.is_last_cycle and _needs_trajectory(clock, memory)):
+            return self._reflection(state, conditional, q, here)
+        if memory.root.size and clock.tuning and clock.n_cycles == 1:  # to learn if they suffice
+            state = self._reflection(state, conditional, q, here)
+            conditional, q = Conditional(self._density, state), self._density.position(state)
+        return self._trajectory(state, conditional, q)
 
     def _trajectory(self, state: State, conditional: Conditional, q: Array) -> State:
         """Do one NUTS transition. One that lands outside a window is done again in a wider one."""
@@ -154,6 +156,17 @@ class Parameters(Move):
 
     def stats(self, state: State) -> dict[str, Any]:
         return state.memory[Parameters].stats
+
+
+def _needs_trajectory(clock: Clock, memory: _Memory) -> bool:
+    """Run NUTS on every draw while reflections mix poorly, and otherwise enough to tune it."""
+    if (
+        memory.reach <= _SUFFICIENT_REACH
+        or not memory.stats
+        or (clock.tuning and not clock.is_exploring)
+    ):
+        return True
+    return clock.draw % (3 if clock.tuning else 12) == 0
 
 
 def _secant_curvature(secants: Array) -> Array:

@@ -72,12 +72,12 @@ class Start(Move):
         fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
         coupled = variable.general is not None and variable.general.coupled is not None
         if (
-            not features
+            not (features or variable.spec.hints)
             or not (variable.parents or coupled)
             or (fits and variable.parents & chosen)
         ):
             return best
-        if hints := variable.spec.hints:
+        if (hints := variable.spec.hints) and hints.segmentations:
             return hints.segmentations[chain_number(state.rng) % len(hints.segmentations)]
         values = np.concatenate(features)
         if variable.name not in self._rivals:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.tensor.basic import Alloc
+from pytensor.compile.builders import OpFromGraph
+from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
@@ -38,10 +39,11 @@ class Reader:
 
     def __init__(self, z: Tensor, n_classes: int, point: Point) -> None:
         self.z, self._n_classes, self._point = z, n_classes, point
+        self._found: dict[Tensor, Classwise | NotClasswise] = {}
 
     def together(self, operands: list[Tensor]) -> tuple[Array, list[Tensor]]:
         """Read operands whose leading axes broadcast together; each gets a class axis of 1 or K."""
-        found = {each: self._read(each) for each in operands if reads(each, {self.z})}
+        found = {each: self.read(each) for each in operands if reads(each, {self.z})}
         sites = next((each.sites for each in found.values()), None)
         if sites is None or not all(np.array_equal(each.sites, sites) for each in found.values()):
             raise NotClasswise(
@@ -52,11 +54,28 @@ class Reader:
             for each in operands
         ]
 
+    def shape_of(self, variable: Tensor) -> tuple[int, ...]:
+        """Give an expression's shape."""
+        if None in variable.type.shape:
+            return evaluate([variable], self._point)[0].shape
+        return variable.type.shape
+
     def fixed_values(self, variables: list[Tensor]) -> list[Array]:
         """Evaluate indices, shapes or data."""
         for each in filter(is_random, variables):
             raise _varies(each)
         return evaluate(variables, self._point)
+
+    def read(self, variable: Tensor) -> Classwise:
+        """Read one expression, once."""
+        if variable not in self._found:
+            try:
+                self._found[variable] = self._read(variable)
+            except NotClasswise as reason:
+                self._found[variable] = reason
+        if isinstance(found := self._found[variable], NotClasswise):
+            raise found
+        return found
 
     def _read(self, variable: Tensor) -> Classwise:
         if variable is self.z:
@@ -73,13 +92,27 @@ class Reader:
             if isinstance(op, Blockwise) and op.batch_ndim(variable.owner) < sites.ndim:
                 raise _varies(variable)
             return Classwise(sites, op.make_node(*operands).outputs[variable.index])
+        if isinstance(op, Join):
+            sites, parts = self.together([source, *rest])
+            if op.axis < sites.ndim:
+                raise _varies(variable)
+            parts = [
+                pt.broadcast_to(each, (self._n_classes, *tuple(each.shape)[1:])) for each in parts
+            ]
+            return Classwise(sites, pt.concatenate(parts, op.axis - sites.ndim + 1))
         if isinstance(op, AdvancedSubtensor) and not reads(source, {self.z}):
             return self._looked_up(variable, op.idx_list, source, rest)
         if not reads(source, {self.z}):
             raise _varies(variable)
-        sites, by_class = self._read(source)
+        sites, by_class = self.read(source)
         if isinstance(op, DimShuffle):
             return _shuffled(variable, sites, by_class, list(op.new_order))
+        if isinstance(op, CAReduce) and op.axis and min(op.axis) >= sites.ndim:
+            return Classwise(
+                sites, op.clone(axis=tuple(each - sites.ndim + 1 for each in op.axis))(by_class)
+            )
+        if isinstance(op, OpFromGraph) and len(variable.owner.outputs) == 1:
+            return self.read(*op.fgraph.bind([source, *rest]))
         if isinstance(op, SpecifyShape):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:
@@ -111,10 +144,12 @@ class Reader:
             raise _varies(variable)
         if any(each.ndim or reads(each, {self.z}) for each in columns):
             raise _varies(variable)
-        sites, classes = self._read(labels)
+        sites, classes = self.read(labels)
         if classes.ndim > 1 or (columns and any(isinstance(entry, slice) for entry in entries)):
             raise _varies(variable)
-        return Classwise(sites, table[(classes, *columns)])
+        picked = table[(classes, *columns)]
+        evaluate([picked], self._point)  # which raises if the table is too short
+        return Classwise(sites, picked)
 
 
 def _shared(operand: Tensor, n_site_axes: int) -> Tensor:

@@ -2,90 +2,182 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.mixture import MixtureRV
 
-from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
-from pymc_potts.bayes.reader.factors import too_short
+from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Compiled, Point, evaluate, is_random
+from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import MAX_CHANNELS, Data
-from pymc_potts.families.base import BuiltIn
+from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
+from pymc_potts.families.base import Matchable
+from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.families.components import MAX_COMPONENTS, Components
 from pymc_potts.families.registry import families
+from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state
 
 
-class Match(NamedTuple):
-    """An observed variable's family, and the parameters that its kernels take."""
-
-    family: BuiltIn
-    canonical: tuple[Tensor, ...]
-
-
-class Collapsed(Statistics):
-    """A matched variable, as a table for the labels and as statistics for the parameters.
-
-    Its canonical parameters are some ``outputs`` of a function that it shares, to save calls.
-    """
+class Collapsed(Reduced):
+    """A variable that a family matches."""
 
     def __init__(
-        self, labels: str, match: Match, function: Compiled, outputs: slice, point: Point
+        self, labels: str, family: Matchable, canonical: tuple[Tensor, ...], point: Point
     ) -> None:
-        self.family, self._labels = match.family, labels
-        self._function, self._outputs = function, outputs
-        self.is_sufficient, graph = self.family.is_sufficient, self.family.data.graph
-        try:
-            values = evaluate(match.canonical, point)
-        except IndexError as error:
-            raise too_short(labels, self.family.n_classes, error) from None
-        sums = self.family.statistics(as_state(graph, np.zeros(graph.n_sites)), values)
+        self.family, self.canonical, self._labels = family, canonical, labels
+        self.is_sufficient, self.is_drawn, graph = (
+            family.is_sufficient,
+            family.is_drawn,
+            family.data.graph,
+        )
+        self.route = f"the {family.name} family"
+        values, blank = evaluate(canonical, point), as_state(graph, np.zeros(graph.n_sites))
+        with np.errstate(all="ignore"):
+            sums = family.statistics(family.drawn(blank, values, np.random.default_rng(0)), values)
         self.inputs = [pt.tensor(dtype="float64", shape=each.shape) for each in sums]
-        self.logp = self.family.log_density(self.inputs, match.canonical)  # up to a constant
+        self.logp = family.log_density(self.inputs, canonical)
 
     def tabulate(self, state: State, base: Array, table: Array) -> None:
-        """Fill ``table`` with ``base`` plus the log-likelihood."""
-        self.family.tabulate(state.evaluate(self._function)[self._outputs], base, table)
+        self.family.tabulate(self.parameters(state), base, table)
 
     def compute(self, state: State) -> Sequence[Array]:
-        """Sum over the state's labels."""
-        canonical = state.evaluate(self._function)[self._outputs]
-        return self.family.statistics(state.chains[self._labels].state, canonical)
+        canonical = self.parameters(state)
+        return self.family.statistics(
+            self.family.drawn(state.chains[self._labels].state, canonical, state.rng), canonical
+        )
+
+    def features(self) -> list[Array]:
+        return [self.family.features()]
 
 
-def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Match:
-    """Match an observed variable, or raise ``NotClasswise`` with the reason why not."""
-    op, graph = rv.owner.op, prior.spec.graph
-    kind = next((each for each in families().values() if type(op) in each.distributions()), None)
-    if kind is None:
-        raise NotClasswise(f"no family matches its distribution, {getattr(op, 'name', op)}")
-    if is_random(model.rvs_to_values[rv]):
-        raise NotClasswise("its data are random")
+def observations(model: pm.Model, rv: Tensor) -> Array:
+    """Give an observed variable's data."""
+    if rv not in model.observed_RVs or is_random(model.rvs_to_values[rv]):
+        raise NotClasswise("it is not a variable with fixed data")
     y = np.asarray(evaluate([model.rvs_to_values[rv]])[0], float)
     if not np.isfinite(y).all():
         raise ValueError(f"The data of {rv.name} have infinite or NaN values.")
-    arguments = model.replace_rvs_by_values(list(op.dist_params(rv.owner)))
+    return y
+
+
+def _family_of(op: Any) -> type[BuiltIn]:
+    for kind in families().values():
+        if issubclass(kind, BuiltIn) and type(op) in kind.distributions():
+            return kind
+    raise NotClasswise(f"no family matches its distribution, {getattr(op, 'name', op)}")
+
+
+def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Collapsed:
+    """Match an observed variable, or raise ``NotClasswise`` with the reason why not."""
+    y, op, graph = observations(model, rv), rv.owner.op, prior.spec.graph
     reader, exposure = Reader(prior.value, prior.spec.n_classes, point), None
+    if type(op) is MixtureRV and len(rv.owner.inputs) == 3:
+        return _match_mixture(model, rv, prior, reader, point)
+    kind = _family_of(op)
+    arguments = kind.natural_arguments(model.replace_rvs_by_values(list(op.dist_params(rv.owner))))
+    if arguments is None:
+        raise NotClasswise("it is not written in terms of its mean")
     if "exposure" in kind.options:
-        arguments[0], exposure = _split_exposure(arguments[0], reader, y)
+        arguments[0], exposure = split_exposure(arguments[0], reader, y)
+    if kind.link == "identity":
+        arguments[-2], y = _split_offset(arguments[-2], reader, y)
     sites, by_class = reader.together(_with_batch_axes(op, arguments))
-    if op.ndim_supp and y.ndim - op.ndim_supp != sites.ndim:
-        raise NotClasswise("its channels are sites")
-    values = _by_site(y, sites, graph.n_sites)
-    if exposure is not None:
-        exposure = _by_site(exposure, sites, graph.n_sites)
-    data = Data(graph, values, exposure, -1)
-    family = kind(data, prior.spec.n_classes, kind.distributions()[type(op)])
+    family = kind(
+        _as_data(op, y, exposure, sites, graph, kind),
+        prior.spec.n_classes,
+        kind.distributions()[type(op)],
+    )
     canonical = family.from_arguments(*by_class)
     if canonical is None:
-        raise NotClasswise(f"the {kind.name} family has no independent channels")
-    return Match(family, canonical)
+        raise NotClasswise(f"the {kind.name} family has no such parameters")
+    return Collapsed(prior.name, family, canonical, point)
+
+
+def _match_mixture(
+    model: pm.Model, rv: Tensor, prior: Prior, reader: Reader, point: Point
+) -> Collapsed:
+    """Match proportions by class of one batch of components, which every site shares."""
+    _, weights, component = rv.owner.inputs
+    op, kind = component.owner.op, _family_of(component.owner.op)
+    weights, *arguments = model.replace_rvs_by_values([weights, *op.dist_params(component.owner)])
+    sites, (proportions,) = reader.together([weights])
+    shared = []
+    for each, own in zip(_with_batch_axes(op, arguments), op.ndims_params, strict=True):
+        each = pt.atleast_Nd(each, n=own + 1)
+        n_leading = each.ndim - own - 1
+        if reads(each, {prior.value}) or not all(each.type.broadcastable[:n_leading]):
+            raise NotClasswise("its components differ between sites")
+        shared.append(each[(0,) * n_leading])
+    y = observations(model, rv)
+    if (
+        not kind.is_sufficient
+        or kind.kind == "categories"
+        or proportions.ndim != 2
+        or y.ndim != sites.ndim + op.ndim_supp
+    ):
+        raise NotClasswise("its components have no statistics of their own")
+    n_components = len(evaluate([proportions], point)[0].T)
+    if n_components > MAX_COMPONENTS:
+        raise NotClasswise(f"it has over {MAX_COMPONENTS} components")
+    components = kind(
+        _as_data(op, y, None, sites, prior.spec.graph, kind),
+        n_components,
+        kind.distributions()[type(op)],
+    )
+    own = components.from_arguments(*shared)
+    assert own is not None
+    family = Components(components, prior.spec.n_classes)
+    return Collapsed(prior.name, family, (proportions.astype("float64"), *own), point)
+
+
+def _as_data(
+    op: Any, y: Array, exposure: Array | None, sites: Array, graph: Graph, kind: type[BuiltIn]
+) -> Data:
+    if op.ndim_supp and y.ndim - op.ndim_supp != sites.ndim:
+        raise NotClasswise("its channels are sites")
+    if exposure is not None:
+        exposure = np.nan_to_num(by_site(exposure, sites, graph.n_sites))
+        exposure = exposure[:1] if (exposure == exposure[:1]).all() else exposure
+    data = Data(graph, by_site(y, sites, graph.n_sites), exposure, -1)
+    if (
+        kind.kind == "counts"
+        and data.n_channels > MOST_DENSE_CHANNELS
+        and (exposure is None or len(exposure) == 1)
+    ):
+        return SparseData.of(data)
+    if data.n_channels > MAX_CHANNELS:
+        raise NotClasswise(f"it has over {MAX_CHANNELS} channels")
+    return data
+
+
+def _split_offset(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
+    """Move the known terms of a mean over to the data."""
+    terms = _summands(mean)
+    random, known = (
+        [each for each in terms if is_random(each)],
+        [each for each in terms if not is_random(each)],
+    )
+    if not (random and known):
+        return mean, y
+    return reduce(pt.add, random), y - sum(reader.fixed_values(known))
+
+
+def _summands(total: Tensor) -> list[Tensor]:
+    operation = total.owner and getattr(total.owner.op, "scalar_op", None)
+    if isinstance(operation, ps.Add):
+        return [term for each in total.owner.inputs for term in _summands(each)]
+    if isinstance(operation, ps.Sub):
+        first, second = total.owner.inputs
+        return [*_summands(first), *(-1.0 * each for each in _summands(second))]
+    return [total]
 
 
 def _with_batch_axes(op: Any, arguments: list[Tensor]) -> list[Tensor]:
@@ -97,14 +189,14 @@ def _with_batch_axes(op: Any, arguments: list[Tensor]) -> list[Tensor]:
     ]
 
 
-def _split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
+def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Separate the random factors of a mean from the known ones."""
     factors, exposure = _factors(mean), np.ones(y.shape)
     for factor in reader.fixed_values([each for each in factors if not is_random(each)]):
         exposure = exposure * factor
     if not ((exposure > 0) | ((exposure == 0) & (y == 0))).all():
         raise NotClasswise("the known factors of its mean are not positive")
-    return reduce(pt.mul, filter(is_random, factors)), exposure
+    return reduce(pt.mul, list(filter(is_random, factors)) or [pt.ones(())]), exposure
 
 
 def _factors(rate: Tensor) -> list[Tensor]:
@@ -122,14 +214,12 @@ def _factors(rate: Tensor) -> list[Tensor]:
     return [rate]
 
 
-def _by_site(values: Array, sites: Array, n_sites: int) -> Array:
+def by_site(values: Array, sites: Array, n_sites: int) -> Array:
     """Arrange observations as (channels, n_sites), with NaN at the sites that have none."""
     channels = values.shape[sites.ndim :]
     one_each = np.bincount(sites.ravel()).max() == 1
     if values.shape[: sites.ndim] != sites.shape or len(channels) > 1 or not one_each:
         raise NotClasswise("it does not have one value, or one row of channels, for each site")
-    if np.prod(channels) > MAX_CHANNELS:
-        raise NotClasswise(f"it has over {MAX_CHANNELS} channels")
     result = np.full((*(channels or [1]), n_sites), np.nan)
     result[:, sites.ravel()] = values.reshape(sites.size, -1).T
     return result

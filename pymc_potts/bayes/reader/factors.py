@@ -13,7 +13,9 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Sum
 
-from pymc_potts.bayes.reader.tags import FREE, Coupled, site_tags
+from pymc_potts.bayes.reader.local import find_colours
+from pymc_potts.bayes.reader.tags import FREE, Coupled, Tagger, site_tags
+from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import (
     Compiled,
     Lookup,
@@ -34,14 +36,15 @@ class GeneralLikelihood:
         self,
         factors: Sequence[Tensor],
         z: Tensor,
-        n_classes: int,
+        spec: PottsSpec,
         point: Point,
         options: Options,
     ) -> None:
+        n_classes = spec.n_classes
         self._name, self._n_classes = name_of(z), n_classes
         self._shape = point[self._name].shape
         conditions: list[Tensor] = []
-        plain = _simplified(factors, z, conditions)
+        plain = simplified(factors, z, conditions)
         terms = [term for factor in plain for term in _terms(factor, z)]
         terms += [pt.switch(each, 0.0, -np.inf) for each in conditions if reads(each, {z})]
         try:  # the last class is the one that a parameter vector may be too short for
@@ -56,9 +59,11 @@ class GeneralLikelihood:
         self._term_shapes = [tag.shape for _, tag in separate]
         self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
         self._separate = Compiled([term for term, _ in separate], options) if separate else None
-        self.coupled = None
+        self.coupled, self.colours = None, None
         if coupled:
-            self.coupled = Compiled([pt.add(0.0, *(term.sum() for term, _ in coupled))], options)
+            self.colours = find_colours(Tagger([term for term, _ in coupled], z, point), spec.graph)
+            flat = [term.ravel() if self.colours else term.sum()[None] for term, _ in coupled]
+            self.coupled = Compiled([pt.concatenate(flat).astype("float64")], options)
         self.coupling = next((tag.expression for _, tag in coupled), None)
 
     def assign_free_terms(self) -> None:
@@ -101,7 +106,7 @@ def too_short(name: str, n_classes: int, error: IndexError) -> ValueError:
     return ValueError(f"{name} has {n_classes} classes, but indexes something shorter: {cause}")
 
 
-def _simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:
+def simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:
     """Open composite operations, and move parameter checks, which span all sites, to a list."""
     new: dict[Tensor, Tensor] = {z: z}
     for node in toposort(outputs):
@@ -112,7 +117,7 @@ def _simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) 
             conditions.extend(leaf for each in inputs[1:] for leaf in _conjuncts(each))
             results = inputs[:1]
         elif isinstance(node.op, OpFromGraph):
-            results = _simplified(tensors(node.op.fgraph.bind(inputs)), z, conditions)
+            results = simplified(tensors(node.op.fgraph.bind(inputs)), z, conditions)
         elif inputs == list(node.inputs):
             results = tensors(node.outputs)
         else:

@@ -6,7 +6,7 @@ the slower step.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,12 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Apply
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.sparse import math as sparse
 from pytensor.tensor import basic, elemwise, extra_ops, math, subtensor
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.signal.conv import AbstractConvolveNd
 
 from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, tensors
 from pymc_potts.checks import Array, Tensor
@@ -37,6 +39,7 @@ _MOVES = (
     Reshape,
     subtensor.Subtensor,
 )
+_PRODUCTS = (math.Dot, AbstractConvolveNd, sparse.Dot, sparse.StructuredDot)
 _KEEPS = (
     basic.ScalarFromTensor,
     basic.TensorFromScalar,
@@ -56,35 +59,46 @@ class _Mixed(Exception):
     """Two sites meet in one element."""
 
 
+class Tagger:
+    """Tags expressions of the labels ``z``. The point supplies shapes and indices."""
+
+    def __init__(self, outputs: Sequence[Tensor], z: Tensor, point: Point) -> None:
+        self._outputs, self._z, self._shape = outputs, z, point[name_of(z)].shape
+        dependent, self._nodes = {z}, []
+        for node in toposort(outputs):
+            if not dependent.isdisjoint(node.inputs):
+                self._nodes.append(node)
+                dependent.update(tensors(node.outputs))
+        variables = list(
+            {each: None for node in self._nodes for each in (*node.inputs, *node.outputs)}
+            | dict.fromkeys(outputs)
+        )
+        self._values = dict(zip(variables, evaluate(variables, point), strict=True))
+
+    def __call__(self, given: Array) -> list[Array | Coupled]:
+        """Tag the expressions, given a tag for each site."""
+        values = self._values
+        tags: dict[Tensor, Any] = {self._z: given.reshape(self._shape)}
+
+        def tag_of(variable: Tensor) -> Any:
+            return tags[variable] if variable in tags else _free(values[variable])
+
+        for node in self._nodes:
+            inputs = [tag_of(each) for each in tensors(node.inputs)]
+            coupled = next((tag for tag in inputs if isinstance(tag, Coupled)), None)
+            if coupled is None:
+                try:
+                    found = _apply(node, inputs, [values[each] for each in node.inputs])
+                except _Mixed:
+                    coupled = Coupled(describe(node.outputs[0]))
+            for index, output in enumerate(tensors(node.outputs)):
+                tags[output] = coupled or np.broadcast_to(found[index], np.shape(values[output]))
+        return [tag_of(output) for output in self._outputs]
+
+
 def site_tags(outputs: Sequence[Tensor], z: Tensor, point: Point) -> list[Array | Coupled]:
-    """Tag expressions of the labels ``z``. The point supplies shapes and indices."""
-    dependent, nodes = {z}, []
-    for node in toposort(outputs):
-        if not dependent.isdisjoint(node.inputs):
-            nodes.append(node)
-            dependent.update(tensors(node.outputs))
-    variables = list(
-        {each: None for node in nodes for each in (*node.inputs, *node.outputs)}
-        | dict.fromkeys(outputs)
-    )
-    values = dict(zip(variables, evaluate(variables, point), strict=True))
-    labels = point[name_of(z)]
-    tags: dict[Tensor, Any] = {z: np.arange(labels.size, dtype=np.int32).reshape(labels.shape)}
-
-    def tag_of(variable: Tensor) -> Any:
-        return tags[variable] if variable in tags else _free(values[variable])
-
-    for node in nodes:
-        given = [tag_of(each) for each in tensors(node.inputs)]
-        coupled = next((tag for tag in given if isinstance(tag, Coupled)), None)
-        if coupled is None:
-            try:
-                found = _apply(node, given, [values[each] for each in node.inputs])
-            except _Mixed:
-                coupled = Coupled(describe(node.outputs[0]))
-        for index, output in enumerate(tensors(node.outputs)):
-            tags[output] = coupled or np.broadcast_to(found[index], np.shape(values[output]))
-    return [tag_of(output) for output in outputs]
+    """Tag expressions with the index of each site."""
+    return Tagger(outputs, z, point)(np.arange(point[name_of(z)].size, dtype=np.int32))
 
 
 def _free(value: Any) -> Array:
@@ -117,7 +131,10 @@ def _apply(node: Apply, tags: list[Array], values: list[Any]) -> list[Array]:
         return [_merge_axes(tags[0], None if op.axis is None else tuple(op.axis))]
     if isinstance(op, extra_ops.CumOp):
         return [_merge_axes(tags[0], op.axis, keepdims=True)]
-    if isinstance(getattr(op, "core_op", op), math.Dot):
+    core = getattr(op, "core_op", op)
+    if isinstance(core, _PRODUCTS) and any(_is_free(each) for each in tags[:2]):
+        return [_through_product(node, tags, values)]
+    if isinstance(core, math.Dot):
         return [_merge(_merge_axes(tags[0], -1, True), _merge_axes(tags[1], -2, True))]
     if isinstance(op, Blockwise):
         batch = op.batch_ndim(node)
@@ -142,6 +159,48 @@ def _apply(node: Apply, tags: list[Array], values: list[Any]) -> list[Array]:
         op.perform(node, [np.array(tags[0]), *values[1:]], storage)
         return [each[0] for each in storage]
     raise _Mixed
+
+
+def _through_product(node: Apply, tags: list[Array], values: list[Any]) -> Array:
+    """Tag a product or a convolution, of which one factor is free and may have fixed zeros.
+
+    The operation itself sums the tags that each element reads, and their squares. They are all the
+    same if their variance is 0.
+    """
+    tagged = int(_is_free(tags[0]))
+    other = values[1 - tagged]
+    pattern = (
+        np.ones(np.shape(other))
+        if is_random(node.inputs[1 - tagged])
+        else (other != 0).astype(float)
+    )
+
+    def total(elements: Array) -> Array:
+        factors = [elements, pattern] if tagged == 0 else [pattern, elements]
+        if isinstance(getattr(node.op, "core_op", node.op), AbstractConvolveNd):
+            return _convolved(node, factors, bool(np.all(values[2])))
+        return np.asarray(factors[0] @ factors[1])
+
+    numbers = tags[tagged] + 1.0
+    count, first, second = total(1.0 * (numbers > 0)), total(numbers), total(numbers**2)
+    mean = np.rint(first / count.clip(1))
+    if (second != count * mean**2).any() or (first != count * mean).any():
+        raise _Mixed
+    return (mean - 1).astype(np.int32)
+
+
+def _convolved(node: Apply, factors: list[Array], is_full: bool) -> Array:
+    """Convolve directly, since a Fourier transform would round."""
+    from scipy.signal import convolve, convolve2d
+
+    n_batch = factors[0].ndim - getattr(node.op, "core_op", node.op).ndim
+    batch = np.broadcast_shapes(*(each.shape[:n_batch] for each in factors))
+    first, second = (np.broadcast_to(each, batch + each.shape[n_batch:]) for each in factors)
+    direct = convolve2d if first.ndim - n_batch == 2 else partial(convolve, method="direct")
+    parts = [
+        direct(first[at], second[at], "full" if is_full else "valid") for at in np.ndindex(batch)
+    ]
+    return np.reshape(parts, batch + parts[0].shape)
 
 
 def _indices(

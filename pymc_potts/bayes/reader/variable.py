@@ -9,10 +9,12 @@ import pytensor.tensor as pt
 
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.reader.classwise import NotClasswise
-from pymc_potts.bayes.reader.collapsed import Collapsed, Match, match_family
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
-from pymc_potts.bayes.reader.roles import Prior, is_potts
-from pymc_potts.bayes.reader.tags import FREE, Coupled
+from pymc_potts.bayes.reader.local import Colour
+from pymc_potts.bayes.reader.reduced import Reduced, features_by_site
+from pymc_potts.bayes.reader.roles import Prior
+from pymc_potts.bayes.reader.routes import reduce_reader
+from pymc_potts.bayes.reader.tags import Coupled
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import (
     Compiled,
@@ -29,8 +31,6 @@ from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table
 from pymc_potts.prior.interaction import Interaction, as_costs
-
-_MOST_REPLICATES = 32
 
 
 class Boundaries(Statistics):
@@ -72,9 +72,9 @@ class PottsVariable:
     Attributes
     ----------
     collapsed
-        The readers of the labels that a family matches.
+        The readers of the labels that need not be evaluated in full.
     slow
-        Each other reader, and why none does.
+        Each other reader, and why it must.
     general
         Those others' density, if the labels are sampled here.
     parents
@@ -117,32 +117,22 @@ class PottsVariable:
         self.parents = {
             name_of(v) for v in inputs_of(readers.values()) if v.dtype.startswith("float")
         }
-        matches: dict[Tensor, Match] = {}
+        self.collapsed: dict[Tensor, Reduced] = {}
         self.slow: dict[Tensor, str] = {}
         for rv, factor in readers.items():
             try:
-                matches[rv] = self._match(rv, factor, point)
+                self.collapsed[rv] = reduce_reader(model, rv, factor, prior, point, options)
             except NotClasswise as reason:
                 self.slow[rv] = str(reason)
-        canonical = [each for match in matches.values() for each in match.canonical]
-        self._parameters = Compiled([*random.values(), *canonical], options)
-        self.collapsed, start = {}, len(random)
-        for rv, match in matches.items():
-            outputs = slice(start, start := start + len(match.canonical))
-            self.collapsed[rv] = Collapsed(self.name, match, self._parameters, outputs, point)
+        canonical = [x for each in self.collapsed.values() for x in each.canonical]
+        self._parameters, start = Compiled([*random.values(), *canonical], options), len(random)
+        for each in self.collapsed.values():
+            each.attach(self._parameters, slice(start, start := start + len(each.canonical)))
         self.general = None
         if is_sampled and self.slow:
-            general = [factors[rv] for rv in self.slow]
-            self.general = GeneralLikelihood(general, z, self.spec.n_classes, point, options)
-
-    def _match(self, rv: Tensor, factor: Tensor, point: Point) -> Match:
-        model = self._model
-        if rv not in model.observed_RVs:
-            raise NotClasswise("it is not an observed variable")
-        labels = {model.rvs_to_values[each] for each in model.free_RVs if is_potts(each)}
-        if reads(factor, labels - {self.prior.value}):
-            raise NotClasswise("it reads another Potts variable too")
-        return match_family(model, rv, self.prior, point)
+            self.general = GeneralLikelihood(
+                [factors[rv] for rv in self.slow], z, self.spec, point, options
+            )
 
     def chain(self, point: Point, rng: np.random.Generator) -> Chain:
         """Take the labels from a point, and fresh random streams from the chain's generator."""
@@ -208,7 +198,7 @@ class PottsVariable:
     def satisfies_coupled_terms(self, state: State) -> bool:
         """Say whether the terms that couple sites allow the labels."""
         coupled = self.general.coupled if self.general else None
-        return coupled is None or bool(coupled(state.value)[0] > -np.inf)
+        return coupled is None or bool(coupled(state.value)[0].sum() > -np.inf)
 
     @cached_property
     def latent(self) -> list[Tensor]:
@@ -217,13 +207,15 @@ class PottsVariable:
 
     def features(self) -> list[Array]:
         """Arrange the data of every reader as (channels, n_sites), for the search."""
-        found = [each.family.features() for each in self.collapsed.values()]
+        found = [x for each in self.collapsed.values() for x in each.features()]
         for rv, sites in zip(
             self.slow, self.general.factor_tags if self.general else (), strict=False
         ):
             if rv in self._model.observed_RVs:
                 y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
-                found += _by_site(y, sites, self.graph.n_sites)
+                found += _features_of(
+                    y, sites, self.general and self.general.colours, self.graph.n_sites
+                )
         if not found and self.latent:  # then the data lie a level further down
             latent = {self._model.values_to_rvs[each] for each in self.latent}
             for rv in self._model.observed_RVs:
@@ -233,16 +225,18 @@ class PottsVariable:
         return found
 
 
-def _by_site(y: Array, sites: Array | Coupled, n_sites: int) -> list[Array]:
-    """Group a general likelihood's data by the site that each reads, where that can be done."""
-    if isinstance(sites, Coupled):
-        return [y.reshape(1, -1)] if y.size == n_sites else []
-    used = sites.ravel() != FREE
-    if y.shape[: sites.ndim] != sites.shape or not used.any():
+def _features_of(
+    y: Array, sites: Array | Coupled, colours: list[Colour] | None, n_sites: int
+) -> list[Array]:
+    """Give each site its own data or, if it shares them, the mean of those that it touches."""
+    if not isinstance(sites, Coupled):
+        return features_by_site(y, sites, n_sites)
+    if y.size == n_sites:
+        return [y.reshape(1, -1)]
+    if not colours or colours[0].bins.size != y.size:
         return []
-    sites, rows = sites.ravel()[used], y.reshape(sites.size, -1)[used]
-    counts = np.bincount(sites, minlength=n_sites)
-    if counts.min() == counts.max() <= _MOST_REPLICATES:
-        return [rows[np.argsort(sites, kind="stable")].reshape(n_sites, -1).T]
-    sums = [np.bincount(sites, column, n_sites) for column in rows.T]
-    return [sums / np.where(counts, counts, np.nan)]
+    means = np.empty((1, n_sites))
+    for own, bins in colours:
+        sums, counts = (np.bincount(bins, each, own.size + 1)[:-1] for each in (y.ravel(), None))
+        means[0, own] = sums / np.where(counts, counts, np.nan)
+    return [means]

@@ -1,0 +1,165 @@
+"""The ready-made model's parameters, bias field and data."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_potts.bayes.symbolic import Point, evaluate
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.observations import Data, Group
+from pymc_potts.em.bias import LINKS, prior_scale
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.result import EMFit
+from pymc_potts.families.base import Declarable, Params
+from pymc_potts.families.mixture import Mixture
+from pymc_potts.families.partial_volume import PartialVolume
+from pymc_potts.graph.surfaces import Surfaces, smooth_surfaces
+
+_MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
+MAPS = ("bias", "fractions", "components")
+
+
+def declare_emission(
+    problem: HiddenPotts,
+    z: Tensor,
+    like: Params,
+    held: Params,
+    ordered: bool,
+    dims: tuple[str, ...],
+) -> None:
+    """Observe the sites with all their channels, and then each group that lacks the same ones."""
+    family, data = problem.family, problem.data.dense()
+    assert isinstance(family, Declarable)
+    parameters = family.priors(like, held, ordered)
+    channel_dims = ("channel",) if data.has_channels else ()
+    effect = _bias(problem, (*dims, *channel_dims)) if problem.bias else None
+    groups, shares = _groups(data), []
+    for number, group in enumerate(groups):
+        is_whole = group.sites.size == data.graph.n_sites and group.channels.size == data.n_channels
+        by_site = family.at_sites(parameters, z if is_whole else z.ravel()[group.sites], group)
+        if effect is not None and problem.bias:
+            own = (
+                effect if is_whole else data.pick(effect.reshape((data.graph.n_sites, -1)).T, group)
+            )
+            by_site = family.with_effect(by_site, LINKS[problem.bias], own)
+        (kind, arguments), y = family.distribution(by_site), data.pick(data.values, group)
+        kind(
+            f"y_{number}" if number else "y",
+            **arguments,
+            observed=y,
+            dims=dims + channel_dims if is_whole else None,
+        )
+        if isinstance(family, Mixture):
+            shares.append((group.sites, family.posterior_shares(by_site, y)))
+    if isinstance(family, Mixture):
+        _report_mixture(family, parameters, z, shares, dims)
+
+
+def _groups(data: Data) -> list[Group]:
+    complete, every = ~np.isnan(data.values).any(axis=0), np.arange(data.n_channels)
+    if complete.all():
+        return [Group(every, np.arange(complete.size).reshape(data.graph.shape))]
+    groups = data.partial_patterns()
+    if complete.any():
+        groups.insert(0, Group(every, np.flatnonzero(complete)))
+    if len(groups) > _MOST_PATTERNS:
+        raise NotImplementedError(
+            f"The data have {len(groups)} patterns of missing channels, past the limit of "
+            f"{_MOST_PATTERNS} for hidden_potts_model. fit_em has no such limit."
+        )
+    return groups
+
+
+def _design(surfaces: list[Surfaces], n_sites: int) -> tuple[Array, Array]:
+    """Give each site's polynomials but the constant, padded with zeros, and its image."""
+    design = np.zeros((n_sites, max(max(len(each.values) for each in surfaces) - 1, 1)))
+    images = np.zeros(n_sites, int)
+    for number, (sites, values) in enumerate(surfaces):
+        design[sites, : len(values) - 1], images[sites] = values[1:].T, number
+    return design, images
+
+
+def _bias(problem: HiddenPotts, dims: tuple[str, ...]) -> Tensor:
+    """Give the field's effect, shaped as the data. The images' own levels add up to 0."""
+    graph, n_channels, surfaces = (
+        problem.graph,
+        problem.data.n_channels,
+        smooth_surfaces(problem.graph),
+    )
+    design, images = _design(surfaces, graph.n_sites)
+    scale, terms = pm.Data("bias_scale", prior_scale(problem)), pt.constant(design)
+    standard = pm.Normal("bias_standard", shape=(len(surfaces), n_channels, design.shape[1]))
+    coefficients = standard * scale[:, None]
+    if len(surfaces) == 1:
+        effect = pt.stack([terms @ coefficients[0, each] for each in range(n_channels)], axis=1)
+    else:
+        levels = (
+            pm.ZeroSumNormal("bias_standard_others", shape=(n_channels, len(surfaces))).T * scale
+        )
+        effect = (coefficients[images] * terms[:, None]).sum(axis=2) + levels[images]
+    effect = (
+        effect.reshape((*graph.shape, n_channels))
+        if problem.data.has_channels
+        else effect[:, 0].reshape(graph.shape)
+    )
+    pm.Deterministic("bias", effect if problem.bias == "additive" else pt.exp(effect), dims=dims)
+    return effect
+
+
+def _report_mixture(
+    family: Mixture,
+    parameters: dict[str, Tensor],
+    z: Tensor,
+    groups: list[tuple[Array, Tensor]],
+    dims: tuple[str, ...],
+) -> None:
+    """Add each site's likeliest component, or its fractions and their sums."""
+    proportions, _ = family.split(parameters)
+    shares = proportions[z.ravel()]  # of the sites with no data
+    for sites, own in groups:
+        shares = shares[sites.ravel()].set(own.reshape((sites.size, -1)))
+    if not isinstance(family, PartialVolume):
+        pm.Deterministic(
+            "components", shares.argmax(axis=1).reshape(family.data.graph.shape), dims=dims
+        )
+        return
+    fractions = family.fractions(parameters)
+    pm.Deterministic(
+        "fractions",
+        (shares @ fractions).reshape((*family.data.graph.shape, -1)),
+        dims=(*dims, "class"),
+    )
+    sizes = pt.eq(z.ravel(), np.arange(family.n_classes)[:, None]).sum(axis=1)
+    pm.Deterministic(
+        "volumes",
+        (sizes[:, None] * (proportions[:, :, None] * fractions).sum(axis=1)).sum(axis=0),
+        dims="class",
+    )
+
+
+def starting_values(model: pm.Model, problem: HiddenPotts, fit: EMFit) -> Point:
+    """Give a fit's estimates as value variables, where the labels alone would not find them."""
+    family, found = problem.family, {}
+    if isinstance(family, Mixture):
+        found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
+    if fit.bias_field is not None:
+        surfaces, effect = (
+            smooth_surfaces(problem.graph),
+            fit.bias_field.effect / prior_scale(problem)[:, None],
+        )
+        design, _ = _design(surfaces, problem.graph.n_sites)
+        found["bias_standard"] = np.array(
+            [effect[:, sites] @ design[sites] / sites.size for sites, _ in surfaces]
+        )
+        found["bias_standard_others"] = np.transpose(
+            [effect[:, sites].mean(axis=1) for sites, _ in surfaces]
+        )
+    point = {}
+    for rv in (each for each in model.free_RVs if each.name in found):
+        value, transform = pt.constant(found[rv.name]), model.rvs_to_transforms[rv]
+        (start,) = evaluate(
+            [transform.forward(value, *rv.owner.inputs) if transform else value.copy()]
+        )
+        if np.isfinite(start).all():
+            point[model.rvs_to_values[rv].name] = start.astype(rv.dtype)
+    return point

@@ -1,0 +1,145 @@
+"""Rewrite a log-likelihood with a term for each observation as a function of a few vectors.
+
+One vector holds classes. The others are *keys*: what else tells observations apart, such as the
+observed value, an exposure or a channel. The new function takes any rows of these.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import Alloc, Join
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
+from pymc_potts.bayes.symbolic import describe, is_random, reads, value_ancestors
+from pymc_potts.checks import Array, Tensor
+
+type Index = tuple[Any, ...]  # where each observation is on some leading axes; 0 on a broadcast one
+
+
+class Elements:
+    """Rewrites the expressions behind observations of one shape."""
+
+    def __init__(self, reader: Reader, shape: tuple[int, ...]) -> None:
+        self._reader, self.shape = reader, shape
+        self.classes, self.inputs = pt.lvector(), list[Tensor]()
+        self.keys: list[Array] = []  # each input's value for each observation
+        self.sites: Array | None = None
+        self._done: dict[tuple[Tensor, tuple[int, ...]], tuple[Index, Tensor]] = {}
+        self._everywhere = np.indices(shape, sparse=True)
+
+    def rewritten(self, value: Tensor) -> Tensor:
+        """Give an expression, whose leading axes broadcast to the observations', row by row."""
+        value = pt.atleast_Nd(value, n=len(self.shape))
+        sizes = zip(self._reader.shape_of(value), self.shape, strict=False)
+        if not all(size in (1, wanted) for size, wanted in sizes):
+            raise NotClasswise(f"{describe(value)} does not have a value for each observation")
+        return self._operand(value, self._everywhere)
+
+    def _operand(self, value: Tensor, index: Index) -> Tensor:
+        flags = zip(index, value.type.broadcastable, strict=False)
+        index = tuple(0 if is_broadcast else each for each, is_broadcast in flags)
+        key = value, tuple(map(id, index))
+        if key not in self._done:
+            self._done[key] = index, self._rows(value, index)  # which keeps those ids in use
+        return self._done[key][1]
+
+    def _rows(self, value: Tensor, index: Index) -> Tensor:
+        """Give shape (rows or 1, ...), with the axes past the index left as they are."""
+        reader = self._reader
+        if reader.z in value_ancestors(value):
+            try:
+                return self._by_class(*reader.read(value), index)
+            except NotClasswise:
+                return self._through(value, index)
+        if not any(map(np.ndim, index)):
+            is_a_shape = reads(value, {reader.z}) and not is_random(value)
+            return (pt.constant(*reader.fixed_values([value])) if is_a_shape else value)[index][
+                None
+            ]
+        if is_random(value):
+            if math.prod(reader.shape_of(value)[: len(index)]) <= math.prod(self.shape) // 2:
+                return value[tuple(map(self._key, index))]
+            return self._through(value, index)
+        # Functions of one array, such as log y, must stay functions of it between its values.
+        roots = [
+            each
+            for each in ancestors([value])
+            if not each.owner and np.size(getattr(each, "data", [0, 0])) > 1
+        ]
+        if (
+            value.owner
+            and isinstance(value.owner.op, Elemwise | DimShuffle | TypeCastingOp)
+            and len(set(roots) - {reader.z}) == 1
+        ):
+            return self._through(value, index)
+        known = reader.fixed_values([value])[0]
+        if math.prod(known.shape[len(index) :]) > 1:
+            raise NotClasswise(f"{describe(value)} has several values for each observation")
+        return pt.shape_padright(
+            self._key(known.reshape(known.shape[: len(index)])[index]), known.ndim - len(index)
+        )
+
+    def _key(self, values: Any) -> Any:
+        if not np.ndim(values):
+            return values
+        values = np.broadcast_to(values, self.shape).ravel()
+        values = values.astype(float) if values.dtype.kind == "f" else values
+        for key, given in zip(self.keys, self.inputs, strict=True):
+            if key.dtype == values.dtype and np.array_equal(key, values):
+                return given
+        self.keys.append(values)
+        self.inputs.append(pt.vector(dtype=values.dtype.name))
+        return self.inputs[-1]
+
+    def _by_class(self, sites: Array, by_class: Tensor, index: Index) -> Tensor:
+        if sites.ndim > len(index):
+            raise NotClasswise("an observation reads several sites")
+        own = np.broadcast_to(sites[index[: sites.ndim]], self.shape)
+        if self.sites is not None and not np.array_equal(own, self.sites):
+            raise NotClasswise("an observation reads several sites")
+        self.sites = own
+        return by_class[(self.classes, *map(self._key, index[sites.ndim :]))]
+
+    def _through(self, value: Tensor, index: Index) -> Tensor:
+        """Rewrite the operation that made a value."""
+        node, n = value.owner, len(index)
+        op = node and node.op
+        if isinstance(op, Elemwise):
+            return op.make_node(*(self._operand(each, index) for each in node.inputs)).outputs[
+                value.index
+            ]
+        if isinstance(op, SpecifyShape | TypeCastingOp):
+            return self._operand(node.inputs[0], index)
+        if isinstance(op, CAReduce) and op.axis and min(op.axis) >= n:
+            return op.clone(axis=tuple(axis - n + 1 for axis in op.axis))(
+                self._operand(node.inputs[0], index)
+            )
+        if isinstance(op, Join) and op.axis >= n:
+            zeros = pt.shape_padright(pt.zeros_like(self.classes, dtype="int8"), value.ndim - n)
+            return pt.concatenate(
+                [self._operand(each, index) + zeros for each in node.inputs], op.axis - n + 1
+            )
+        if isinstance(op, DimShuffle):
+            places = dict.fromkeys(op.drop, 0) | dict(zip(op.new_order, index, strict=False))
+            m = 1 + max((axis for axis in op.new_order[:n] if axis != "x"), default=-1)
+            if set(range(m)) <= places.keys():
+                rows = self._operand(node.inputs[0], tuple(places[axis] for axis in range(m)))
+                return rows.dimshuffle(
+                    0, *(axis if axis == "x" else axis - m + 1 for axis in op.new_order[n:])
+                )
+        moves = Alloc | Reshape | Subtensor | AdvancedSubtensor
+        if isinstance(op, moves) and value.ndim == n and not any(map(is_random, node.inputs[1:])):
+            shape = self._reader.shape_of(node.inputs[0])
+            numbers = pt.constant(np.arange(math.prod(shape)).reshape(shape))
+            (moved,) = self._reader.fixed_values(op.make_node(numbers, *node.inputs[1:]).outputs)
+            return self._operand(
+                node.inputs[0], np.unravel_index(moved[index], shape) if shape else ()
+            )
+        raise NotClasswise(f"{describe(value)} depends on more than each site's class and data")

@@ -1,0 +1,140 @@
+"""Cut the distinct observations into pieces, on each of which a log-likelihood is a quartic.
+
+Observations are sorted by their discrete keys, which form *groups*, and then by one continuous key.
+A piece lies within a group. One with few values is not interpolated: each of its values is a
+*point*.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.pieces import TERMS, arranged
+
+NODES = -np.cos(np.linspace(0, np.pi, TERMS))  # Chebyshev's, which include both ends
+FROM_NODES = np.linalg.inv(np.vander(NODES, increasing=True))  # values to coefficients
+FEW_VALUES = 400  # which are cheaper to evaluate than to interpolate
+_FEWEST = 2 * TERMS  # values on a curve
+_CHECKED = np.array([-0.88, 0.38])  # about where interpolation errs most
+_FIRST_PIECES = 32
+
+
+class Values(NamedTuple):
+    """The distinct observations, in order."""
+
+    keys: list[Array]
+    continuous: int | None  # the key that may be interpolated in
+    group_starts: Array
+    counts: Array
+    by_site: (
+        Array  # (observations of a site, n_sites) numbers of values; one past the last for none
+    )
+
+    @classmethod
+    def of(cls, keys: list[Array], sites: Array, n_sites: int) -> "Values":
+        """Sort observations, given each one's keys and site."""
+        n_distinct = [np.unique(key).size * (key.dtype.kind == "f") for key in keys]
+        continuous = int(np.argmax(n_distinct)) if max(n_distinct, default=0) > _FEWEST else None
+        groups = [key for number, key in enumerate(keys) if number != continuous]
+        order = np.lexsort([sites, *([] if continuous is None else [keys[continuous]]), *groups])
+
+        def changes(some: list[Array]) -> Array:
+            found = np.arange(order.size) == 0
+            for key in some:
+                found[1:] |= key[order[1:]] != key[order[:-1]]
+            return found
+
+        is_new, numbers = changes(keys), np.empty(order.size, np.int64)
+        numbers[order] = is_new.cumsum() - 1
+        counts, by_site = np.bincount(sites, minlength=n_sites), np.argsort(sites, kind="stable")
+        table = np.full((counts.max(), n_sites), numbers.max() + 1, np.int32)
+        table[
+            np.arange(sites.size) - np.repeat(counts.cumsum() - counts, counts), sites[by_site]
+        ] = numbers[by_site]
+        starts = np.flatnonzero(changes(groups)[is_new])
+        return cls(
+            [key[order[is_new]] for key in keys], continuous, starts, np.bincount(numbers), table
+        )
+
+    def first_breaks(self) -> Array:
+        """Give where each piece starts, and then the number of values."""
+        n = self.counts.size
+        if self.continuous is None or n <= FEW_VALUES:
+            return np.arange(n + 1)
+        return np.union1d(self.group_starts, np.linspace(0, n, _FIRST_PIECES + 1).astype(int))
+
+
+class Pieces(NamedTuple):
+    """One way of cutting, with what the kernels and the compiled function need of it."""
+
+    breaks: Array
+    curves: Array  # (curves, 2) ranges of values
+    sizes: Array  # of each curve, in observations
+    n_points: int
+    checked: Array  # (curves, checks, TERMS) powers of t at some of each curve's own values
+    rows: list[
+        Array
+    ]  # of classes and keys: the nodes, points and checks, each once for every class
+    curve_of: Array  # each value's piece, and below its t
+    place_of: Array
+    pieces: Array  # the same two for the kernels
+    places: Array
+
+    @classmethod
+    def of(cls, values: Values, breaks: Array, graph: Graph, n_classes: int) -> "Pieces":
+        """Cut at some breaks."""
+        lengths = np.diff(breaks)
+        is_curve = lengths >= _FEWEST
+        curves, on_curve = (
+            np.column_stack([breaks[:-1], breaks[1:]])[is_curve],
+            is_curve.repeat(lengths),
+        )
+        points = np.flatnonzero(~on_curve)
+        piece = np.append(
+            np.where(
+                on_curve, is_curve.cumsum().repeat(lengths), len(curves) + (~on_curve).cumsum()
+            )
+            - 1,
+            len(curves) + points.size,
+        )
+        x = np.zeros(on_curve.size) if values.continuous is None else values.keys[values.continuous]
+        low, high = x[curves[:, 0]], x[curves[:, 1] - 1]
+        place = np.zeros(piece.size)
+        own = piece[:-1][on_curve]
+        place[:-1][on_curve] = 2 * (x[on_curve] - low[own]) / (high - low)[own] - 1
+        # Within the curves, 3 × piece + t rises throughout.
+        rising = 3 * own + place[:-1][on_curve]
+        checks = np.flatnonzero(on_curve)[
+            np.searchsorted(rising, 3 * np.arange(len(curves))[:, None] + _CHECKED)
+        ]
+        checks = checks.clip(curves[:, :1] + 1, curves[:, 1:] - 2)
+        listed = np.concatenate([curves[:, 0].repeat(TERMS), points, checks.ravel()])
+        keys = [key[listed] for key in values.keys]
+        if values.continuous is not None:
+            keys[values.continuous][: curves.size // 2 * TERMS] = (
+                np.outer(low, 1 - NODES) + np.outer(high, 1 + NODES)
+            ).ravel() / 2
+        totals = np.append(0, values.counts.cumsum())
+        return cls(
+            breaks,
+            curves,
+            totals[curves[:, 1]] - totals[curves[:, 0]],
+            points.size,
+            place[checks][..., None] ** np.arange(TERMS),
+            for_every_class(keys, listed.size, n_classes),
+            piece,
+            place,
+            arranged(graph, piece[values.by_site], np.uint32, piece[-1]),
+            arranged(graph, place[values.by_site], np.float32, 0),
+        )
+
+    def halved(self, curves: Array) -> Array:
+        """Give the breaks with some curves cut in two."""
+        return np.union1d(self.breaks, self.curves[curves].sum(axis=1) // 2)
+
+
+def for_every_class(keys: list[Array], n_rows: int, n_classes: int) -> list[Array]:
+    """Repeat each row of keys for every class, and put the classes first."""
+    return [np.tile(np.arange(n_classes), n_rows), *(key.repeat(n_classes) for key in keys)]

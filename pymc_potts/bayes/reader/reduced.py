@@ -1,0 +1,52 @@
+"""A likelihood that neither the labels' update nor the parameters' needs to evaluate in full."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from pymc_potts.bayes.density import Statistics
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import Compiled
+from pymc_potts.checks import Array, Tensor
+
+_MOST_REPLICATES = 32
+
+
+class Reduced(Statistics):
+    """A table for the labels, and statistics for the parameters.
+
+    Its ``canonical`` parameters are computed by a function that it shares, to save calls.
+    """
+
+    route: str  # in words
+    logp: Tensor  # of the statistics, up to a constant
+    canonical: tuple[Tensor, ...] = ()
+
+    def attach(self, function: Compiled, outputs: slice) -> None:
+        """Say which outputs of that function are this one's."""
+        self._function, self._outputs = function, outputs
+
+    def parameters(self, state: State) -> list[Array]:
+        """Evaluate the canonical parameters."""
+        return state.evaluate(self._function)[self._outputs]
+
+    @abstractmethod
+    def tabulate(self, state: State, base: Array, table: Array) -> None:
+        """Fill ``table`` with ``base`` plus the log-likelihood."""
+
+    @abstractmethod
+    def features(self) -> list[Array]:
+        """Arrange the data as (channels, n_sites), for the search."""
+
+
+def features_by_site(y: Array, sites: Array, n_sites: int) -> list[Array]:
+    """Group data by the site that each reads, where that can be done. A negative site is none."""
+    used = sites.ravel() >= 0
+    if y.shape[: sites.ndim] != sites.shape or not used.any():
+        return []
+    sites, rows = sites.ravel()[used], y.reshape(sites.size, -1)[used]
+    counts = np.bincount(sites, minlength=n_sites)
+    if counts.min() == counts.max() <= _MOST_REPLICATES:
+        return [rows[np.argsort(sites, kind="stable")].reshape(n_sites, -1).T]
+    sums = [np.bincount(sites, column, n_sites) for column in rows.T]
+    return [sums / np.where(counts, counts, np.nan)]

@@ -1,0 +1,242 @@
+"""The data arguments of ``fit_em`` and ``hidden_potts_model``, checked once."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import MAX_CELLS, Array, as_count, as_floats, check_limit
+from pymc_potts.data.axes import Axes, read_axes
+from pymc_potts.data.containers import unwrapped
+from pymc_potts.data.fills import declared_fills, undeclared_fills
+from pymc_potts.data.levels import named_levels, numbered_levels
+from pymc_potts.data.observations import MAX_CHANNELS, Data
+from pymc_potts.data.sparse import MAX_COUNT_CHANNELS, MOST_DENSE_CHANNELS, SparseData
+from pymc_potts.graph.graph import Graph, as_graph
+from pymc_potts.graph.places import affine_of
+
+MAX_COVARIATES = 100
+
+
+class Form(NamedTuple):
+    """How to read the values."""
+
+    kind: str = "numbers"  # or "counts" or "categories"
+    channel_axis: Any = None
+    nodata: Any = None
+    levels: Array | None = None  # of categories, if a fit has settled them
+
+
+def read_data(y: Any, graph: Any, form: Form, exposure: Any = None, covariates: Any = None) -> Data:
+    """Check the data against the graph, which is by default the lattice of its shape."""
+    graph = None if graph is None else as_graph(graph)
+    if (
+        graph is not None
+        and graph.parts
+        and isinstance(y, list | tuple)
+        and not all(map(np.isscalar, y))
+    ):
+        data = _read_images(y, graph, form)
+    else:
+        data = _read_image(y, graph, form)
+    if form.kind == "categories" and data.levels is None:
+        values, levels = numbered_levels(data.values, form.levels)
+        data = replace(data, values=values, levels=levels)
+    if form.kind == "counts" and data.n_channels > MOST_DENSE_CHANNELS:
+        data = SparseData.of(data)
+    _check_known(data)
+    if exposure is not None:
+        data = replace(data, exposure=_read_exposure(exposure, data))
+    return (
+        data if covariates is None else replace(data, covariates=_read_covariates(covariates, data))
+    )
+
+
+def _read_images(images: Any, graph: Graph, form: Form) -> Data:
+    """Read each image of a union, and join them."""
+    from scipy import sparse
+
+    if len(images) != len(graph.parts):
+        raise ValueError(f"y lists {len(images)} images, but the graph joins {len(graph.parts)}.")
+    if form.kind == "categories" and form.levels is None:
+        form = form._replace(
+            levels=named_levels(np.concatenate([np.ravel(each) for each in images]), None)[1]
+        )
+    parts = []
+    for number, (image, part) in enumerate(zip(images, graph.parts, strict=True)):
+        try:
+            parts.append(_read_image(image, part, form))
+        except ValueError as error:
+            raise ValueError(f"Image {number}: {error}") from None
+    if len({(each.has_channels, each.n_channels) for each in parts}) > 1:
+        raise ValueError(
+            f"The images must have the same channels, got {[each.n_channels for each in parts]}."
+        )
+    blocks = [each.values for each in parts]
+    values = (
+        sparse.hstack(list(map(sparse.csc_array, blocks)))
+        if any(map(sparse.issparse, blocks))
+        else np.hstack(blocks)
+    )
+    axes = Axes("list", ("site",), parts=tuple(each.axes for each in parts))
+    notes = tuple(dict.fromkeys(note for each in parts for note in each.notes))
+    return replace(parts[0], graph=graph, values=values, axes=axes, notes=notes)
+
+
+def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
+    given, fills, levels = y, declared_fills(y, form.nodata), None
+    if graph is not None and affine_of(y) is not None:
+        graph.aligned(y, "y")  # which checks the affine
+    y, graph, channel_axis = unwrapped(y, graph, form.channel_axis)
+    if hasattr(y, "tocsc"):
+        return _read_sparse(y, graph, form, fills)
+    if form.kind == "categories":
+        y, levels = named_levels(y, form.levels) if _has_names(y) else (y, None)
+    y = y if hasattr(y, "shape") else as_floats(y, "y")
+    channel_axis = _channel_number(y, channel_axis)
+    y = aligned = _with_channels_last(y, channel_axis)
+    if graph is not None:
+        aligned = graph.aligned(y, "y")
+    shape = tuple(aligned.shape)
+    has_channels = channel_axis is not None or _has_extra_axis(shape, graph)
+    site_shape, n_channels = (shape[:-1], shape[-1]) if has_channels else (shape, 1)
+    # The limits come before the conversion, which would take eight bytes for each value.
+    graph = graph or Graph.lattice(site_shape)
+    _check_channels(n_channels, form)
+    check_limit(math.prod(shape), MAX_CELLS, "values")
+    graph.check_site_shape(site_shape, "y", shape)
+    rows = graph.at_sites(as_floats(aligned, "y"), "y", int(has_channels))
+    is_wide = (
+        n_channels > MOST_DENSE_CHANNELS and form.kind == "counts"
+    )  # where one count of 255 is no fill
+    values, notes = _with_gaps(np.array(rows.T, order="C", ndmin=2), fills, not is_wide)
+    if has_channels and channel_axis in (None, len(shape) - 1):
+        channel_axis = -1
+    axes = read_axes(given, y, aligned, graph, site_shape, fills)
+    return Data(graph, values, None, channel_axis, axes, notes, levels=levels)
+
+
+def _has_names(y: Any) -> bool:
+    values = np.asarray(y)
+    return values.dtype.kind in "OSUT" and any(
+        isinstance(each, str | bytes) for each in values.flat
+    )
+
+
+def _read_sparse(y: Any, graph: Graph | None, form: Form, fills: Array) -> Data:
+    if graph is None:
+        raise ValueError(
+            "y is a sparse matrix of sites by channels, so it needs a graph of its rows."
+        )
+    y = y.T if form.channel_axis in (0, -2) else y
+    _check_channels(y.shape[-1], form)
+    if (
+        form.kind != "counts"
+        or y.ndim != 2
+        or y.shape[1] <= MOST_DENSE_CHANNELS
+        or (fills == 0).any()
+    ):
+        check_limit(math.prod(y.shape), MAX_CELLS, "values")
+        return _read_image(y.toarray(), graph, form._replace(channel_axis=None))
+    graph.check_site_shape(y.shape[:1], "y", y.shape)
+    values = y.T.tocsc().astype(float)
+    _with_gaps(values.data[None], fills, False)
+    axes = read_axes(y, y, y, graph, y.shape[:1], fills)
+    return Data(graph, values, None, -1, axes)
+
+
+def _check_channels(n_channels: int, form: Form) -> None:
+    limits = {"counts": MAX_COUNT_CHANNELS, "categories": 1}
+    as_count(
+        n_channels, f"The number of channels of {form.kind}", 1, limits.get(form.kind, MAX_CHANNELS)
+    )
+
+
+def _check_known(data: Data) -> None:
+    if not data.observed.any():
+        raise ValueError("All the data are missing (NaN).")
+    if not isinstance(data, SparseData) and (empty := np.isnan(data.values).all(axis=1)).any():
+        raise ValueError(f"All the data are missing (NaN) in channel {empty.argmax()}.")
+
+
+def _channel_number(y: Any, channel_axis: Any) -> int | None:
+    shape = tuple(y.shape)
+    if not shape or not math.prod(shape):
+        raise ValueError(f"y must have a value for each site, got shape {shape}.")
+    if isinstance(channel_axis, str):
+        if channel_axis not in getattr(y, "dims", ()):
+            raise ValueError(f"channel_axis={channel_axis!r} is not a named dimension of y.")
+        return int(y.dims.index(channel_axis))
+    if channel_axis is None:
+        return None
+    if len(shape) < 2:
+        raise ValueError(f"channel_axis needs y with two or more axes, got shape {shape}.")
+    return as_count(channel_axis, "channel_axis", -len(shape), len(shape) - 1) % len(shape)
+
+
+def _with_channels_last(y: Any, axis: int | None) -> Any:
+    if axis is None or axis == len(y.shape) - 1:
+        return y
+    if hasattr(y, "dims"):
+        return y.transpose(..., y.dims[axis])
+    return (
+        y.T
+        if hasattr(y, "iloc")
+        else np.moveaxis(y if hasattr(y, "transpose") else np.asarray(y), axis, -1)
+    )
+
+
+def _with_gaps(values: Array, declared: Array, may_guess: bool) -> tuple[Array, tuple[str, ...]]:
+    """Put NaN in place of fill values, and say which were only guessed."""
+    guessed = undeclared_fills(values) if may_guess and not declared.size else []
+    for fill in [*declared, *guessed]:
+        values[values == fill] = np.nan
+    if np.isinf(values).any():
+        raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
+    return values, tuple(
+        f"The value {fill:.7g} looks like a fill value, and was treated as missing. Pass "
+        f"nodata={fill!r} to say so, or nodata=np.nan to keep it."
+        for fill in guessed
+    )
+
+
+def _has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:
+    if graph is None:
+        if len(shape) > 2:
+            raise ValueError(
+                f"y has shape {shape}, whose last axis could be colour or depth. Pass "
+                "channel_axis=-1 for colour, or graph=Graph.lattice(y.shape) for a volume. For "
+                "several images, pass a list and graph=Graph.union(...)."
+            )
+        return False
+    site_shapes = (graph.full_shape, (graph.n_sites,))
+    return shape not in site_shapes and shape[:-1] in site_shapes
+
+
+def _read_exposure(exposure: Any, data: Data) -> Array:
+    is_one = not isinstance(exposure, list | tuple) and not np.shape(exposure)
+    values = np.array(
+        as_floats(exposure, "exposure") if is_one else data.at_sites(exposure, "exposure"), ndmin=2
+    )
+    if isinstance(data, SparseData):
+        is_empty = np.diff(data.values.indptr) == 0
+    else:
+        is_empty = ((data.values == 0) | np.isnan(data.values)).all(axis=0)
+    valid = np.isfinite(values) & ((values > 0) | ((values == 0) & is_empty))
+    if not (valid | ~data.observed).all():
+        raise ValueError("exposure must be finite and positive wherever a count is observed.")
+    return np.nan_to_num(values, nan=0.0, posinf=0.0)
+
+
+def _read_covariates(covariates: Any, data: Data) -> Array:
+    graph, values = data.graph, as_floats(data.aligned(covariates, "covariates"), "covariates")
+    if values.shape in (graph.full_shape, graph.shape, (graph.n_sites,)):
+        values = values[..., None]
+    as_count(values.shape[-1] if values.ndim else 0, "The number of covariates", 1, MAX_COVARIATES)
+    rows, observed = graph.at_sites(values, "covariates", 1).T, data.observed
+    if not np.isfinite(rows[:, observed]).all():
+        raise ValueError(
+            "covariates must be finite wherever y is observed. Make y NaN where one is missing."
+        )
+    return np.where(np.isfinite(rows), rows, 0.0)

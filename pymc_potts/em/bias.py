@@ -1,0 +1,339 @@
+"""A smooth field that shifts or scales the data, estimated in turn with the labels.
+
+Given the field, the model is an ordinary one of the corrected data. Given the classes, the field
+takes a scoring step, whose slopes come from differences of the emission's own log-likelihood. So
+any emission can have one.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.data.clusters import cluster
+from pymc_potts.data.scales import bulk_range, medians, noise_scale, thinned
+from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.explore import CAP
+from pymc_potts.em.loop import QUICK, Settings, run_em
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.screening import find_outliers
+from pymc_potts.em.start import estimate_from, labels_from
+from pymc_potts.families.base import Params
+from pymc_potts.families.effects import without_effect
+from pymc_potts.families.registry import family_of
+from pymc_potts.graph.parts import without_edges
+from pymc_potts.graph.surfaces import smooth_surfaces
+from pymc_potts.kernels.smoothing import local_means
+from pymc_potts.kernels.states import memberships
+from pymc_potts.prior.coordinates import Strength
+from pymc_potts.prior.interaction import Interaction, critical_scale
+from pymc_potts.search.starts import Features
+
+LINKS = {"additive": "identity", "multiplicative": "log"}
+_SAMPLE = 30_000  # sites, at least, that a step of the field looks at
+_ITERATIONS = 3  # of EM, between two steps of the field
+_MOST_ROUNDS = 40
+_TRIAL_SITES = 200_000  # times rounds, for each start
+_CAUTION = 0.04  # nats for each site
+_SETTLED = 0.015  # a step's root mean square, in units of the noise
+_WORTH_REFITTING = 0.2
+
+
+class BiasField(NamedTuple):
+    """An estimated field."""
+
+    kind: str
+    effect: Array  # (C, n_sites), on the scale of the link
+    n_parameters: int = 0
+    log_jacobian: float = 0.0  # what correcting the data takes from their log-likelihood
+    exposure: Array | None = None  # the user's own, which the field of counts multiplies
+
+    @property
+    def values(self) -> Array:
+        """What is added to the data, or multiplies them."""
+        return self.effect if self.kind == "additive" else np.exp(self.effect)
+
+    def corrected(self, model: HiddenPotts) -> HiddenPotts:
+        """Take the field out of a model's data."""
+        return _corrected(model, self.kind, self.effect)[0]
+
+
+def _corrected(model: HiddenPotts, kind: str, effect: Array) -> tuple[HiddenPotts, Array | float]:
+    data, jacobian = without_effect(
+        model.data, LINKS[kind], effect, family_of(model.emission).kind == "counts"
+    )
+    return replace(model, data=data, bias=None), jacobian
+
+
+def prior_scale(model: HiddenPotts) -> Array:
+    """Give how large each polynomial's effect on each channel might be."""
+    if model.bias == "multiplicative":
+        return np.full(model.data.n_channels, 0.3)
+    low, high = bulk_range(model.data.values)
+    return np.maximum((high - low)[:, 0] / 4, noise_scale(model.data.values))
+
+
+class _Run(NamedTuple):
+    effect: Array
+    params: Params
+    labels: Array
+    theta: Array | None = None
+    score: float = -np.inf
+    last_step: float = np.inf
+    information: Array = np.zeros((1, 1))  # of one site, about each channel's effect
+
+
+class _Alternation:
+    """Runs that alternate a few iterations of EM with a step of the field."""
+
+    def __init__(
+        self,
+        model: HiddenPotts,
+        interaction: Interaction | None,
+        held: Params,
+        rng: np.random.Generator,
+    ) -> None:
+        assert model.bias is not None
+        graph, k, values = model.graph, model.n_classes, model.data.values
+        self.model, self.kind, self._held, self._rng = model, model.bias, held, rng
+        self.surfaces, self._scale = smooth_surfaces(graph), prior_scale(model)
+        self._coordinates = Strength(
+            graph, k, interaction or Interaction(critical_scale(graph, k)), CAP
+        )
+        self._learns = interaction is None and graph.n_edges > 0
+        self._is_counted = family_of(model.emission).kind == "counts"
+        usable = model.data.observed
+        self._nudge = 0.02 * noise_scale(values)
+        if self.kind == "multiplicative":
+            usable &= self._is_counted or (np.abs(values) > 0).any(axis=0)
+            self._nudge = (
+                self._nudge / np.nanmax(np.abs(thinned(values)), axis=1, initial=1e-300)
+            ).clip(max=0.02)
+        size = max(_SAMPLE, 100 * sum(len(each.values) for each in self.surfaces))
+        self._sample = np.flatnonzero(usable & (rng.random(graph.n_sites) * usable.sum() < size))
+        self._sampled = model.part(without_edges(self._sample.size), self._sample)
+
+    def fitted(self, sites: Array, slopes: Array, information: Array, effect: Array) -> Array:
+        """Take a Newton step from a field, given some sites' (C, n) slopes and information."""
+        numbers, result = np.full(effect.shape[1], -1), effect.copy()
+        numbers[sites] = np.arange(sites.size)
+        for own, terms in self.surfaces:
+            used = np.flatnonzero(numbers[own] >= 0)
+            design, rows = terms[:, used].astype(float), numbers[own[used]]
+            for channel, scale in enumerate(self._scale):
+                precision = (design * information[channel, rows]) @ design.T + np.eye(
+                    len(terms)
+                ) / scale**2
+                current = terms @ effect[channel, own].astype(np.float32) / own.size
+                step = np.linalg.solve(
+                    precision, design @ slopes[channel, rows] - current / scale**2
+                )
+                result[channel, own] += step.astype(np.float32) @ terms
+        if not self._held:  # the classes' means carry any constant
+            result -= np.mean(
+                [result[:, each.sites].mean(axis=1) for each in self.surfaces], axis=0
+            )[:, None]
+        return result
+
+    def _slopes(self, run: _Run, weights: Array) -> Array:
+        """Differentiate the sampled sites' expected log-likelihood in each channel's effect."""
+        slopes = np.empty((len(run.effect), self._sample.size))
+        for channel, nudge in enumerate(self._nudge):
+            sides = []
+            for sign in 1, -1:
+                effect = run.effect[:, self._sample]
+                effect[channel] += sign * nudge
+                model, jacobian = _corrected(self._sampled, self.kind, effect)
+                logs = model.log_likelihoods(run.params)[0].T.clip(-1e30)
+                sides.append(
+                    (weights * logs).sum(axis=0)
+                    + model.family.site_constants(slice(None))
+                    + jacobian
+                )
+            slopes[channel] = (sides[0] - sides[1]) / (2 * nudge)
+        return slopes
+
+    def advance(self, run: _Run, n_rounds: int) -> _Run:
+        """Alternate until the field settles."""
+        coordinates, k = self._coordinates, self.model.n_classes
+        settings = Settings(QUICK, coordinates, self._learns, self._held, _ITERATIONS, None)
+        for _ in range(n_rounds):
+            if run.last_step < _SETTLED:
+                break
+            model, jacobian = _corrected(self.model, self.kind, run.effect)
+            outcome = run_em(
+                model,
+                settings,
+                run.labels,
+                Estimate(
+                    run.params,
+                    coordinates.read(coordinates.rest) if run.theta is None else run.theta,
+                ),
+                self._rng,
+            )
+            run = run._replace(
+                theta=outcome.history[-1].theta,
+                params=outcome.estimate.params,
+                labels=outcome.step.chain.labels(),
+            )
+            weights = memberships(model.graph, outcome.step.q, self._sample, k).astype(float)
+            weights /= weights.sum(axis=0)
+            slopes = self._slopes(run, weights)
+            information = (slopes**2 @ weights.T / weights.sum(axis=1).clip(1)) @ weights
+            effect = self.fitted(self._sample, slopes, information, run.effect)
+            step = np.sqrt(np.mean(information * (effect - run.effect)[:, self._sample] ** 2))
+            score = outcome.objectives[-1] + float(np.sum(jacobian))
+            run = _Run(
+                effect,
+                run.params,
+                run.labels,
+                run.theta,
+                score,
+                step,
+                information.mean(axis=1, keepdims=True),
+            )
+        return run
+
+    def first_effects(self) -> list[Array]:
+        """Guess the field: as flat, as the image's trend, and as its trend within regions.
+
+        The second suits fine textures. The third suits large regions, whose edges it leaves out,
+        and is made at two scales.
+        """
+        graph, data = self.model.graph, self.model.data
+        values = (
+            data.values
+            if data.exposure is None
+            else data.values / np.where(data.exposure, data.exposure, np.nan)
+        )
+        known = ~np.isnan(values)
+        centre = medians(values) * (self.kind == "additive")
+        signals = local_means(graph, np.nan_to_num(values - centre), known, [2, 8])
+        if self.kind == "multiplicative":
+            level = np.quantile(thinned(signals[1]), 0.9, axis=1, keepdims=True)
+            known &= np.minimum(*signals) > (0.05 * level).clip(1e-30)
+            signals = [np.log(np.where(known, each, 1)) for each in signals]
+        signal = signals[1].astype(float)
+        flat, sites = np.zeros(signal.shape), self._sample
+        mean = (signal * known).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(
+            1
+        )
+        weights = 100 * known[:, sites] / self._scale[:, None] ** 2
+        trend = self.fitted(sites, weights * (signal - mean)[:, sites], weights, flat)
+        return [flat, trend, *(self._within_regions(each, known) for each in signals)]
+
+    def _within_regions(self, signal: Array, known: Array) -> Array:
+        """Regress neighbours' differences on the polynomials', ignoring the large ones."""
+        edges, effect = self.model.graph.edges, np.zeros(signal.shape)
+        edges = edges[
+            self._rng.random(len(edges)) * len(edges) < 2 * _SAMPLE * len(self.surfaces) ** 0.5
+        ]
+        for own, terms in self.surfaces:
+            numbers = np.full(signal.shape[1], -1)
+            numbers[own] = np.arange(own.size)
+            for channel, row in enumerate(signal):
+                pairs = edges[(numbers[edges[:, 0]] >= 0) & known[channel, edges].all(axis=1)]
+                if len(pairs) < 10 * len(terms):
+                    continue
+                design, steps = (
+                    np.subtract(*each) for each in (terms.T[numbers[pairs.T]], row[pairs.T])
+                )
+                coefficients = np.zeros(len(terms), np.float32)
+                for _ in range(6):
+                    residuals = steps - design @ coefficients
+                    weighted = (
+                        design.T
+                        * (
+                            1
+                            - (residuals / (3 * np.median(np.abs(residuals)) + 1e-300)).clip(-1, 1)
+                            ** 2
+                        ).astype(np.float32)
+                        ** 2
+                    )
+                    coefficients = np.linalg.lstsq(weighted @ design, weighted @ steps)[0].astype(
+                        np.float32
+                    )
+                effect[channel, own] = coefficients @ terms
+        return effect
+
+    def best(self, starts: list[_Run], likely: Array) -> _Run:
+        """Give each start a few rounds, the better half as many again, and the best the rest.
+
+        A field can mimic large regions, and score about as well by having no boundaries. So one
+        that is far from the ``likely`` trend within regions must score clearly better.
+        """
+        n_sites = self.model.graph.n_sites
+
+        def merit(run: _Run) -> float:
+            distance = np.mean(run.information * np.var(run.effect - likely, axis=1, keepdims=True))
+            return run.score - _CAUTION * n_sites * float(np.log1p(distance))
+
+        n_rounds = int(np.clip(_TRIAL_SITES / n_sites, 1, 6))
+        while len(starts) > 1:
+            runs = [self.advance(each._replace(last_step=np.inf), n_rounds) for each in starts]
+            starts = sorted(runs, key=merit, reverse=True)[: len(runs) // 2]
+        return self.advance(starts[0], _MOST_ROUNDS)
+
+    def field(self, run: _Run) -> BiasField:
+        """Gather the result."""
+        n_terms = sum(len(each.values) for each in self.surfaces) - 1
+        jacobian = float(np.sum(_corrected(self.model, self.kind, run.effect)[1]))
+        return BiasField(
+            self.kind, run.effect, n_terms * len(run.effect), jacobian, self.model.data.exposure
+        )
+
+
+def first_bias(model: HiddenPotts, rng: np.random.Generator) -> BiasField:
+    """Find the field before the search, with classes from k-means and a plain emission."""
+    screened = model.without(find_outliers(model))
+    is_mixed = model.emission == "partial-volume"
+    plain = replace(screened, n_components=None, emission="normal" if is_mixed else model.emission)
+    alternation, starts = _Alternation(plain, None, {}, rng), []
+    for effect in (effects := alternation.first_effects()):
+        corrected, _ = _corrected(plain, alternation.kind, effect)
+        features, k = Features(model.graph, corrected.family.features()), model.n_classes
+        views = features.smoothed([1, 8] if model.graph.n_sites < _TRIAL_SITES else [1])
+        for labels, _ in (cluster([view] * 3, features.sites, k, rng) for view in views):
+            starts.append(_Run(effect, estimate_from(corrected, labels), labels))
+    return alternation.field(alternation.best(starts, effects[-1]))
+
+
+def improved_bias(
+    model: HiddenPotts,
+    field: BiasField,
+    params: Params,
+    interaction: Interaction,
+    labels: Array,
+    rng: np.random.Generator,
+) -> BiasField | None:
+    """Go on from a fit, and give a new field if it differs enough to matter."""
+    params = {name: value for name, value in params.items() if name != "weights"}
+    alternation = _Alternation(
+        model.without(find_outliers(field.corrected(model))), interaction, {}, rng
+    )
+    run = alternation.advance(_Run(field.effect, params, labels), 1)
+    if run.last_step < _WORTH_REFITTING / 4:
+        return None
+    run = alternation.advance(run, _MOST_ROUNDS)
+    moved = np.sqrt(np.mean(run.information * (run.effect - field.effect) ** 2))
+    return alternation.field(run) if moved > _WORTH_REFITTING else None
+
+
+def new_bias(
+    model: HiddenPotts, params: Params, interaction: Interaction, rng: np.random.Generator
+) -> BiasField:
+    """Find the field of new data, given the classes. It may include a change of overall level."""
+    held = {name: value for name, value in params.items() if name != "weights"}
+    screened = model.without(find_outliers(model))
+    alternation = _Alternation(screened, interaction, held, rng)
+    effects, starts = alternation.first_effects(), []
+    if isinstance(model.emission, str) and not model.n_components and model.data.exposure is None:
+        old = next(iter(held.values())).reshape(model.n_classes, -1).mean(axis=0)
+        new = np.nanmean(screened.data.values, axis=1)
+        level = new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))
+        effects += [each + level[:, None] for each in effects[1:]]
+    for effect in effects:
+        corrected, _ = _corrected(screened, alternation.kind, effect)
+        starts.append(_Run(effect, held, labels_from(corrected, held, interaction, rng)))
+    return alternation.field(alternation.best(starts, effects[-1]))

@@ -1,0 +1,115 @@
+"""Label new data with a fit's estimates."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.data.containers import unwrapped
+from pymc_potts.data.reading import Form, read_data
+from pymc_potts.em.bias import new_bias
+from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.loop import METHODS
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.screening import find_outliers, without_unexplained
+from pymc_potts.families.base import Params
+from pymc_potts.families.registry import family_of
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.states import by_site, most_probable
+from pymc_potts.prior.coordinates import Strength
+from pymc_potts.prior.interaction import Interaction, check_beta_shape
+
+
+class Labeller(NamedTuple):
+    """A fit's estimates, and the model whose form new data must have."""
+
+    like: HiddenPotts
+    method: str
+    params: Params
+    interaction: Interaction
+    nodata: Any
+
+    def read(
+        self,
+        y: Any,
+        graph: Graph | None = None,
+        field: Any = None,
+        exposure: Any = None,
+        covariates: Any = None,
+        channel_axis: Any = None,
+        nodata: Any = None,
+    ) -> HiddenPotts:
+        """Check new data against the old."""
+        old = self.like
+        if old.data.exposure is not None and exposure is None:
+            raise ValueError("The fit had an exposure, so new counts need one too.")
+        if channel_axis is None and "band" not in getattr(y, "dims", ()):
+            channel_axis = old.data.channel_axis
+        form = Form(
+            family_of(old.emission).kind,
+            channel_axis,
+            self.nodata if nodata is None else nodata,
+            old.data.levels,
+        )
+        data = read_data(
+            y,
+            self._graph_for(y, channel_axis) if graph is None else graph,
+            form,
+            exposure,
+            covariates,
+        )
+        if (data.has_channels, data.n_channels) != (old.data.has_channels, old.data.n_channels):
+            raise ValueError(
+                f"The fit had {old.data.n_channels} channels, but y has {data.n_channels}."
+            )
+        wanted, given = (
+            0 if each.covariates is None else len(each.covariates) for each in (old.data, data)
+        )
+        if wanted != given:
+            raise ValueError(f"The fit had {wanted} covariates, but {given} were given.")
+        if field is None and len(old.field) > 1 and data.graph is not old.graph:
+            raise ValueError("The fit had a per-site field, so a new graph needs one too.")
+        check_beta_shape(data.graph, np.shape(self.interaction.beta), "The fit's beta")
+        field = old.field.squeeze() if field is None else field
+        model = HiddenPotts.checked(
+            data, old.n_classes, old.emission, old.covariance, field, None, old.bias
+        )
+        return replace(model, n_components=old.n_components)
+
+    def _graph_for(self, y: Any, channel_axis: Any) -> Graph:
+        """Give the fit's graph, or its neighbourhood on the shape of each new image."""
+        graph = self.like.graph
+        if graph.parts and isinstance(y, list | tuple):
+            olds = graph.parts if len(y) == len(graph.parts) else graph.parts[:1] * len(y)
+            return Graph.union(
+                [_resized(old, each, channel_axis) for old, each in zip(olds, y, strict=True)]
+            )
+        is_joined = graph.parts and np.shape(y)[:1] == graph.shape
+        return _resized(graph.parts[0] if graph.parts and not is_joined else graph, y, channel_axis)
+
+    def apply(self, model: HiddenPotts, rng: np.random.Generator) -> tuple[HiddenPotts, Array]:
+        """Give the model without any bias or outliers, and its (K, n_sites) class probabilities."""
+        if model.bias:
+            model = new_bias(model, self.params, self.interaction, rng).corrected(model)
+        model = without_unexplained(model, find_outliers(model), self.params)
+        logs, _ = model.log_likelihoods(self.params)
+        coordinates = Strength(model.graph, model.n_classes, self.interaction)
+        estimate = Estimate(self.params, coordinates.read(self.interaction))
+        step = METHODS[self.method].label_step(
+            model, coordinates, most_probable((logs + model.field).T), rng
+        )
+        step.burn_in(estimate)
+        return model, by_site(model.graph, step.probabilities(estimate))
+
+
+def _resized(graph: Graph, y: Any, channel_axis: Any) -> Graph:
+    y, _, channel_axis = unwrapped(y, graph, channel_axis)
+    shape = tuple(np.shape(y))
+    if channel_axis is not None:
+        shape = tuple(
+            np.delete(
+                shape, y.dims.index(channel_axis) if isinstance(channel_axis, str) else channel_axis
+            ).tolist()
+        )
+    return graph.resized(shape)

@@ -1,0 +1,83 @@
+"""What the Poisson and negative binomial families share."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from pymc_potts.checks import Array, Tensor
+from pymc_potts.data.observations import Data
+from pymc_potts.data.sparse import Counts, SparseData
+from pymc_potts.families.base import Params
+from pymc_potts.families.built_in import BuiltIn
+
+
+class Counted(BuiltIn):
+    """Counts whose mean is the first parameter times the exposure."""
+
+    options = ("exposure", "covariates", "n_components", "multiplicative")
+    kind = "counts"
+    link = "log"
+    totals: Array  # of each channel's counts, and of its exposure
+
+    @property
+    def screens_outliers(self) -> bool:  # type: ignore[override]
+        """A small exposure makes any rate look far, and so does a rare gene."""
+        return self.data.exposure is None and not isinstance(self.data, SparseData)
+
+    @property
+    def exposure(self) -> Array | float:
+        """What multiplies the rates."""
+        return 1.0 if self.data.exposure is None else self.data.exposure
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The data as sparse matrices, checked."""
+        counts = Counts.of(self.data)
+        self.check_data(counts.known.data)
+        return counts
+
+    def sparse_totals(self) -> Array:
+        """Give :attr:`totals` from those matrices."""
+        known, gaps, exposure = self.counts
+        lost = np.bincount(gaps.indices, self.counts.exposure_of(gaps), gaps.shape[1])
+        return np.array([known.sum(axis=0), (exposure.sum(axis=1) - lost).clip(1e-12)])
+
+    def check_data(self, values: Array) -> None:
+        """Refuse what is not a count."""
+        wrong = (values < 0) | (values > np.floor(values))
+        if wrong.any():
+            raise ValueError(
+                f"{self.name.capitalize()} counts must be whole and not negative, got "
+                f"{values[wrong][0]:g}."
+            )
+
+    def first_rates(self, counts: Array, exposure: Array) -> Array:
+        """Start half a count above 0, which EM never leaves."""
+        overall = self.totals[0].clip(0.5) / self.totals[1].clip(1e-12)
+        return (counts + 0.5) / (exposure + 0.5 / overall)
+
+    def features(self) -> Array:
+        if isinstance(self.data, SparseData):
+            return self.data.principal_components
+        return np.sqrt(self.data.values / np.where(self.exposure, self.exposure, np.nan))
+
+    def stand_in(self) -> tuple[Data, str, str] | None:
+        """Use principal components, since thousands of rates only fit a start's own noise."""
+        if not isinstance(self.data, SparseData):
+            return None
+        return Data(self.data.graph, self.features(), None, -1), "normal", "diagonal"
+
+    def standardise(self, params: Params, reference: Params) -> Array:
+        """Take square roots, which make the variance of a count constant."""
+        rates = next(iter(params.values())).reshape(self.n_classes, -1)
+        return 2 * np.sqrt(rates * self.totals[1] / self.data.graph.n_sites)
+
+    def rate_prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+        """Give a log-normal prior round each channel's overall rate."""
+        import pymc as pm
+
+        counts, exposure = self.totals
+        return self.location_prior(
+            name, np.log((counts + 0.5) / exposure), 2.0, ordered, earlier, pm.math.exp
+        )
