@@ -29,7 +29,7 @@ def nbinom(y, mean, alpha):
 
 
 def by_site(logs):
-    """Turn log-likelihoods of a site's label, with the grid of a first, into those of labellings."""
+    """Turn log-likelihoods of a site's label into those of labellings, for each a."""
     return lambda z, a: sum(
         logs(k, a[:, None, None]).reshape(a.size, -1) @ (z == k).T for k in (0, 1)
     )
@@ -49,8 +49,17 @@ CASES = {
     ),
     "linear": (
         "linear mean",
-        lambda z, a: pm.Normal("y", (1 + z) * (a + np.stack([X, X**2], -1) @ pt.stack([a / 4, 0.1])) - 2, (0.6 + z / 4) * np.exp(X / 5), observed=Y),
-        by_site(lambda k, a: stats.norm.logpdf(Y, (1 + k) * (a + X * a / 4 + 0.1 * X**2) - 2, (0.6 + k / 4) * np.exp(X / 5))),
+        lambda z, a: pm.Normal(
+            "y",
+            (1 + z) * (a + np.stack([X, X**2], -1) @ pt.stack([a / 4, 0.1])) - 2,
+            (0.6 + z / 4) * np.exp(X / 5),
+            observed=Y,
+        ),
+        by_site(
+            lambda k, a: stats.norm.logpdf(
+                Y, (1 + k) * (a + X * a / 4 + 0.1 * X**2) - 2, (0.6 + k / 4) * np.exp(X / 5)
+            )
+        ),
     ),
     "shared slope": (
         "linear mean",
@@ -59,8 +68,12 @@ CASES = {
     ),
     "histogram": (
         "histogram",
-        lambda z, a: pm.Binomial("y", 20, pm.math.sigmoid(a * z - 2 + X / 5), observed=COUNTS[..., 0]),
-        by_site(lambda k, a: stats.binom.logpmf(COUNTS[..., 0], 20, special.expit(a * k - 2 + X / 5))),
+        lambda z, a: pm.Binomial(
+            "y", 20, pm.math.sigmoid(a * z - 2 + X / 5), observed=COUNTS[..., 0]
+        ),
+        by_site(
+            lambda k, a: stats.binom.logpmf(COUNTS[..., 0], 20, special.expit(a * k - 2 + X / 5))
+        ),
     ),
     "kink": (
         "quartics",
@@ -69,23 +82,54 @@ CASES = {
     ),
     "moving support": (
         "quartics",
-        lambda z, a: pm.Uniform("y", 0, 1.9 + a * z / 10, observed=np.abs(MANY) % (1.9 + 0.01 * TRUTH)),
-        by_site(lambda k, a: sum(stats.uniform.logpdf(y % (1.9 + 0.01 * TRUTH), 0, 1.9 + a * k / 10) for y in np.abs(MANY)).clip(-1e6)),
+        lambda z, a: pm.Uniform(
+            "y", 0, 1.9 + a * z / 10, observed=np.abs(MANY) % (1.9 + 0.01 * TRUTH)
+        ),
+        by_site(
+            lambda k, a: sum(
+                stats.uniform.logpdf(y % (1.9 + 0.01 * TRUTH), 0, 1.9 + a * k / 10)
+                for y in np.abs(MANY)
+            ).clip(-1e6)
+        ),
     ),
     "count channels": (
         "negative-binomial family",
-        lambda z, a: pm.NegativeBinomial("y", mu=(2 + 3 * a * z)[..., None] * np.exp(X / 5)[..., None], alpha=1 + a, observed=COUNTS),
-        by_site(lambda k, a: sum(nbinom(COUNTS[..., c], (2 + 3 * a * k) * np.exp(X / 5), 1 + a) for c in (0, 1))),
+        lambda z, a: pm.NegativeBinomial(
+            "y",
+            mu=(2 + 3 * a * z)[..., None] * np.exp(X / 5)[..., None],
+            alpha=1 + a,
+            observed=COUNTS,
+        ),
+        by_site(
+            lambda k, a: sum(
+                nbinom(COUNTS[..., c], (2 + 3 * a * k) * np.exp(X / 5), 1 + a) for c in (0, 1)
+            )
+        ),
     ),
     "mixture": (
         "mixture family",
-        lambda z, a: pm.Mixture("y", pt.constant(W)[z], pm.MvNormal.dist(pt.stack([[0.0, 0], [a, 0.5]]), np.eye(2)), observed=np.stack([Y, X], -1)),
-        by_site(lambda k, a: np.log(W[k, 0] * stats.norm.pdf(Y) * stats.norm.pdf(X) + W[k, 1] * stats.norm.pdf(Y, a) * stats.norm.pdf(X, 0.5))),
+        lambda z, a: pm.Mixture(
+            "y",
+            pt.constant(W)[z],
+            pm.MvNormal.dist(pt.stack([[0.0, 0], [a, 0.5]]), np.eye(2)),
+            observed=np.stack([Y, X], -1),
+        ),
+        by_site(
+            lambda k, a: np.log(
+                W[k, 0] * stats.norm.pdf(Y) * stats.norm.pdf(X)
+                + W[k, 1] * stats.norm.pdf(Y, a) * stats.norm.pdf(X, 0.5)
+            )
+        ),
     ),
-    "convolution": ("colours", lambda z, a: pm.Normal("y", convolve2d(a * z, KERNEL, "valid"), 0.7, observed=Y[:, 1:]), blurred),
-}  # fmt: skip
+    "convolution": (
+        "colours",
+        lambda z, a: pm.Normal("y", convolve2d(a * z, KERNEL, "valid"), 0.7, observed=Y[:, 1:]),
+        blurred,
+    ),
+}
 
 
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")  # for PyTensor's convolution
 @pytest.mark.parametrize("name", CASES)
 def test_route_matches_enumeration_with_quadrature(name):
     route, build, exact = CASES[name]
@@ -167,15 +211,40 @@ TYPES = np.where(RNG.random(DOMAINS.shape) < 0.7, DOMAINS, 2)
 @pytest.mark.parametrize(
     ("y", "options", "name", "truth"),
     [
-        (RNG.negative_binomial(5, 1 / (1 + (1 + 3 * DOMAINS) * COVARIATE.clip(1))), {"emission": "negative-binomial", "exposure": COVARIATE.clip(1)}, "mu", [5, 20]),
+        (
+            RNG.negative_binomial(5, 1 / (1 + (1 + 3 * DOMAINS) * COVARIATE.clip(1))),
+            {"emission": "negative-binomial", "exposure": COVARIATE.clip(1)},
+            "mu",
+            [5, 20],
+        ),
         (TYPES, {"emission": "categorical"}, "p", [[0.7, 0, 0.3], [0, 0.7, 0.3]]),
-        (RNG.normal(DOMAINS + (1 + DOMAINS) * COVARIATE, 0.3), {"covariates": COVARIATE}, "slopes", [[1], [2]]),
-        (RNG.normal(2 + 2 * DOMAINS, 0.3) * np.exp(RAMP), {"bias": "multiplicative"}, "bias", np.exp(RAMP) + 0 * DOMAINS),
-        (RNG.normal(np.linspace(-3, 4, 20).clip(0, 1) + 0 * DOMAINS, 0.05), {"emission": "partial-volume"}, "volumes", [200, 200]),
-        (RNG.normal(np.array([[0, 0], [4, 0], [8, 4]])[TYPES]), {"n_components": 3, "channel_axis": -1, "covariance": "tied"}, "proportions", [[0.7, 0, 0.3], [0, 0.7, 0.3]]),
+        (
+            RNG.normal(DOMAINS + (1 + DOMAINS) * COVARIATE, 0.3),
+            {"covariates": COVARIATE},
+            "slopes",
+            [[1], [2]],
+        ),
+        (
+            RNG.normal(2 + 2 * DOMAINS, 0.3) * np.exp(RAMP),
+            {"bias": "multiplicative"},
+            "bias",
+            np.exp(RAMP) + 0 * DOMAINS,
+        ),
+        (
+            RNG.normal(np.linspace(-3, 4, 20).clip(0, 1) + 0 * DOMAINS, 0.05),
+            {"emission": "partial-volume"},
+            "volumes",
+            [200, 200],
+        ),
+        (
+            RNG.normal(np.array([[0, 0], [4, 0], [8, 4]])[TYPES]),
+            {"n_components": 3, "channel_axis": -1, "covariance": "tied"},
+            "proportions",
+            [[0.7, 0, 0.3], [0, 0.7, 0.3]],
+        ),
     ],
     ids=["negative-binomial", "categorical", "covariates", "bias", "partial-volume", "components"],
-)  # fmt: skip
+)
 def test_the_ready_made_model_recovers_each_kind_of_truth(y, options, name, truth):
     y = y.astype(float)
     y[3, 4] = np.nan

@@ -38,9 +38,7 @@ def declare_emission(
         is_whole = group.sites.size == data.graph.n_sites and group.channels.size == data.n_channels
         by_site = family.at_sites(parameters, z if is_whole else z.ravel()[group.sites], group)
         if effect is not None and problem.bias:
-            own = (
-                effect if is_whole else data.pick(effect.reshape((data.graph.n_sites, -1)).T, group)
-            )
+            own = effect if is_whole else _picked(effect, data, group)
             by_site = family.with_effect(by_site, LINKS[problem.bias], own)
         (kind, arguments), y = family.distribution(by_site), data.pick(data.values, group)
         kind(
@@ -53,6 +51,12 @@ def declare_emission(
             shares.append((group.sites, family.posterior_shares(by_site, y)))
     if isinstance(family, Mixture):
         _report_mixture(family, parameters, z, shares, dims)
+
+
+def _picked(effect: Tensor, data: Data, group: Group) -> Tensor:
+    if not data.has_channels:
+        return effect.ravel()[group.sites]
+    return effect.reshape((data.graph.n_sites, -1))[group.sites][:, group.channels]
 
 
 def _groups(data: Data) -> list[Group]:

@@ -113,7 +113,7 @@ class Data:
         values[:, sites] = np.nan
         return replace(self, values=values)
 
-    def pick(self, rows: Any, group: Group) -> Any:
+    def pick(self, rows: Array, group: Group) -> Array:
         """Select from what broadcasts against the values, and put any channels last."""
         rows = rows if rows.shape[0] == 1 else rows[group.channels]
         picked = rows.T[group.sites if rows.shape[1] > 1 else 0 * group.sites]

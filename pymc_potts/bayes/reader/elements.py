@@ -134,6 +134,9 @@ class Elements:
                 return rows.dimshuffle(
                     0, *(axis if axis == "x" else axis - m + 1 for axis in op.new_order[n:])
                 )
+        if isinstance(op, Alloc) and value.ndim > n:
+            rows = self._operand(pt.atleast_Nd(node.inputs[0], n=value.ndim), index)
+            return rows + np.zeros(self._reader.shape_of(value)[n:], "int8")
         moves = Alloc | Reshape | Subtensor | AdvancedSubtensor
         if isinstance(op, moves) and value.ndim == n and not any(map(is_random, node.inputs[1:])):
             shape = self._reader.shape_of(node.inputs[0])

@@ -6,6 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Ordered
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.type import RandomType
 
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -33,11 +35,7 @@ class Joint:
 
         ours = {*reading.smooth, *reading.exchanged}
         self._rvs = {rv.name: rv for rv in model.free_RVs if model.rvs_to_values[rv] in ours}
-        names = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
         self._natural = Interpreted(model.replace_rvs_by_values(model.free_RVs))
-        self._derived = (
-            graph_replace(model.deterministics, names, strict=False) if model.deterministics else []
-        )
         self._transforms = {name: self._transform(rv) for name, rv in self._rvs.items()}
 
     def _transform(self, rv: Tensor) -> Interpreted | None:
@@ -82,13 +80,29 @@ class Joint:
         return dict(zip(self.shapes, self._natural(state.value), strict=True))
 
     @cached_property
-    def _deterministics(self) -> Interpreted:
-        return Interpreted(self._derived)
+    def _deterministics(self) -> tuple[list[str], Interpreted]:
+        model = self.reading.model
+        given = {rv: rv.type(name=rv.name) for rv in model.free_RVs}
+        given |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        outputs = dict(
+            zip(
+                map(name_of, model.deterministics),
+                graph_replace(model.deterministics, given, strict=False),
+                strict=True,
+            )
+        )
+        # Imputed data take their shape from a draw, which some distributions cannot make.
+        plain = {
+            k: v
+            for k, v in outputs.items()
+            if not any(isinstance(x.type, RandomType) for x in ancestors([v]))
+        }
+        return list(plain), Interpreted(list(plain.values()))
 
     def derived(self, natural: Point) -> Point:
-        """Evaluate every Deterministic."""
-        names = map(name_of, self.reading.model.deterministics)
-        return dict(zip(names, self._deterministics(natural.__getitem__), strict=True))
+        """Evaluate the Deterministics."""
+        names, function = self._deterministics
+        return dict(zip(names, function(natural.__getitem__), strict=True))
 
     def renamed(self, state: State, plan: Plan, old_class: Array) -> tuple[State, float]:
         """Rename the classes in some variables, and give the rise in their log Jacobians."""
