@@ -10,6 +10,7 @@ from .analysis.maps import plot_segmentation as plot_segmentation
 from .analysis.maps import plot_uncertainty as plot_uncertainty
 from .analysis.metrics import dice as dice
 from .analysis.metrics import error_rate as error_rate
+from .analysis.new_data import sample_labels as sample_labels
 from .analysis.relabelling import relabel as relabel
 from .analysis.summaries import class_probabilities as class_probabilities
 from .analysis.summaries import class_sizes as class_sizes
@@ -22,6 +23,7 @@ from .bayes.pointwise import compute_log_likelihood as compute_log_likelihood
 from .bayes.sampling import sample as sample
 from .bayes.step import PottsGibbs as PottsGibbs
 from .checks import ConvergenceWarning as ConvergenceWarning
+from .data.nifti import to_nifti as to_nifti
 from .em.fit import fit_em as fit_em
 from .em.fit import select_n_classes as select_n_classes
 from .em.result import EMFit as EMFit

@@ -93,3 +93,10 @@ def test_sampling_still_records_every_statistic_of_the_format():
     stats = pp.sample(model=design_model(), **SHORT).sample_stats
     for name, expected in posterior_format_1()["sample_stats"].data_vars.items():
         assert (stats[name].dims, stats[name].dtype) == (expected.dims, expected.dtype)
+
+
+def test_a_stored_fit_predicts_with_what_it_has(stored):
+    fit = pp.EMFit.from_datatree(stored(fit_format_1()))
+    truth = np.arange(30)[:, None] // 10 + np.zeros(7, int)
+    np.testing.assert_array_equal(fit.predict(truth + 0.2), truth)
+    np.testing.assert_array_equal(fit.labels, PROBABILITIES.argmax(axis=-1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.graph.axes import align, axes_of
+from pymc_potts.graph.places import voxels
 from pymc_potts.search.matching import match_clusters
 
 _MOST_LABELS = 1000
@@ -19,7 +20,7 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
     truth = (
         align(truth, axes_of(labels), "truth", "labels") if type(truth) is type(labels) else truth
     )
-    first, second = as_floats(labels, "labels"), as_floats(truth, "truth")
+    first, second = _as_labels(labels, "labels"), _as_labels(truth, "truth")
     if first.shape != second.shape:
         raise ValueError(f"labels has shape {first.shape}, but truth has shape {second.shape}.")
     both = (first >= 0) & (second >= 0)
@@ -28,6 +29,21 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
     (rows, n_rows), (columns, n_columns) = _ranks(first[both]), _ranks(second[both])
     size = max(n_rows, n_columns)
     return np.bincount(rows * size + columns, minlength=size**2).reshape(size, size), n_columns
+
+
+def _as_labels(labels: Any, name: str) -> Array:
+    """Read a segmentation, or join a list of them, with NaN for a raster's value of no data."""
+    if (
+        isinstance(labels, list | tuple)
+        and labels
+        and all(hasattr(each, "shape") for each in labels)
+        and len({each.shape for each in labels}) > 1
+    ):
+        return np.concatenate([_as_labels(each, name) for each in labels], axis=None)
+    values = as_floats(voxels(labels), name)
+    return np.where(
+        values == getattr(labels, "attrs", {}).get("_FillValue", np.nan), np.nan, values
+    )
 
 
 def _ranks(values: Array) -> tuple[Array, int]:

@@ -105,8 +105,8 @@ def _renamed(
             f"With several Potts variables, list in var_names what shares {var_name}'s classes."
         )
     for name in list(map(str, posterior)):
-        code, is_listed = stats.get(f"{var_name}_axes_{name}"), name in (var_names or ())
-        code = None if code is None else int(code.max())
+        recorded, is_listed = stats.get(f"{var_name}_axes_{name}"), name in (var_names or ())
+        code = None if recorded is None else int(recorded.max())
         if name in labels:
             if name == var_name or code or is_listed:
                 own = LabelDraws(idata, name)

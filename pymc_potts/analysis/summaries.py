@@ -8,6 +8,8 @@ import xarray as xr
 from pymc_potts.analysis.draws import LabelDraws
 from pymc_potts.analysis.relabelling import without_trades
 from pymc_potts.checks import Array
+from pymc_potts.data.tiles import is_chunked
+from pymc_potts.em.result import EMFit
 
 
 def class_probabilities(idata: Any, var_name: str = "z") -> xr.DataArray:
@@ -50,9 +52,13 @@ def entropy(result: Any, var_name: str = "z") -> Any:
     from scipy.special import entr
 
     probabilities = as_probabilities(result, var_name)
+    if isinstance(result, EMFit) and isinstance(probabilities, list):
+        return list(map(entropy, probabilities))
     if isinstance(probabilities, xr.DataArray):
         return entr(probabilities).sum(probabilities.dims[-1], skipna=False).rename("entropy")
-    return entr(np.asarray(probabilities)).sum(axis=-1)
+    return entr(probabilities if is_chunked(probabilities) else np.asarray(probabilities)).sum(
+        axis=-1
+    )
 
 
 def as_probabilities(result: Any, var_name: str = "z") -> Any:

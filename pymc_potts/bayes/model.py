@@ -157,6 +157,8 @@ def _dims_and_coords(
         coords |= dict(
             zip(problem.family.dims_of(name, value.ndim), map(np.arange, value.shape), strict=True)
         )
+    if problem.data.levels is not None:
+        coords["category"] = problem.data.levels
     if problem.data.has_channels:
         coords |= dict.fromkeys(("channel", "channel_2"), np.arange(problem.data.n_channels))
     given = axes.dims if graph.mask is None else ("site",)

@@ -96,7 +96,7 @@ def sample(
     idata = pm.sample(
         draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
     )
-    idata = _with_labels(idata, model, files)
+    idata = with_labels(idata, model, files)
     for group, compute in _DENSITIES.items():
         if wanted[group]:
             names = None if wanted[group] is True else wanted[group]
@@ -156,7 +156,7 @@ def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
     return [each.name for each in model.unobserved_RVs if each.name not in large]
 
 
-def _with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile]) -> xr.DataTree:
+def with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile]) -> xr.DataTree:
     """Attach the labels of the chains that PyMC kept: after an interrupt, the longest ones."""
     stats = idata["sample_stats"].to_dataset()
     counts = list(files.values())[-1].counts

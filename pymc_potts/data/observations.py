@@ -31,6 +31,7 @@ class Data:
     notes: tuple[str, ...] = ()  # what was done to the values, in words
     covariates: Array | None = None  # (covariates, n_sites)
     levels: Array | None = None  # what categorical values are the numbers of
+    fills: tuple[float, ...] = ()  # the values that were taken to mean missing
 
     @property
     def has_channels(self) -> bool:

@@ -14,7 +14,7 @@ from pymc_potts.data.levels import named_levels, numbered_levels
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MAX_COUNT_CHANNELS, MOST_DENSE_CHANNELS, SparseData
 from pymc_potts.graph.graph import Graph, as_graph
-from pymc_potts.graph.places import affine_of
+from pymc_potts.graph.places import check_affine
 
 MAX_COVARIATES = 100
 
@@ -26,6 +26,7 @@ class Form(NamedTuple):
     channel_axis: Any = None
     nodata: Any = None
     levels: Array | None = None  # of categories, if a fit has settled them
+    is_tile: bool = False  # of a larger raster, so that it may have no data
 
 
 def read_data(y: Any, graph: Any, form: Form, exposure: Any = None, covariates: Any = None) -> Data:
@@ -45,7 +46,8 @@ def read_data(y: Any, graph: Any, form: Form, exposure: Any = None, covariates: 
         data = replace(data, values=values, levels=levels)
     if form.kind == "counts" and data.n_channels > MOST_DENSE_CHANNELS:
         data = SparseData.of(data)
-    _check_known(data)
+    if not form.is_tile:
+        _check_known(data)
     if exposure is not None:
         data = replace(data, exposure=_read_exposure(exposure, data))
     return (
@@ -80,26 +82,26 @@ def _read_images(images: Any, graph: Graph, form: Form) -> Data:
         else np.hstack(blocks)
     )
     axes = Axes("list", ("site",), parts=tuple(each.axes for each in parts))
+    fills = tuple({fill for each in parts for fill in each.fills})
     notes = tuple(dict.fromkeys(note for each in parts for note in each.notes))
-    return replace(parts[0], graph=graph, values=values, axes=axes, notes=notes)
+    return replace(parts[0], graph=graph, values=values, axes=axes, notes=notes, fills=fills)
 
 
 def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
     given, fills, levels = y, declared_fills(y, form.nodata), None
-    if graph is not None and affine_of(y) is not None:
-        graph.aligned(y, "y")  # which checks the affine
+    check_affine(y, graph.places.affine if graph else None, "y", "the graph's mask")
     y, graph, channel_axis = unwrapped(y, graph, form.channel_axis)
     if hasattr(y, "tocsc"):
         return _read_sparse(y, graph, form, fills)
     if form.kind == "categories":
         y, levels = named_levels(y, form.levels) if _has_names(y) else (y, None)
     y = y if hasattr(y, "shape") else as_floats(y, "y")
-    channel_axis = _channel_number(y, channel_axis)
-    y = aligned = _with_channels_last(y, channel_axis)
+    channel_axis = channel_number(y, channel_axis)
+    y = aligned = with_channels_last(y, channel_axis)
     if graph is not None:
         aligned = graph.aligned(y, "y")
     shape = tuple(aligned.shape)
-    has_channels = channel_axis is not None or _has_extra_axis(shape, graph)
+    has_channels = channel_axis is not None or has_extra_axis(shape, graph)
     site_shape, n_channels = (shape[:-1], shape[-1]) if has_channels else (shape, 1)
     # The limits come before the conversion, which would take eight bytes for each value.
     graph = graph or Graph.lattice(site_shape)
@@ -110,11 +112,15 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
     is_wide = (
         n_channels > MOST_DENSE_CHANNELS and form.kind == "counts"
     )  # where one count of 255 is no fill
-    values, notes = _with_gaps(np.array(rows.T, order="C", ndmin=2), fills, not is_wide)
+    values = np.array(rows.T, order="C", ndmin=2)
+    guessed = [] if fills.size or is_wide else undeclared_fills(values)
+    notes = _make_gaps(values, fills, guessed)
     if has_channels and channel_axis in (None, len(shape) - 1):
         channel_axis = -1
     axes = read_axes(given, y, aligned, graph, site_shape, fills)
-    return Data(graph, values, None, channel_axis, axes, notes, levels=levels)
+    return Data(
+        graph, values, None, channel_axis, axes, notes, levels=levels, fills=(*fills, *guessed)
+    )
 
 
 def _has_names(y: Any) -> bool:
@@ -141,7 +147,7 @@ def _read_sparse(y: Any, graph: Graph | None, form: Form, fills: Array) -> Data:
         return _read_image(y.toarray(), graph, form._replace(channel_axis=None))
     graph.check_site_shape(y.shape[:1], "y", y.shape)
     values = y.T.tocsc().astype(float)
-    _with_gaps(values.data[None], fills, False)
+    _make_gaps(values.data, fills, [])
     axes = read_axes(y, y, y, graph, y.shape[:1], fills)
     return Data(graph, values, None, -1, axes)
 
@@ -160,7 +166,8 @@ def _check_known(data: Data) -> None:
         raise ValueError(f"All the data are missing (NaN) in channel {empty.argmax()}.")
 
 
-def _channel_number(y: Any, channel_axis: Any) -> int | None:
+def channel_number(y: Any, channel_axis: Any) -> int | None:
+    """Check the axis of channels, and give its number."""
     shape = tuple(y.shape)
     if not shape or not math.prod(shape):
         raise ValueError(f"y must have a value for each site, got shape {shape}.")
@@ -175,7 +182,8 @@ def _channel_number(y: Any, channel_axis: Any) -> int | None:
     return as_count(channel_axis, "channel_axis", -len(shape), len(shape) - 1) % len(shape)
 
 
-def _with_channels_last(y: Any, axis: int | None) -> Any:
+def with_channels_last(y: Any, axis: int | None) -> Any:
+    """Move that axis, in the same container."""
     if axis is None or axis == len(y.shape) - 1:
         return y
     if hasattr(y, "dims"):
@@ -187,21 +195,21 @@ def _with_channels_last(y: Any, axis: int | None) -> Any:
     )
 
 
-def _with_gaps(values: Array, declared: Array, may_guess: bool) -> tuple[Array, tuple[str, ...]]:
+def _make_gaps(values: Array, declared: Array, guessed: list[float]) -> tuple[str, ...]:
     """Put NaN in place of fill values, and say which were only guessed."""
-    guessed = undeclared_fills(values) if may_guess and not declared.size else []
     for fill in [*declared, *guessed]:
         values[values == fill] = np.nan
     if np.isinf(values).any():
         raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
-    return values, tuple(
+    return tuple(
         f"The value {fill:.7g} looks like a fill value, and was treated as missing. Pass "
         f"nodata={fill!r} to say so, or nodata=np.nan to keep it."
         for fill in guessed
     )
 
 
-def _has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:
+def has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:
+    """Say whether data have an axis more than their graph, or refuse to guess."""
     if graph is None:
         if len(shape) > 2:
             raise ValueError(

@@ -91,10 +91,10 @@ class SparseData(Data):
     def dense(self) -> Data:
         """List every value."""
         check_limit(
-            np.prod(self.values.shape, dtype=float), MAX_CELLS / 10, "counts in a PyMC model"
+            np.prod(self.values.shape, dtype=float), MAX_CELLS // 10, "counts in a PyMC model"
         )
-        return Data(
-            **_fields(self) | {"values": np.where(self.absent, np.nan, self.values.toarray())}
+        return replace(
+            Data(**_fields(self)), values=np.where(self.absent, np.nan, self.values.toarray())
         )
 
     def is_same(self, other: Data) -> bool:

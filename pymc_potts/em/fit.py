@@ -13,13 +13,17 @@ from pymc_potts.checks import (
     as_n_classes,
 )
 from pymc_potts.data.reading import Form, read_data
+from pymc_potts.data.tiles import is_chunked, read_tiles
 from pymc_potts.em import pipeline
 from pymc_potts.em.arguments import read_request
+from pymc_potts.em.chunked import fit_in_chunks, with_lazy_maps
 from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.predict import needs_every_site
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
+from pymc_potts.graph.graph import as_graph
 
 
 def fit_em(
@@ -55,7 +59,9 @@ def fit_em(
     Parameters
     ----------
     y : array_like
-        Data at each site, full-size or as ``y[mask]``. NaN is a missing value.
+        Data at each site, full-size or as ``y[mask]``. NaN is a missing value. It may be a
+        nibabel image, a rioxarray raster, a sparse matrix of sites by channels, or a list with an
+        entry for each image of a union. A large Dask array is fitted in chunks.
     n_classes : int
         The number of classes K, from 2 to 64.
     graph : Graph, optional
@@ -128,13 +134,13 @@ def fit_em(
         If values were treated as missing, a class holds only zeros, or the data do not support K
         classes.
     """
-    n_classes = as_n_classes(n_classes)
-    data = read_data(
-        y, graph, Form(family_of(emission).kind, channel_axis, nodata), exposure, covariates
-    )
-    model = HiddenPotts.checked(data, n_classes, emission, covariance, field, n_components, bias)
-    request = read_request(
-        model,
+    fit = partial(
+        _fit_in_memory,
+        n_classes=as_n_classes(n_classes),
+        emission=emission,
+        covariance=covariance,
+        n_components=n_components,
+        bias=bias,
         method=method,
         beta=beta,
         costs=costs,
@@ -148,10 +154,52 @@ def fit_em(
         n_jobs=n_jobs,
         progressbar=progressbar,
     )
-    result = pipeline.fit(request, np.random.default_rng(random_seed))
+    graph, by_site = (
+        None if graph is None else as_graph(graph),
+        {"field": field, "exposure": exposure, "covariates": covariates},
+    )
+    obstacle = (
+        "starting labels" if hasattr(start, "shape") else needs_every_site(method, emission, bias)
+    )
+    if is_chunked(y) and (tiles := read_tiles(y, graph, channel_axis, nodata, obstacle, **by_site)):
+        result = fit_in_chunks(fit, tiles, np.random.default_rng(random_seed))
+    else:
+        result = fit(
+            y=y,
+            graph=graph,
+            channel_axis=channel_axis,
+            nodata=nodata,
+            random_seed=random_seed,
+            **by_site,
+        )
+        result = with_lazy_maps(result) if is_chunked(y) else result
     for warning in result.to_warn_of:
         warnings.warn(warning, stacklevel=2)
     return replace(result, nodata=nodata)
+
+
+def _fit_in_memory(
+    *,
+    y: Any,
+    n_classes: int,
+    graph: Graph | None,
+    emission: Any,
+    covariance: str,
+    n_components: int | None,
+    bias: str | None,
+    field: Any,
+    exposure: Any,
+    covariates: Any,
+    channel_axis: Any,
+    nodata: Any,
+    random_seed: Seed,
+    **how: Any,
+) -> EMFit:
+    data = read_data(
+        y, graph, Form(family_of(emission).kind, channel_axis, nodata), exposure, covariates
+    )
+    model = HiddenPotts.checked(data, n_classes, emission, covariance, field, n_components, bias)
+    return pipeline.fit(read_request(model, **how), np.random.default_rng(random_seed))
 
 
 def select_n_classes(

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.data.containers import unwrapped
 from pymc_potts.data.reading import Form, read_data
+from pymc_potts.data.tiles import Contents, Tiles, read_tiles
 from pymc_potts.em.bias import new_bias
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.loop import METHODS
@@ -16,6 +17,7 @@ from pymc_potts.em.screening import find_outliers, without_unexplained
 from pymc_potts.families.base import Params
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
+from pymc_potts.graph.graph import as_graph
 from pymc_potts.kernels.states import by_site, most_probable
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction, check_beta_shape
@@ -39,6 +41,7 @@ class Labeller(NamedTuple):
         covariates: Any = None,
         channel_axis: Any = None,
         nodata: Any = None,
+        is_tile: bool = False,
     ) -> HiddenPotts:
         """Check new data against the old."""
         old = self.like
@@ -51,6 +54,7 @@ class Labeller(NamedTuple):
             channel_axis,
             self.nodata if nodata is None else nodata,
             old.data.levels,
+            is_tile,
         )
         data = read_data(
             y,
@@ -77,6 +81,50 @@ class Labeller(NamedTuple):
         )
         return replace(model, n_components=old.n_components)
 
+    def tiles(
+        self,
+        y: Any,
+        graph: Graph | None = None,
+        channel_axis: Any = None,
+        nodata: Any = None,
+        field: Any = None,
+        **others: Any,
+    ) -> Tiles | None:
+        """Tile new data, unless they should be read whole."""
+        old = self.like
+        if channel_axis is None and "band" not in getattr(y, "dims", ()):
+            channel_axis = old.data.channel_axis
+        if field is None and len(old.field) > 1:
+            raise ValueError("The fit had a per-site field, so new data in chunks need one too.")
+        graph = as_graph(graph) if graph is not None else (old.graph.parts or [old.graph])[0]
+        obstacle = needs_every_site(self.method, old.emission, old.bias)
+        return read_tiles(
+            y,
+            graph,
+            channel_axis,
+            self.nodata if nodata is None else nodata,
+            obstacle,
+            field=field,
+            **others,
+        )
+
+    def read_tile(self, block: Array, contents: Contents) -> HiddenPotts:
+        """Read one tile, or a patch of one, with no guesses of its own about fill values."""
+        nodata = [*contents.fills, *self.like.data.fills, np.nan]
+        arguments = contents.arguments(block)
+        return self.read(
+            **arguments,
+            graph=contents.graph(block),
+            channel_axis=contents.channel_axis,
+            nodata=nodata,
+            is_tile=True,
+        )
+
+    def without_data(self, neighbourhood: Graph) -> "Labeller":
+        """Keep only the form of the old data, to send to workers."""
+        sites = np.zeros(neighbourhood.n_sites, int)
+        return self._replace(like=self.like.part(neighbourhood, sites))
+
     def _graph_for(self, y: Any, channel_axis: Any) -> Graph:
         """Give the fit's graph, or its neighbourhood on the shape of each new image."""
         graph = self.like.graph
@@ -101,6 +149,16 @@ class Labeller(NamedTuple):
         )
         step.burn_in(estimate)
         return model, by_site(model.graph, step.probabilities(estimate))
+
+
+def needs_every_site(method: str, emission: Any, bias: str | None) -> str | None:
+    """Name anything that keeps a job from being done in tiles."""
+    obstacles = {
+        f"method={method!r}": method in ("exact", "vem"),
+        "emission='categorical'": emission == "categorical",
+        "a bias field": bias is not None,
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)
 
 
 def _resized(graph: Graph, y: Any, channel_axis: Any) -> Graph:

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array, Seed
+from pymc_potts.data.axes import Axes
+from pymc_potts.data.tiles import as_lazy, is_chunked
 from pymc_potts.em.bias import BiasField
 from pymc_potts.em.evidence import log_likelihood
+from pymc_potts.em.lazy import lazy_result
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.predict import Labeller
 from pymc_potts.families.base import Params
@@ -83,6 +86,7 @@ class EMFit:
     rivals: tuple[Rival, ...] = ()
     nodata: Any = None
     bias_field: BiasField | None = None  # which ``model``'s data are already corrected for
+    tree: Any = None  # that it was restored from, in which case ``model`` has no real data
 
     @property
     def graph(self) -> Graph:
@@ -131,7 +135,10 @@ class EMFit:
 
     @cached_property
     def _site_fractions(self) -> Array | None:
-        return np.matmul(*self._shares) if self.model.emission == "partial-volume" else None
+        if self.model.emission != "partial-volume":
+            return None
+        shares, fractions = self._shares
+        return shares @ np.asarray(fractions)
 
     @property
     def fractions(self) -> Any:
@@ -149,12 +156,14 @@ class EMFit:
         return by_site.sum(axis=0)
 
     @cached_property
+    def _site_components(self) -> Array | None:
+        return self._shares[0].argmax(axis=1) if self.model.n_components else None
+
+    @cached_property
     def components(self) -> Any:
         """With ``n_components``, each site's most probable component."""
         return (
-            self.model.data.labels(self._shares[0].argmax(axis=1))
-            if self.model.n_components
-            else None
+            None if self._site_components is None else self.model.data.labels(self._site_components)
         )
 
     @property
@@ -184,20 +193,28 @@ class EMFit:
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
+        if self.tree is not None:
+            raise ValueError(
+                "The log-likelihood was not computed before the fit was saved, and a file has no "
+                "data."
+            )
         rng = np.random.default_rng(self.seed)
-        return log_likelihood(self.model.without_buffers(), self.params, self.interaction, rng)
+        value, error = log_likelihood(
+            self.model.without_buffers(), self.params, self.interaction, rng
+        )
+        return value + (self.bias_field.log_jacobian if self.bias_field else 0.0), error
 
     @property
     def log_likelihood(self) -> float:
         """The log of p(y) at the estimates. It is computed on first use, and needs log Z."""
-        return self._evidence[0] + (self.bias_field.log_jacobian if self.bias_field else 0.0)
+        return self._evidence[0]
 
     @property
     def log_likelihood_error(self) -> float:
         """The standard error of :attr:`log_likelihood`, which is 0 where that is exact."""
         return self._evidence[1]
 
-    @property
+    @cached_property
     def bic(self) -> float:
         """−2 log p(y) + parameters × log(sites with data). Lower is better."""
         n_observed = np.count_nonzero(self.model.data.observed)
@@ -205,8 +222,7 @@ class EMFit:
 
     def predict(self, y: Any, **kwargs: Any) -> Any:
         """Segment new data with these estimates; see :meth:`predict_proba` for the arguments."""
-        model, probabilities = self._apply(y, **kwargs)
-        return model.data.labels(most_probable(probabilities))
+        return self._apply(y, False, **kwargs)
 
     def predict_proba(self, y: Any, **kwargs: Any) -> Any:
         """Give the class probabilities of new data under these estimates.
@@ -221,16 +237,37 @@ class EMFit:
             fit's own, and a lattice with no mask adapts to a new size. New data get a bias field of
             their own.
         """
-        model, probabilities = self._apply(y, **kwargs)
-        return model.data.maps(_normalised(probabilities))
+        return self._apply(y, True, **kwargs)
 
-    def _apply(self, y: Any, random_seed: Seed = None, **inputs: Any) -> tuple[HiddenPotts, Array]:
-        rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
-        labeller = self.labeller
+    def _apply(
+        self, y: Any, as_probabilities: bool, random_seed: Seed = None, **inputs: Any
+    ) -> Any:
+        rng, labeller = (
+            np.random.default_rng(self.seed if random_seed is None else random_seed),
+            self.labeller,
+        )
+        if (
+            self.tree is not None
+            and not self.graph.n_edges
+            and inputs.get("graph") is None
+            and np.any(self.beta)
+        ):
+            raise ValueError(
+                "The file does not record its graph, which may be no lattice. Pass graph=."
+            )
+        if is_chunked(y) and (tiles := labeller.tiles(y, **inputs)):
+            seed = self.seed if random_seed is None else int(rng.integers(2**63))
+            return lazy_result(labeller, tiles, seed, as_probabilities)
         model, probabilities = labeller.apply(labeller.read(y, **inputs), rng)
         for note in model.data.notes:
             warnings.warn(note, stacklevel=3)
-        return model, probabilities
+        data = model.data
+        result = (
+            data.maps(_normalised(probabilities))
+            if as_probabilities
+            else data.labels(most_probable(probabilities))
+        )
+        return as_lazy(result) if is_chunked(y) else result
 
     @property
     def labeller(self) -> Labeller:
@@ -246,39 +283,57 @@ class EMFit:
         """Convert to an ``xarray.DataTree`` that netCDF and Zarr can store.
 
         The groups are ``posterior`` (the estimates, as one chain of one draw), ``fit`` (labels
-        and probabilities, with the scalars as attributes) and ``history``.
+        and other maps, with the scalars as attributes), ``history``, and what :meth:`from_datatree`
+        needs of the model and the graph. The data are not stored.
         """
-        import xarray as xr
+        from pymc_potts.em.storage import as_tree
 
-        axes, family = self.model.data.axes, self.model.without_buffers().family
-        estimates = {"beta": np.asarray(self.beta), "costs": self.costs, **self.params}
+        return as_tree(self) if self.tree is None else self.tree.copy()
 
-        def dims(name: str) -> tuple[str, ...]:
-            ndim = estimates[name].ndim if name in estimates else 0
-            if name in ("beta", "costs"):
-                return ("edge_type",)[:ndim] if name == "beta" else ("class", "class_2")
-            return family.dims_of(name, ndim)
+    @staticmethod
+    def from_datatree(tree: Any, *, graph: Graph | None = None, emission: Any = None) -> "EMFit":
+        """Restore a saved fit, which can then :meth:`predict`.
 
-        classes = {"class": np.arange(self.n_classes)}
-        posterior = {k: (("chain", "draw", *dims(k)), v[None, None]) for k, v in estimates.items()}
-        maps = {
-            "labels": (axes.dims, self.graph.unmask(self.labels_by_site.astype(np.int64))),
-            "probabilities": (
-                (*axes.dims, "class"),
-                self.graph.unmask(_normalised(self.site_probabilities)),
-            ),
+        Parameters
+        ----------
+        tree : xarray.DataTree
+            From :meth:`to_datatree`.
+        graph : Graph, optional
+            The fit's graph, for a file of release 0.1.0. Such a file has no graph or field, so by
+            default an image's is taken to be the first-order lattice on its labelled sites.
+        emission : Emission, optional
+            Your own emission, if the fit had one.
+        """
+        from pymc_potts.em.storage import stored_fields, stored_values
+
+        fit = EMFit(**stored_fields(tree, graph, emission))
+        vars(fit).update(stored_values(fit.tree, fit.model))
+        return fit
+
+    @property
+    def result_axes(self) -> Axes:
+        """The names and coordinates of the maps' axes."""
+        return self.model.data.axes
+
+    def stored_maps(self) -> dict[str, tuple[Any, str | None]]:
+        """Give every per-site result as stored, with the name of any axis after the sites'."""
+        maps: dict[str, tuple[Any, str | None]] = {
+            "labels": (self.labels_by_site.astype(np.int64), None),
+            "probabilities": (_normalised(self.site_probabilities), "class"),
         }
-        attrs = {"method": self.method, "converged": int(self.converged), "seconds": self.seconds}
-        attrs |= {"n_parameters": self.n_parameters, "notes": " ".join(self.notes)}
-        if "_evidence" in vars(self):
-            attrs |= {"log_likelihood": self.log_likelihood, "bic": self.bic}
-        history = {k: (("iteration", *dims(k)), v) for k, v in self.history.items()}
-        return xr.DataTree.from_dict(
-            {
-                "posterior": xr.Dataset(posterior, {"chain": [0], "draw": [0], **classes}),
-                "fit": xr.Dataset(maps, {**axes.coords, **classes}, attrs),
-                "history": xr.Dataset(history, classes),
-            }
+        if self.bias_field:
+            values = self.bias_field.values.T
+            maps["bias"] = (
+                (values, "channel") if self.model.data.has_channels else (values[:, 0], None)
+            )
+        if self._site_fractions is not None:
+            maps["fractions"] = self._site_fractions, "class"
+        if self._site_components is not None:
+            maps["components"] = self._site_components, None
+        return (
+            maps
+            if self.graph.parts
+            else {name: (self.graph.unmask(each), last) for name, (each, last) in maps.items()}
         )
 
     def __repr__(self) -> str:

@@ -86,7 +86,7 @@ class Mixture(Matchable):
     ) -> tuple[Array, ...]:
         (labels, components), shape = state, canonical[0].shape
         cells = np.ravel_multi_index((labels, components), shape)[self.data.observed]
-        counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape).astype(float)
+        counts = np.bincount(cells, minlength=canonical[0].size).reshape(shape).astype(float)
         return counts, *self.components.statistics(
             as_state(self.data.graph, components), canonical[1:]
         )

@@ -42,9 +42,8 @@ class PartialVolume(Mixture):
             )
         n_pairs = 2 * (n_classes - 1) if data.n_channels == 1 else n_classes * (n_classes - 1)
         super().__init__(Normal(data, n_classes + n_pairs * _LEVELS.size, "tied"), n_classes)
-        self._declared: Array | None = (
-            None  # the means that the ready-made model takes its pairs from
-        )
+        # The means that the ready-made model takes its pairs from.
+        self._declared: Array = np.arange(n_classes)
 
     @cached_property
     def _pure(self) -> Normal:

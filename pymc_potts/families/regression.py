@@ -194,6 +194,7 @@ class Regression(Declarable):
         slopes, x = own.pop("slopes"), self._covariates.T[group.sites]
         if self.data.has_channels:
             slopes, x = slopes[:, group.channels], x[..., None, :]
+        effect: Any
         if x.shape[-1] <= _WRITTEN_OUT:
             effect = sum(slopes[..., each][z] * x[..., each] for each in range(x.shape[-1]))
         else:

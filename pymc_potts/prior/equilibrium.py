@@ -153,8 +153,8 @@ class Measurement(NamedTuple):
     error: float
 
 
-def measure(target: Target, rng: np.random.Generator) -> Measurement:
-    """Estimate E[S] to ``_TARGET_ERROR``, or as well as the budget allows."""
+def measure(target: Target, rng: np.random.Generator, effort: int = 1) -> Measurement:
+    """Estimate E[S] to ``_TARGET_ERROR`` / √effort, or as well as the budget allows."""
     pair = ChainPair(target, rng)
     met = pair.burn_in()
     pair.forget()
@@ -163,7 +163,9 @@ def measure(target: Target, rng: np.random.Generator) -> Measurement:
         readings = pair.readings
         phases = [readings] if met else [readings[:1], readings[1:]]
         needed = (
-            max(autocorrelation_time(phase) / phase.size for phase in phases) / _TARGET_ERROR**2
+            max(autocorrelation_time(phase) / phase.size for phase in phases)
+            * effort
+            / _TARGET_ERROR**2
         )
         left = cycle_budget(target) // (1 if met else 16) - pair.n_cycles
         if needed <= 1 or left <= 0:

@@ -26,6 +26,7 @@ class MonteCarloNormalizer(LogNormalizer):
     """Each knot has its own seed, so log Z depends only on the model."""
 
     method = "mc"
+    effort = 1  # how many times the usual number of effective readings each knot gets
 
     def _log_z(self, beta: float) -> float:
         low, high = sorted([0.0, beta])
@@ -87,10 +88,11 @@ class MonteCarloNormalizer(LogNormalizer):
     def _measurement(self, beta: float) -> Measurement:
         def run() -> Measurement:
             rng = np.random.default_rng(int(digest(self._key, beta), 16))
-            return measure(self._target(beta), rng)
+            return measure(self._target(beta), rng, self.effort)
 
         if beta not in self._measurements:
-            self._measurements[beta] = Measurement(*cached(self._key, repr(beta), run))
+            name = repr(beta) if self.effort == 1 else f"{beta!r}x{self.effort}"
+            self._measurements[beta] = Measurement(*cached(self._key, name, run))
         return self._measurements[beta]
 
     def _measure(self, beta: float) -> Knot:

@@ -1,5 +1,6 @@
 """The public entry to the normalisers."""
 
+from functools import partial
 from typing import Any
 
 from pymc_potts.checks import Array, as_betas, as_n_classes, check_choice
@@ -10,6 +11,7 @@ from pymc_potts.prior.field import as_field
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
 from pymc_potts.prior.transfer import MAX_WORK, plan_transfer, require_transfer
+from pymc_potts.prior.union import UnionNormalizer
 
 _AUTO_WORK = 3 * 10**7
 
@@ -71,4 +73,10 @@ def curve_along(
         return ExactNormalizer(graph, n_classes, field, interaction, plan)
     if method == "auto" and (narrow := plan_transfer(graph, n_classes, _AUTO_WORK)):
         return ExactNormalizer(graph, n_classes, field, interaction, narrow)
+    is_alike = interaction.factors is None or len({each.n_edge_types for each in graph.parts}) == 1
+    if graph.parts and len(field) == 1 and is_alike:
+        curve_of = partial(
+            curve_along, n_classes=n_classes, field=field, interaction=interaction, method=method
+        )
+        return UnionNormalizer(graph, n_classes, field, interaction, curve_of)
     return MonteCarloNormalizer(graph, n_classes, field, interaction)

@@ -32,7 +32,7 @@ def rival_segmentations(variable: PottsVariable, features: Array) -> list[Array]
             model = replace(model, data=family.data, emission=family.name)
     if model.data.observed.sum() < FEWEST_SITES:  # a chain then crosses between modes by itself
         return [single_start(Features(graph, features), k, rng)]
-    options = {} if graph.n_edges else {"beta": 0}
     return segmentations(
-        pipeline.fit(read_request(model, max_iter=100, **options), rng), is_ordered=True
+        pipeline.fit(read_request(model, max_iter=100, beta=None if graph.n_edges else 0), rng),
+        is_ordered=True,
     )

@@ -42,7 +42,7 @@ class Swap(Move):
         self._joint = Joint(reading)
         self._variables = {each.name: each for each in reading.sampled}
         self._symmetries = {each.name: Symmetry(self._joint, each) for each in reading.sampled}
-        self._constants = {}
+        self._constants: dict[str, Any] = {}
         with np.errstate(all="ignore"):
             for name, symmetry in self._symmetries.items():
                 self._constants |= _describe(name, symmetry)

@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
-from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, reads
+from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, reads, tensors
 from pymc_potts.checks import Array, Tensor
 
 
@@ -112,7 +112,7 @@ class Reader:
                 sites, op.clone(axis=tuple(each - sites.ndim + 1 for each in op.axis))(by_class)
             )
         if isinstance(op, OpFromGraph) and len(variable.owner.outputs) == 1:
-            return self.read(*op.fgraph.bind([source, *rest]))
+            return self.read(*tensors(op.fgraph.bind([source, *rest])))
         if isinstance(op, SpecifyShape):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:

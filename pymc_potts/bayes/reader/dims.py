@@ -12,7 +12,6 @@ from pytensor.xtensor.type import XTensorType, as_xtensor
 
 from pymc_potts.bayes.reader.roles import is_potts
 from pymc_potts.bayes.symbolic import Point, as_plain
-from pymc_potts.checks import Tensor
 
 
 def without_dims(model: pm.Model, point: Point) -> pm.Model:
@@ -22,7 +21,7 @@ def without_dims(model: pm.Model, point: Point) -> pm.Model:
         return model
     new: dict[Any, Any] = {}
 
-    def lowered(expression: Any) -> Tensor:
+    def lowered(expression: Any) -> Any:
         swapped = graph_replace(as_plain(expression), new, strict=False)
         return rewrite_graph(swapped, include=("lower_xtensor",), clone=False)
 

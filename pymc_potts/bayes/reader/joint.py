@@ -45,7 +45,9 @@ class Joint:
             return Interpreted([given.copy(), pt.zeros(())], [given])
         value = transform.forward(given, *rv.owner.inputs)
         if is_random(
-            graph_replace(value, {given: pt.zeros(self.shapes[rv.name], rv.dtype)}, strict=False)
+            graph_replace(
+                value, {given: pt.zeros(self.shapes[name_of(rv)], rv.dtype)}, strict=False
+            )
         ):
             return None
         return Interpreted([value, transform.log_jac_det(value, *rv.owner.inputs).sum()], [given])

@@ -7,7 +7,7 @@ squares then needs only each class's XᵀX, Xᵀy and yᵀy, which change only w
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -125,10 +125,8 @@ class _Expansion:
             shape[n_axes:] for shape, (_, n_axes) in zip(shapes, leaves.values(), strict=True)
         ]
         self._check_size(sum(map(math.prod, own_shapes)))
-        function = Interpreted(
-            [graph_replace(value, dict(zip(leaves, inputs, strict=True)), strict=False).copy()],
-            inputs,
-        )
+        replaced: Any = graph_replace(value, list(zip(leaves, inputs, strict=True)), strict=False)
+        function = Interpreted([replaced.copy()], inputs)
         settings = [
             np.zeros(shape, each.dtype) for shape, each in zip(own_shapes, inputs, strict=True)
         ]
@@ -225,7 +223,8 @@ class LinearMean(Reduced):
         self.logp = pt.switch((sigma > 0) | (products[:, 0, 0] < 0.5), logs, -np.inf).sum()
 
     def tabulate(self, state: State, base: Array, table: Array) -> None:
-        self._columns.tabulate(*map(np.ascontiguousarray, self.parameters(state)), base, table)
+        weights, sigma = map(np.ascontiguousarray, self.parameters(state))
+        self._columns.tabulate(weights, sigma, base, table)
 
     def compute(self, state: State) -> Sequence[Array]:
         n, result = self._n_summed, self._unsummed.copy()

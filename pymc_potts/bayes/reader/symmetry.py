@@ -116,7 +116,7 @@ class Symmetry:
         read |= {
             name_of(v) for each in joint.reading.potts for v in inputs_of(each.prior.parameters)
         }
-        options, remote = {}, {}
+        options, remote = dict[str, list[int]](), dict[str, list[int]]()
         for name in set(joint.movable).difference(self.ordered):
             codes = list(possible_codes(joint.shapes[name], k))
             (options if joint.value_name(name) in read else remote)[name] = codes

@@ -214,7 +214,7 @@ class PottsVariable:
             if rv in self._model.observed_RVs:
                 y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
                 found += _features_of(
-                    y, sites, self.general and self.general.colours, self.graph.n_sites
+                    y, sites, self.general.colours if self.general else None, self.graph.n_sites
                 )
         if not found and self.latent:  # then the data lie a level further down
             latent = {self._model.values_to_rvs[each] for each in self.latent}

@@ -1,0 +1,86 @@
+"""A graph as plain arrays, for a saved fit."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_potts.graph.axes import Axis
+from pymc_potts.graph.graph import Graph
+from pymc_potts.graph.lattice import Edges, Lattice
+from pymc_potts.graph.places import Places
+
+
+def as_groups(graph: Graph) -> dict[str, Any]:
+    """Give a dataset named ``graph`` and, for a union, one for each distinct part."""
+    import xarray as xr
+
+    if not graph.parts:
+        return {"graph": _as_dataset(graph)}
+    numbers = {part: number for number, part in enumerate(dict.fromkeys(graph.parts))}
+    parts = {f"graph_{number}": _as_dataset(part) for part, number in numbers.items()}
+    return {
+        "graph": xr.Dataset({"parts": ("image", [numbers[part] for part in graph.parts])}),
+        **parts,
+    }
+
+
+def from_groups(tree: Any) -> Graph:
+    """Undo :func:`as_groups`."""
+    if "parts" not in tree["graph"]:
+        return _from_dataset(tree["graph"])
+    numbers = tree["graph"]["parts"].values.tolist()
+    parts = {number: _from_dataset(tree[f"graph_{number}"]) for number in set(numbers)}
+    return Graph.union(parts[number] for number in numbers)
+
+
+def _as_dataset(graph: Graph) -> Any:
+    import xarray as xr
+
+    points, groups, affine = graph.places
+    arrays: dict[str, Any] = {
+        "full_shape": graph.full_shape,
+        "mask": graph.mask,
+        "points": points,
+        "affine": affine,
+    }
+    if grid := graph.grid:
+        arrays |= {name: getattr(grid, name) for name in Lattice.__dataclass_fields__}
+    else:
+        arrays |= {"pairs": graph.edges, "weights": graph.weights, "types": graph.edge_types}
+    if groups:
+        arrays["groups"] = np.repeat(range(len(groups)), list(map(len, groups)))[
+            np.concatenate(groups).argsort()
+        ]
+    if len(graph.axes) == 1 and graph.axes[0].index is not None:
+        ids = np.asarray(graph.axes[0].index)
+        arrays["ids"] = ids if ids.dtype.kind in "iuf" else np.array(list(map(str, ids)), object)
+    known = {name: np.asarray(each) for name, each in arrays.items() if each is not None}
+    return xr.Dataset(
+        {
+            name: ([f"{name}_{axis}" for axis in range(each.ndim)], each)
+            for name, each in known.items()
+        }
+    )
+
+
+def _from_dataset(group: Any) -> Graph:
+    import pandas as pd
+
+    arrays = {name: each.values for name, each in group.data_vars.items()}
+    source: Lattice | Edges
+    if "steps" in arrays:
+        given: Any = {name: arrays[name] for name in Lattice.__dataclass_fields__}
+        source = Lattice(
+            **given
+            | {"periodic": tuple(given["periodic"].tolist()), "n_types": int(given["n_types"])}
+        )
+    else:
+        source = Edges(arrays["pairs"], arrays["weights"], arrays["types"])
+    slides = arrays.get("groups", np.empty(0))
+    places = Places(
+        arrays.get("points"),
+        tuple(np.flatnonzero(slides == each) for each in np.unique(slides)),
+        arrays.get("affine"),
+    )
+    axes = (Axis(None, pd.Index(arrays["ids"].tolist())),) if "ids" in arrays else ()
+    return Graph(tuple(arrays["full_shape"].tolist()), source, arrays.get("mask"), axes, places)
