@@ -6,6 +6,7 @@ any emission can have one.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from pymc_potts.families.base import Params
 from pymc_potts.families.effects import without_effect
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph.parts import without_edges
-from pymc_potts.graph.surfaces import smooth_surfaces
+from pymc_potts.graph.surfaces import Surfaces, smooth_surfaces
 from pymc_potts.kernels.smoothing import local_means
 from pymc_potts.kernels.states import memberships
 from pymc_potts.prior.coordinates import Strength
@@ -33,10 +34,11 @@ from pymc_potts.search.starts import Features
 LINKS = {"additive": "identity", "multiplicative": "log"}
 _SAMPLE = 30_000  # sites, at least, that a step of the field looks at
 _ITERATIONS = 3  # of EM, between two steps of the field
-_MOST_ROUNDS = 40
+_MOST_ROUNDS = 25
 _TRIAL_SITES = 200_000  # times rounds, for each start
 _CAUTION = 0.04  # nats for each site
-_SETTLED = 0.015  # a step's root mean square, in units of the noise
+_STRIDE = 1.5  # times a step, since the labels undo a part of each
+_SETTLED = 0.02  # a step's root mean square, in units of the noise
 _WORTH_REFITTING = 0.2
 
 
@@ -93,11 +95,12 @@ class _Alternation:
         interaction: Interaction | None,
         held: Params,
         rng: np.random.Generator,
+        surfaces: list[Surfaces] | None = None,
     ) -> None:
         assert model.bias is not None
         graph, k, values = model.graph, model.n_classes, model.data.values
         self.model, self.kind, self._held, self._rng = model, model.bias, held, rng
-        self.surfaces, self._scale = smooth_surfaces(graph), prior_scale(model)
+        self.surfaces, self._scale = surfaces or smooth_surfaces(graph), prior_scale(model)
         self._coordinates = Strength(
             graph, k, interaction or Interaction(critical_scale(graph, k)), CAP
         )
@@ -114,22 +117,35 @@ class _Alternation:
         self._sample = np.flatnonzero(usable & (rng.random(graph.n_sites) * usable.sum() < size))
         self._sampled = model.part(without_edges(self._sample.size), self._sample)
 
-    def fitted(self, sites: Array, slopes: Array, information: Array, effect: Array) -> Array:
-        """Take a Newton step from a field, given some sites' (C, n) slopes and information."""
-        numbers, result = np.full(effect.shape[1], -1), effect.copy()
-        numbers[sites] = np.arange(sites.size)
+    @cached_property
+    def _designs(self) -> list[tuple[Array, Array]]:
+        """For each image, which of the sampled sites it has, and its polynomials there."""
+        numbers, found = np.full(self.model.graph.n_sites, -1), []
+        numbers[self._sample] = np.arange(self._sample.size)
         for own, terms in self.surfaces:
             used = np.flatnonzero(numbers[own] >= 0)
-            design, rows = terms[:, used].astype(float), numbers[own[used]]
+            found.append((numbers[own[used]], terms.take(used, axis=1)))
+        return found
+
+    def fitted(self, slopes: Array, information: Array, effect: Array) -> Array:
+        """Take a Newton step, given the sampled sites' (C, n) slopes and information."""
+        result = effect.copy()
+        for (own, terms), (rows, design) in zip(self.surfaces, self._designs, strict=True):
             for channel, scale in enumerate(self._scale):
-                precision = (design * information[channel, rows]) @ design.T + np.eye(
-                    len(terms)
-                ) / scale**2
-                current = terms @ effect[channel, own].astype(np.float32) / own.size
-                step = np.linalg.solve(
-                    precision, design @ slopes[channel, rows] - current / scale**2
+                # In units of the prior's scale, float32 holds any data's sums.
+                weighted = design * np.sqrt(information[channel, rows] * scale**2).astype(
+                    np.float32
                 )
-                result[channel, own] += step.astype(np.float32) @ terms
+                precision = (weighted @ weighted.T).astype(float) + np.eye(len(terms))
+                current = (
+                    design
+                    @ (effect[channel, self._sample[rows]] / scale).astype(np.float32)
+                    / max(rows.size, 1)
+                )
+                step = np.linalg.solve(
+                    precision, design @ (slopes[channel, rows] * scale).astype(np.float32) - current
+                )
+                result[channel, own] += scale * (step.astype(np.float32) @ terms)
         if not self._held:  # the classes' means carry any constant
             result -= np.mean(
                 [result[:, each.sites].mean(axis=1) for each in self.surfaces], axis=0
@@ -154,10 +170,16 @@ class _Alternation:
             slopes[channel] = (sides[0] - sides[1]) / (2 * nudge)
         return slopes
 
-    def advance(self, run: _Run, n_rounds: int) -> _Run:
-        """Alternate until the field settles."""
+    def advance(self, run: _Run, n_rounds: int, ranks: bool = False) -> _Run:
+        """Alternate until the field settles.
+
+        Only a run that ``ranks`` starts learns β. Strong smoothing tells a right field from a wrong
+        one, but holds boundaries where they are.
+        """
         coordinates, k = self._coordinates, self.model.n_classes
-        settings = Settings(QUICK, coordinates, self._learns, self._held, _ITERATIONS, None)
+        settings = Settings(
+            QUICK, coordinates, ranks and self._learns, self._held, _ITERATIONS, None
+        )
         for _ in range(n_rounds):
             if run.last_step < _SETTLED:
                 break
@@ -168,12 +190,14 @@ class _Alternation:
                 run.labels,
                 Estimate(
                     run.params,
-                    coordinates.read(coordinates.rest) if run.theta is None else run.theta,
+                    coordinates.read(coordinates.rest)
+                    if run.theta is None or not ranks
+                    else run.theta,
                 ),
                 self._rng,
             )
             run = run._replace(
-                theta=outcome.history[-1].theta,
+                theta=outcome.history[-1].theta if ranks else run.theta,
                 params=outcome.estimate.params,
                 labels=outcome.step.chain.labels(),
             )
@@ -181,7 +205,7 @@ class _Alternation:
             weights /= weights.sum(axis=0)
             slopes = self._slopes(run, weights)
             information = (slopes**2 @ weights.T / weights.sum(axis=1).clip(1)) @ weights
-            effect = self.fitted(self._sample, slopes, information, run.effect)
+            effect = self.fitted(slopes * (1 if ranks else _STRIDE), information, run.effect)
             step = np.sqrt(np.mean(information * (effect - run.effect)[:, self._sample] ** 2))
             score = outcome.objectives[-1] + float(np.sum(jacobian))
             run = _Run(
@@ -220,7 +244,7 @@ class _Alternation:
             1
         )
         weights = 100 * known[:, sites] / self._scale[:, None] ** 2
-        trend = self.fitted(sites, weights * (signal - mean)[:, sites], weights, flat)
+        trend = self.fitted(weights * (signal - mean)[:, sites], weights, flat)
         return [flat, trend, *(self._within_regions(each, known) for each in signals)]
 
     def _within_regions(self, signal: Array, known: Array) -> Array:
@@ -258,7 +282,7 @@ class _Alternation:
         return effect
 
     def best(self, starts: list[_Run], likely: Array) -> _Run:
-        """Give each start a few rounds, the better half as many again, and the best the rest.
+        """Narrow the starts down by halves, and finish the best and a flat one.
 
         A field can mimic large regions, and score about as well by having no boundaries. So one
         that is far from the ``likely`` trend within regions must score clearly better.
@@ -270,10 +294,22 @@ class _Alternation:
             return run.score - _CAUTION * n_sites * float(np.log1p(distance))
 
         n_rounds = int(np.clip(_TRIAL_SITES / n_sites, 1, 6))
-        while len(starts) > 1:
-            runs = [self.advance(each._replace(last_step=np.inf), n_rounds) for each in starts]
-            starts = sorted(runs, key=merit, reverse=True)[: len(runs) // 2]
-        return self.advance(starts[0], _MOST_ROUNDS)
+
+        def ranked(runs: list[_Run]) -> list[_Run]:
+            runs = [
+                self.advance(each._replace(last_step=np.inf), n_rounds, ranks=True) for each in runs
+            ]
+            return sorted(runs, key=merit, reverse=True)
+
+        # A flat start is slow to improve, but a guess that overshoots can misname a whole region.
+        flat = [each for each in starts if not each.effect.any()]
+        others = [each for each in starts if each.effect.any()]
+        finalists = []
+        for runs in filter(None, [flat, others]):
+            while len(runs) > 1:
+                runs = ranked(runs)[: len(runs) // 2]
+            finalists.append(self.advance(runs[0]._replace(last_step=np.inf), _MOST_ROUNDS))
+        return ranked(finalists)[0]
 
     def field(self, run: _Run) -> BiasField:
         """Gather the result."""
@@ -284,12 +320,12 @@ class _Alternation:
         )
 
 
-def first_bias(model: HiddenPotts, rng: np.random.Generator) -> BiasField:
+def first_bias(model: HiddenPotts, surfaces: list[Surfaces], rng: np.random.Generator) -> BiasField:
     """Find the field before the search, with classes from k-means and a plain emission."""
     screened = model.without(find_outliers(model))
     is_mixed = model.emission == "partial-volume"
     plain = replace(screened, n_components=None, emission="normal" if is_mixed else model.emission)
-    alternation, starts = _Alternation(plain, None, {}, rng), []
+    alternation, starts = _Alternation(plain, None, {}, rng, surfaces), []
     for effect in (effects := alternation.first_effects()):
         corrected, _ = _corrected(plain, alternation.kind, effect)
         features, k = Features(model.graph, corrected.family.features()), model.n_classes
@@ -301,6 +337,7 @@ def first_bias(model: HiddenPotts, rng: np.random.Generator) -> BiasField:
 
 def improved_bias(
     model: HiddenPotts,
+    surfaces: list[Surfaces],
     field: BiasField,
     params: Params,
     interaction: Interaction,
@@ -310,7 +347,7 @@ def improved_bias(
     """Go on from a fit, and give a new field if it differs enough to matter."""
     params = {name: value for name, value in params.items() if name != "weights"}
     alternation = _Alternation(
-        model.without(find_outliers(field.corrected(model))), interaction, {}, rng
+        model.without(find_outliers(field.corrected(model))), interaction, {}, rng, surfaces
     )
     run = alternation.advance(_Run(field.effect, params, labels), 1)
     if run.last_step < _WORTH_REFITTING / 4:

@@ -80,10 +80,9 @@ class ChunkedFit(EMFit):
         self._refuse("log-likelihood or BIC")
         return super()._evidence
 
-    @cached_property
-    def _shares(self) -> tuple[Array, Array | None]:
+    def _mixture(self) -> tuple[Any, Array]:
         self._refuse("map of fractions or components")
-        return super()._shares
+        return super()._mixture()
 
     @property
     def volumes(self) -> Any:

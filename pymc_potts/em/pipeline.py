@@ -28,6 +28,7 @@ from pymc_potts.em.start import (
 )
 from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
+from pymc_potts.graph.surfaces import smooth_surfaces
 from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.progress import progress
@@ -35,7 +36,7 @@ from pymc_potts.search.modes import Mode
 from pymc_potts.search.starts import Features, single_start
 
 _SETTLING = 32  # sweeps
-_BIAS_ROUNDS = 3
+_BIAS_ROUNDS = 2
 _BRIEF = 20  # iterations
 
 
@@ -59,18 +60,17 @@ def fit(request: Request, rng: np.random.Generator) -> EMFit:
     if request.model.bias is None:
         return _fit_unbiased(request, rng)
     started, model = time.perf_counter(), request.model
-    field = first_bias(model, rng)
+    surfaces = smooth_surfaces(model.graph)
+    field = first_bias(model, surfaces, rng)
     result = _fit_unbiased(replace(request, model=field.corrected(model)), rng)
     for _ in range(_BIAS_ROUNDS):
         # The best mode may differ from the one that the field was found in.
-        if (
-            better := improved_bias(
-                model, field, result.params, result.interaction, result.labels_by_site, rng
-            )
-        ) is None:
+        better = improved_bias(
+            model, surfaces, field, result.params, result.interaction, result.labels_by_site, rng
+        )
+        if better is None:
             break
-        field, again = better, replace(request, model=better.corrected(model))
-        result = _fit_unbiased(again, rng)
+        field, result = better, _fit_unbiased(replace(request, model=better.corrected(model)), rng)
     n_parameters = result.n_parameters + field.n_parameters
     return replace(
         result, bias_field=field, n_parameters=n_parameters, seconds=time.perf_counter() - started

@@ -19,7 +19,6 @@ from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.predict import Labeller
 from pymc_potts.families.base import Params
 from pymc_potts.families.mixture import Mixture
-from pymc_potts.families.partial_volume import PartialVolume
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import most_probable
 from pymc_potts.prior.interaction import Interaction
@@ -123,22 +122,19 @@ class EMFit:
             values if self.model.data.has_channels else values[:, 0], "channel"
         )
 
-    @cached_property
-    def _shares(self) -> tuple[Array, Array | None]:
-        """Each site's probability of each component of a mixture, and any fractions of those."""
+    def _mixture(self) -> tuple[Any, Array]:
+        """Give the family, and each site's probability of each of its components."""
         family = self.model.without_buffers().family
         assert isinstance(family, Mixture)
         shares, _ = family.shares(family.canonical(self.params), self.site_probabilities)
-        return _normalised(shares + 1e-30), family.fractions(self.params) if isinstance(
-            family, PartialVolume
-        ) else None
+        return family, _normalised(shares + 1e-30)
 
     @cached_property
     def _site_fractions(self) -> Array | None:
         if self.model.emission != "partial-volume":
             return None
-        shares, fractions = self._shares
-        return shares @ np.asarray(fractions)
+        family, shares = self._mixture()
+        return family.expected_fractions(self.params, shares)
 
     @property
     def fractions(self) -> Any:
@@ -157,7 +153,7 @@ class EMFit:
 
     @cached_property
     def _site_components(self) -> Array | None:
-        return self._shares[0].argmax(axis=1) if self.model.n_components else None
+        return self._mixture()[1].argmax(axis=1) if self.model.n_components else None
 
     @cached_property
     def components(self) -> Any:

@@ -12,10 +12,16 @@ from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Params, check_shares
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.families.normal import Normal
+from pymc_potts.kernels.smoothing import neighbour_sums
 
 _LEVELS = (np.arange(4) + 0.5) / 8  # the lesser tissue's share, which is uniform up to a half
+_UNEVENNESS = 0.2  # the squared distance of fractions from their neighbours' mean, at a boundary
 _MOST_MIXING = 8  # classes, where every pair may mix
 _FIRST_STEPS = 8
+# Of the sites. In noise the likelihood is nearly flat in ``mixing``, and lets the Potts prior
+# sharpen every boundary, so this many are shared out between the pure and the mixed kinds
+# beforehand.
+_PRIOR_SHARE = 0.01
 
 
 class PartialVolume(Mixture):
@@ -68,6 +74,22 @@ class PartialVolume(Mixture):
         """Give each component's share of each tissue."""
         return self._kinds(params["mu"])[2]
 
+    def expected_fractions(self, params: Params, shares: Array) -> Array:
+        """Give (n_sites, K) fractions, from each site's probability of each component.
+
+        Labels tell a site's neighbours only which tissue it has most of. So where its own value
+        leaves doubt, a linear Bayes step moves it towards their fractions.
+        """
+        fractions, graph = self.fractions(params), self.data.graph
+        mean = shares @ fractions
+        doubt = shares @ (fractions**2).sum(axis=1) - (mean**2).sum(axis=1)
+        sums = neighbour_sums(graph, mean.T).T
+        totals = sums.sum(axis=1, keepdims=True)
+        gap = np.where(totals > 0, sums / totals.clip(1e-30) - mean, 0)
+        # Neighbours say least where they disagree most with a site.
+        spread = doubt + (gap**2).sum(axis=1) + _UNEVENNESS
+        return mean + (doubt / spread)[:, None] * gap
+
     def split(self, params: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         own, other, fractions = self._kinds(params["mu"])
         shares = params["mixing"][own, other] * np.where(own == other, 1, 1 / _LEVELS.size) + 1e-12
@@ -99,7 +121,9 @@ class PartialVolume(Mixture):
         )
         misfit = means - fractions @ mu
         noise = np.tile(cov[0] + (misfit.T * sizes) @ misfit / sizes.sum(), (k, 1, 1))
-        mixing = np.bincount(own * k + other, sizes, k * k).reshape(k, k)
+        mixing = np.bincount(own * k + other, sizes, k * k).reshape(k, k) + self._prior_counts(
+            params["mu"]
+        )
         return (
             self._pure.named(mu, noise)
             | {"mixing": mixing / mixing.sum(axis=1, keepdims=True)}
@@ -128,6 +152,10 @@ class PartialVolume(Mixture):
             return "the same for every class"
         return check_shares(value) if name == "mixing" else self._pure.check_parameter(name, value)
 
+    def _prior_counts(self, mu: Array) -> Array:
+        allowed = self._allowed(mu)
+        return allowed * _PRIOR_SHARE * self.data.observed.sum() / allowed.sum()
+
     def _allowed(self, mu: Array) -> Array:
         allowed = np.zeros((self.n_classes,) * 2)
         allowed[self._kinds(mu)[:2]] = 1
@@ -136,7 +164,7 @@ class PartialVolume(Mixture):
     def priors(
         self, like: Params, held: Params, ordered: bool, **given: Tensor
     ) -> dict[str, Tensor]:
-        """Give ``mixing`` a flat Dirichlet prior on the pairs that may mix."""
+        """Give ``mixing`` its Dirichlet prior on the pairs that may mix."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -147,7 +175,8 @@ class PartialVolume(Mixture):
         if "mixing" in held:
             return parameters | {"mixing": pt.constant(held["mixing"])}
         allowed = self._allowed(like["mu"])
-        parts = pm.Exponential("mixing_standard", 1, shape=int(allowed.sum()))
+        counts = 1 + self._prior_counts(like["mu"])[allowed > 0]
+        parts = pm.Gamma("mixing_standard", counts, counts)
         shares = parts[(allowed.cumsum() - 1).astype(int).reshape(allowed.shape)] * allowed
         mixing = pm.Deterministic(
             "mixing", shares / shares.sum(axis=1, keepdims=True), dims=("class", "class_2")
@@ -155,5 +184,6 @@ class PartialVolume(Mixture):
         return parameters | {"mixing": mixing}
 
     def starts(self, params: Params, scales: Mapping[str, Array]) -> Params:
-        parts = 2 * params["mixing"][self._allowed(params["mu"]) > 0] + 1e-3
+        allowed = self._allowed(params["mu"])
+        parts = (params["mixing"] * allowed.sum(axis=1, keepdims=True))[allowed > 0] + 1e-3
         return self._pure.starts(params, scales) | {"mixing_standard": parts}
