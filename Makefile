@@ -24,6 +24,7 @@ docs: .venv/docs
 examples: .venv/examples
 	for example in $(filter-out examples/common.py,$(wildcard examples/*.py)); do \
 		$(BIN)/python $$example --output docs/figures || exit 1; done
+	rm docs/figures/*.tif docs/figures/*.nii.gz
 
 bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ONLY)

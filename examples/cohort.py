@@ -1,25 +1,20 @@
-"""Fit a cohort of simulated images on a local Dask cluster."""
+"""Segment a cohort of SIMULATED images together, and carry the posterior over to a new one."""
 
-import joblib
 import numpy as np
-from common import options
-from dask.distributed import Client
+from common import options, print_summary
 
 import pymc_potts as pp
 
-if __name__ == "__main__":
-    args = options(__doc__)
-    graph, rng = pp.Graph.lattice((40, 6) if args.small else (200, 200)), np.random.default_rng(0)
-    betas = np.linspace(0.5, 0.9, 2 if args.small else 8)
-    images = [rng.normal(pp.simulate(graph, 3, beta, random_seed=rng), 0.4) for beta in betas]
+args = options(__doc__)
+rng, side = np.random.default_rng(0), 20 if args.small else 64
+graphs = [pp.Graph.lattice((side, side + 8 * (number % 2))) for number in range(9)]
+*truths, new_truth = (pp.simulate(graph, 3, 0.8, random_seed=rng) for graph in graphs)
+images, cohort = [rng.normal(truth, 0.4) for truth in truths], pp.Graph.union(graphs[:-1])
 
-    with Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as client:
-        fits = client.gather(client.map(pp.fit_em, images, n_classes=3, graph=graph, random_seed=0))
-        with joblib.parallel_config(backend="dask", n_jobs=-1):
-            ranking = pp.select_n_classes(images[-1], [2, 3, 4], method="mcvem", random_seed=0)
+fit = pp.fit_em(images, 3, graph=cohort, random_seed=0)
+print(f"β = {fit.beta:.2f}, and {pp.error_rate(fit.labels, truths):.1%} of the pixels are wrong")
 
-    for beta, fit in zip(betas, fits, strict=True):
-        print(f"true β = {beta:.2f}, estimated {fit.beta:.2f}")
-    print(ranking.drop(columns="fit").to_string())
+idata = pp.sample(model=pp.hidden_potts_model(images, 3, graph=cohort), **args.sampling)
+print_summary(idata, ["beta", "mu", "sigma"])
+new = pp.sample_labels(idata, pp.hidden_potts_model(rng.normal(new_truth, 0.4), 3), random_seed=0)
+print(pp.class_sizes(new), "true sizes:", np.bincount(new_truth.ravel()), sep="\n")

@@ -66,7 +66,10 @@ FINDINGS = {
     "brain": lambda run: (
         pp.error_rate(run["graph"].unmask(pp.segmentation(run["idata"])), run["truth"]) < 0.25
     ),
-    "cohort": lambda run: np.allclose([fit.beta for fit in run["fits"]], run["betas"], atol=0.25),
+    "cohort": lambda run: (
+        abs(run["fit"].beta - 0.8) < 0.1
+        and pp.error_rate(pp.segmentation(run["new"]), run["new_truth"]) < 0.15
+    ),
     "demo": lambda run: _explained(pp.segmentation(run["idata"]), run["y"]) > 0.6,
     "disease_map": lambda run: 0.5 < _mean(run, "slope") < 2,
     "em_and_posterior": lambda run: (
@@ -82,8 +85,17 @@ FINDINGS = {
     "talk_satellite": lambda run: _explained(run["fit"].labels, run["y"]) > 0.6,
     "talk_tables": lambda run: np.allclose(run["ours"], run["theirs"], rtol=0.1),
     "tissue_domains": lambda run: (
-        pp.error_rate(run["fit"].labels, run["truth"])
-        < 0.7 * pp.error_rate(run["mixture"].labels, run["truth"])
+        pp.error_rate(run["fit"].labels, run["truth"]) < 0.4
+        and pp.error_rate(run["fit"].components, run["types"]) < 0.1
+    ),
+    "nifti": lambda run: (
+        _explained(
+            run["nibabel"].load(run["target"]).get_fdata().astype(int), run["scan"].get_fdata()
+        )
+        > 0.7
+    ),
+    "geotiff": lambda run: (
+        run["rioxarray"].open_rasterio(run["target"]).rio.crs == run["scene"].rio.crs
     ),
 }
 

@@ -34,8 +34,8 @@ from pymc_potts.prior.interaction import Interaction, as_beta, as_costs, check_b
 from pymc_potts.prior.simulation import simulate
 
 _NO_BATCH = (
-    "Potts does not support a batch size or a batched field. Declare one variable for each "
-    "image; they can share beta."
+    "Potts does not support a batch size or a batched field. Join the images with Graph.union, "
+    "or declare one variable for each; they can share beta."
 )
 
 

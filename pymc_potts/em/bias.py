@@ -305,10 +305,11 @@ class _Alternation:
         flat = [each for each in starts if not each.effect.any()]
         others = [each for each in starts if each.effect.any()]
         finalists = []
-        for runs in filter(None, [flat, others]):
+        for runs, is_guessed in [(flat, False), (others, True)][: 1 + bool(others)]:
             while len(runs) > 1:
                 runs = ranked(runs)[: len(runs) // 2]
-            finalists.append(self.advance(runs[0]._replace(last_step=np.inf), _MOST_ROUNDS))
+            best = runs[0]._replace(last_step=np.inf)
+            finalists.append(self.advance(best, _MOST_ROUNDS, ranks=is_guessed))
         return ranked(finalists)[0]
 
     def field(self, run: _Run) -> BiasField:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
+from pymc_potts.data.scales import thinned
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.pieces import TERMS, arranged
 
@@ -100,10 +101,12 @@ class Pieces(NamedTuple):
             len(curves) + points.size,
         )
         x = np.zeros(on_curve.size) if values.continuous is None else values.keys[values.continuous]
+        is_logged = _is_multiplicative(x)
+        x = np.log(x) if is_logged else x
         low, high = x[curves[:, 0]], x[curves[:, 1] - 1]
         place = np.zeros(piece.size)
         own = piece[:-1][on_curve]
-        place[:-1][on_curve] = 2 * (x[on_curve] - low[own]) / (high - low)[own] - 1
+        place[:-1][on_curve] = 2 * (x[on_curve] - low[own]) / (high - low)[own].clip(1e-300) - 1
         # Within the curves, 3 × piece + t rises throughout.
         rising = 3 * own + place[:-1][on_curve]
         checks = np.flatnonzero(on_curve)[
@@ -113,9 +116,8 @@ class Pieces(NamedTuple):
         listed = np.concatenate([curves[:, 0].repeat(TERMS), points, checks.ravel()])
         keys = [key[listed] for key in values.keys]
         if values.continuous is not None:
-            keys[values.continuous][: curves.size // 2 * TERMS] = (
-                np.outer(low, 1 - NODES) + np.outer(high, 1 + NODES)
-            ).ravel() / 2
+            nodes = (np.outer(low, 1 - NODES) + np.outer(high, 1 + NODES)).ravel() / 2
+            keys[values.continuous][: nodes.size] = np.exp(nodes) if is_logged else nodes
         totals = np.append(0, values.counts.cumsum())
         return cls(
             breaks,
@@ -133,6 +135,14 @@ class Pieces(NamedTuple):
     def halved(self, curves: Array) -> Array:
         """Give the breaks with some curves cut in two."""
         return np.union1d(self.breaks, self.curves[curves].sum(axis=1) // 2)
+
+
+def _is_multiplicative(x: Array) -> bool:
+    """Say whether values are less skewed as logs, in which a likelihood of them is then smoother."""
+    if x.min() <= 0:
+        return False
+    low, middle, high = np.quantile(thinned(x), [0.05, 0.5, 0.95])
+    return bool(high - middle > (high / low) ** 0.25 * (middle - low))
 
 
 def for_every_class(keys: list[Array], n_rows: int, n_classes: int) -> list[Array]:
