@@ -205,7 +205,7 @@ BAD_DATA = [
     (-TRUTH, {"emission": "poisson"}, "not negative"),
     (TRUTH / 2, {"emission": "poisson"}, "whole"),
     (TRUTH, {"emission": "poisson", "exposure": 0}, "exposure"),
-    (TRUTH, {"exposure": 1}, "only to emission='poisson'"),
+    (TRUTH, {"exposure": 1}, "only to emission=.*'poisson'"),
     (TRUTH, {"emission": "bernoulli"}, "0 or 1"),
     (
         IMAGE,
@@ -213,7 +213,7 @@ BAD_DATA = [
         "forbids every class at site",
     ),
     (IMAGE, {"field": [0, 1]}, "last axis must have 3"),
-    (IMAGE, {"emission": "cauchy"}, "'normal', 'poisson'"),
+    (IMAGE, {"emission": "cauchy"}, "'normal', .*'poisson'"),
     (TRUTH, {"emission": "gamma"}, "must be positive"),
     (IMAGE, {"covariance": "round"}, "'full', 'diagonal', 'tied'"),
     (IMAGE, {"fixed": {"mean": 0}}, "'mu', 'sigma'"),

@@ -281,6 +281,25 @@ class _Alternation:
                 effect[channel, own] = coefficients @ terms
         return effect
 
+    def levelled(self, effect: Array, guess: Array, params: Params) -> Array:
+        """Add the constant, near a guess, under which known classes best explain the sites."""
+        from scipy.special import logsumexp
+
+        sites = thinned(self._sample)[::4]
+        part = self.model.part(without_edges(sites.size), sites)
+
+        def score(level: Array) -> float:
+            model, jacobian = _corrected(part, self.kind, effect[:, sites] + level[:, None])
+            logs = logsumexp(model.log_likelihoods(params)[0], axis=1)
+            return float(np.sum(logs + model.family.site_constants(slice(None)) + jacobian))
+
+        return (
+            effect
+            + max((guess + step * self._scale for step in np.linspace(-2, 2, 25)), key=score)[
+                :, None
+            ]
+        )
+
     def best(self, starts: list[_Run], likely: Array) -> _Run:
         """Narrow the starts down by halves, and finish the best and a flat one.
 
@@ -365,12 +384,20 @@ def new_bias(
     held = {name: value for name, value in params.items() if name != "weights"}
     screened = model.without(find_outliers(model))
     alternation = _Alternation(screened, interaction, held, rng)
-    effects, starts = alternation.first_effects(), []
-    if isinstance(model.emission, str) and not model.n_components and model.data.exposure is None:
-        old = next(iter(held.values())).reshape(model.n_classes, -1).mean(axis=0)
-        new = np.nanmean(screened.data.values, axis=1)
+    level, starts = np.zeros(model.data.n_channels), []
+    if (
+        isinstance(model.emission, str)
+        and model.data.exposure is None
+        and model.data.covariates is None
+    ):
+        means = next(held[name] for name in ("mu", "rate") if name in held)
+        old, new = (
+            means.reshape(len(means), -1).mean(axis=0),
+            np.nanmean(screened.data.values, axis=1),
+        )
         level = new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))
-        effects += [each + level[:, None] for each in effects[1:]]
+    flat, *guesses = alternation.first_effects()
+    effects = [flat, *(alternation.levelled(each, level, held) for each in guesses)]
     for effect in effects:
         corrected, _ = _corrected(screened, alternation.kind, effect)
         starts.append(_Run(effect, held, labels_from(corrected, held, interaction, rng)))

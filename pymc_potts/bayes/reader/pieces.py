@@ -138,7 +138,7 @@ class Pieces(NamedTuple):
 
 
 def _is_multiplicative(x: Array) -> bool:
-    """Say whether values are less skewed as logs, in which a likelihood of them is then smoother."""
+    """Say whether values are less skewed as logs, in which their likelihood is smoother."""
     if x.min() <= 0:
         return False
     low, middle, high = np.quantile(thinned(x), [0.05, 0.5, 0.95])
