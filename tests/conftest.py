@@ -27,3 +27,12 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture
 def rng():
     return np.random.default_rng(2027)
+
+
+@pytest.fixture
+def interpreted():
+    """Run PyTensor's graphs in NumPy. For a short chain, compiling them takes far longer."""
+    import pytensor
+
+    with pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
+        yield

@@ -74,11 +74,13 @@ Y = np.linspace(-1, 2, 9).reshape(3, 3)
         (lambda: pm.Normal("mu", [0, 1, 0, 1], 1), 4, {"identified": 0, "twin_2": 0, "twin_3": 1}),
     ],
 )
+@pytest.mark.usefixtures("interpreted")
 def test_only_classes_that_the_whole_model_treats_alike_are_twins(means, n_classes, expected):
     found = recorded(lambda potts: pm.Normal("y", means()[potts()], 1, observed=Y), n_classes)
     assert expected.items() <= found.items()
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_relabel_moves_exactly_what_follows_the_classes(rng):
     truth, _ = stripes((2, 3), 3)
     y = rng.normal(8.0 * truth[..., None] + np.arange(3), 0.1)

@@ -105,6 +105,7 @@ def test_a_cohort_shares_classes_and_has_a_bias_field_each(rng):
         )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_new_labels_match_enumeration_under_each_draw(rng):
     graph, y = pp.Graph.lattice((2, 4)), rng.normal(0.5, 1, (2, 4))
     settings = {"beta": [0.2, 1.4], "mu": [[0, 1], [-1, 0.5]]}
@@ -136,6 +137,7 @@ def test_new_labels_match_enumeration_under_each_draw(rng):
         )
 
 
+@pytest.mark.usefixtures("interpreted")
 def test_a_ready_made_posterior_labels_an_image_that_lacks_a_class(rng):
     _, y = oracle.noisy_image((30, 6), sigma=0.3)
     idata = pp.sample(30, tune=60, model=pp.hidden_potts_model(y, 3), **QUIET)

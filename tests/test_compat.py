@@ -101,6 +101,8 @@ def test_an_upgrade_of_a_helper_alone_recompiles_kernels_and_graphs(tmp_path):
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key as funcify
 from pymc_potts.families._normal_op import NormalLogDensity
 from pymc_potts.kernels.caller import caller
+
+pytestmark = pytest.mark.usefixtures("interpreted")
 print(caller(), len(caller.stats.cache_hits), funcify(NormalLogDensity())[1])
 """
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -21,7 +21,7 @@ PAGES = [
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "common"]
 
 # Such short runs do not converge, and the data packages have warnings of their own.
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("interpreted")]
 
 
 @pytest.fixture(autouse=True)

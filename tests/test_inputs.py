@@ -9,6 +9,7 @@ from oracle import stripes
 import pymc_potts as pp
 from pymc_potts import Graph
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 TRUTH, IMAGE = stripes()
 METHODS = ["gibbsian", "mean-field", "simulated-field", "icm", "independent", "mc2em", "mcvem"]
 

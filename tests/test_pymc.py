@@ -16,6 +16,7 @@ from scipy.special import softmax
 
 import pymc_potts as pp
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 QUIET = {"progressbar": False, "compute_convergence_checks": False}
 SHORT = {"draws": 30, "tune": 60, "chains": 1, "random_seed": 0, **QUIET}
 TRUTH, IMAGE = oracle.stripes()

@@ -17,6 +17,7 @@ from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import evaluate
 from pymc_potts.kernels.states import as_state
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 PYTHON = {"mode": "FAST_COMPILE"}
 TABLE = np.array([[0.3, 1.0, -1.0], [2.0, 0.1, 0.5], [-0.4, 0.9, 1.5]])
 ROWS, COLUMNS = np.indices((3, 3))

@@ -12,6 +12,7 @@ from oracle import stripes
 import pymc_potts as pp
 from pymc_potts import Graph
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 TRUTH, IMAGE = stripes(sigma=0.5)
 IMAGE = (100 + 20 * IMAGE).round()
 HOLES = np.add(*np.indices(IMAGE.shape)) < 9

@@ -163,6 +163,7 @@ SIZES = RNG.lognormal(0, 0.5, IMAGE.shape)
     ],
     ids=["weibull", "censored", "outliers", "one special value", "ordinal"],
 )
+@pytest.mark.usefixtures("interpreted")
 def test_a_fast_route_has_the_models_own_density(build):
     with pm.Model() as model:
         z = pp.Potts("z", 0.9, 3, shape=IMAGE.shape)
@@ -195,6 +196,7 @@ def test_a_fast_route_has_the_models_own_density(build):
     ],
     ids=["wrapped", "neighbours"],
 )
+@pytest.mark.usefixtures("interpreted")
 def test_near_couplings_are_coloured(graph, smear):
     with pm.Model():
         z = pp.Potts("z", 0.3, 2, graph)
@@ -245,6 +247,7 @@ TYPES = np.where(RNG.random(DOMAINS.shape) < 0.7, DOMAINS, 2)
     ],
     ids=["negative-binomial", "categorical", "covariates", "bias", "partial-volume", "components"],
 )
+@pytest.mark.usefixtures("interpreted")
 def test_the_ready_made_model_recovers_each_kind_of_truth(y, options, name, truth):
     y = y.astype(float)
     y[3, 4] = np.nan

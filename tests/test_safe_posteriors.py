@@ -20,6 +20,7 @@ from pymc_potts.kernels.tables import flat_table
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.rough import rough_strength
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 QUICK = {
     "draws": 40, "tune": 100, "chains": 2, "cores": 1, "random_seed": 0, "quiet": True,
     "progressbar": False,

@@ -12,6 +12,8 @@ from test_pymc import IMAGE, SHORT, TRUTH, design_model
 
 import pymc_potts as pp
 
+pytestmark = pytest.mark.usefixtures("interpreted")
+
 
 def test_same_result_as_pm_sample():
     model = design_model()

@@ -7,9 +7,10 @@ from test_pymc import IMAGE, SHORT, design_model
 
 import pymc_potts as pp
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::UserWarning:zarr", "ignore:.*[Cc]onsolidated metadata"
-)
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning:zarr", "ignore:.*[Cc]onsolidated metadata"),
+    pytest.mark.usefixtures("interpreted"),
+]
 DRAWS, SITES = ("chain", "draw"), ("z_dim_0", "z_dim_1")
 LABELS = np.tile(np.int8([[0, 0, 1], [2, 2, 1]]), (2, 8, 1, 1))
 LABELS[:, :2, 0, 1] = 1
