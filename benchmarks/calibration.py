@@ -37,10 +37,8 @@ def ranks(seed, route):
         )
     found = idata.posterior.isel(chain=0, draw=slice(THIN - 1, None, THIN))
     sizes = (found["z"].values[..., None] == np.arange(3)).sum(axis=(1, 2))
-    (first, *others), (true_first, *true_others) = (
-        np.atleast_2d(found["beta"].T),
-        np.atleast_1d(beta),
-    )
+    (first, *others) = np.atleast_2d(found["beta"].T)
+    (true_first, *true_others) = np.atleast_1d(beta)
     if weight:
         others, true_others = [found["weight"]], [weight]
     draws = np.column_stack([first, found["mu"], sizes, *others])

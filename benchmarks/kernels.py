@@ -11,10 +11,8 @@ from benchmarks.common import best_time, mcising_sweep
 def tables():
     rng, rows = np.random.default_rng(0), []
     for side in 100, 1000:
-        lattice, points = (
-            pp.Graph.lattice((side, side)),
-            pp.Graph.from_points(rng.random((side**2, 2))),
-        )
+        lattice = pp.Graph.lattice((side, side))
+        points = pp.Graph.from_points(rng.random((side**2, 2)))
         data = -2 * (rng.normal(1, 1, (side, side, 1)) - np.arange(3)) ** 2
         cases = {
             "Gibbs, K=2": (lattice, 2, None, "gibbs", 1e9, 10),

@@ -38,10 +38,8 @@ for ax, (name, labels) in zip(axes[2:], segmentations.items(), strict=True):
 save(args, "talk_logo")
 
 left, right = panels(1, 2, size=4.6)
-starts, betas = (
-    np.linspace(0.1, 3, 2 if args.small else 8),
-    np.linspace(0.3, 4, 2 if args.small else 14),
-)
+starts = np.linspace(0.1, 3, 2 if args.small else 8)
+betas = np.linspace(0.3, 4, 2 if args.small else 14)
 for method, colour, marker in (
     ("mean-field", "#0072B2", "o"),
     ("simulated-field", "#E69F00", "s"),

@@ -6,7 +6,7 @@ from common import options, panels, save
 import pymc_potts as pp
 
 args = options(__doc__)
-rng, n_cells = np.random.default_rng(0), 200 if args.small else 4000
+rng, n_cells = np.random.default_rng(0), 1500 if args.small else 4000
 xy, slide = rng.random((2 * n_cells, 2)), np.repeat([0, 1], n_cells)
 depth = np.where(slide, np.hypot(*(xy - 0.4).T) / 0.65, xy[:, 1] + 0.12 * np.sin(8 * xy[:, 0]))
 truth = (4 * depth).astype(int).clip(0, 3)

@@ -10,7 +10,7 @@ from oracle import assert_mean, stripes
 from scipy import stats
 
 import pymc_potts as pp
-from pymc_potts.data.class_axes import possible_codes, renamed
+from pymc_potts.data.class_axes import STALE, possible_codes, renamed
 
 ORDERED = pm.distributions.transforms.ordered
 QUIET = {"cores": 1, "random_seed": 0, "quiet": True, "progressbar": False}
@@ -42,11 +42,11 @@ def test_classes_trade_places_as_often_as_the_posterior_says(rng, by_hand):
     assert pp.relabel(idata).posterior["other"].std("draw").max() < 0.2
 
 
-def recorded(build, n_classes=3):
+def recorded(build, n_classes=3, labels_only=False):
     """Give the constant statistics of a model's step, without their prefix."""
     with pm.Model() as model:
         build(lambda **options: pp.Potts("z", 0.5, n_classes, shape=(3, 3), **options))
-        step = pp.PottsGibbs(model.free_RVs)
+        step = pp.PottsGibbs(None if labels_only else model.free_RVs)
     (swap,) = (move for move in step.schedule.moves if type(move).__name__ == "Swap")
     return {name[2:]: int(value) for name, value in swap._constants.items()}
 
@@ -78,6 +78,19 @@ Y = np.linspace(-1, 2, 9).reshape(3, 3)
 def test_only_classes_that_the_whole_model_treats_alike_are_twins(means, n_classes, expected):
     found = recorded(lambda potts: pm.Normal("y", means()[potts()], 1, observed=Y), n_classes)
     assert expected.items() <= found.items()
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_whole_numbers_thresholds_and_other_steps_variables_follow_the_classes():
+    def build(potts):
+        mu, spread = pm.Normal("mu", 0, 10, shape=3), pm.DiscreteUniform("spread", 1, 20, shape=3)
+        pm.Deterministic("bright", mu > 5)
+        pm.Deterministic("positive", mu > 0)
+        z = potts()
+        pm.Normal("y", mu[z], spread[z], observed=Y)
+
+    expected = {"identified": 0, "axes_spread": 1, "axes_positive": 1, "axes_bright": STALE}
+    assert expected.items() <= recorded(build, labels_only=True).items()
 
 
 @pytest.mark.usefixtures("interpreted")

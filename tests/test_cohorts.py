@@ -199,3 +199,51 @@ def test_a_saved_fit_predicts_as_the_original_does(tmp_path, y, options, inputs,
     np.testing.assert_allclose(restored.volumes, fit.volumes)
     with pytest.raises(ValueError, match="before the fit was saved"):
         _ = restored.bic
+
+
+def test_a_union_lends_no_image_the_mask_of_another():
+    masks = [IMAGE < 1.5, IMAGE > -0.5]
+    union = pp.Graph.union(pp.Graph.lattice(IMAGE.shape, mask=each) for each in masks)
+    fit = pp.fit_em([IMAGE] * 2, 2, graph=union, field=[np.eye(2)[TRUTH]] * 2, random_seed=0)
+    np.testing.assert_array_equal(np.array(fit.predict([IMAGE] * 2)) >= 0, masks)
+    with pytest.raises(ValueError, match="their own graph"):
+        fit.predict(IMAGE)
+    table = pd.Series(union.concatenate([IMAGE] * 2))
+    assert pp.fit_em(table, 2, graph=union).labels[1].shape == IMAGE.shape
+
+
+def test_named_channels_and_covariates_are_matched_by_name(rng):
+    graph = pp.Graph.from_points(POINTS, radius=1)
+    x = pd.DataFrame(rng.normal(size=(600, 2)), POINTS.index, ["age", "dose"])
+    y = pd.DataFrame({"a": IMAGE.ravel() + x["age"], "b": -3 * IMAGE.ravel() + x["dose"]})
+    fit = pp.fit_em(y, 2, graph=graph, covariates=x, random_seed=0)
+    for each in fit, pp.EMFit.from_datatree(fit.to_datatree()):
+        found = each.predict_proba(y[["b", "a"]], covariates=x[["dose", "age"]])
+        np.testing.assert_array_equal(found, fit.predict_proba(y, covariates=x))
+    with pytest.raises(ValueError, match=r"channels differ .*'b', 'c'"):
+        fit.predict(y.rename(columns={"b": "c"}), covariates=x)
+
+
+def as_posterior(**values):
+    draws = {
+        name: (
+            ("chain", "draw", *(f"{name}_{axis}" for axis in range(np.ndim(value)))),
+            [[value] * 20],
+        )
+        for name, value in values.items()
+    }
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(draws)})
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_new_image_has_a_bias_level_of_its_own(rng):
+    model = pp.hidden_potts_model(rng.normal(TRUTH + 0.9, 0.2), 2, bias="additive")
+    old = as_posterior(beta=0.8, mu=[0.0, 1.0], sigma=[0.2, 0.2])
+    assert np.mean(pp.segmentation(pp.sample_labels(old, model, random_seed=0)) != TRUTH) < 0.01
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_a_new_image_may_lack_a_category():
+    model = pp.hidden_potts_model(TRUTH, 2, emission="categorical", categories=[0, 1, 2])
+    old = as_posterior(beta=0.8, p=[[0.8, 0.01, 0.19], [0.01, 0.5, 0.49]])
+    assert np.mean(pp.segmentation(pp.sample_labels(old, model, random_seed=0)) != TRUTH) < 0.01

@@ -17,6 +17,7 @@ from test_pymc import SHORT, design_model
 import pymc_potts as pp
 from pymc_potts.bayes import compat
 
+pytestmark = pytest.mark.usefixtures("interpreted")
 PACKAGE = Path(pp.__file__).parent
 
 
@@ -102,7 +103,6 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key as fu
 from pymc_potts.families._normal_op import NormalLogDensity
 from pymc_potts.kernels.caller import caller
 
-pytestmark = pytest.mark.usefixtures("interpreted")
 print(caller(), len(caller.stats.cache_hits), funcify(NormalLogDensity())[1])
 """
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

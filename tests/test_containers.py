@@ -15,7 +15,7 @@ from scipy import ndimage
 
 import pymc_potts as pp
 from pymc_potts.data import tiles
-from pymc_potts.em import chunked
+from pymc_potts.em import patches
 
 TRUTH, IMAGE = oracle.stripes((24, 30))
 AFFINE = np.array([[0, -2, 0, 30], [2, 0, 0, -10], [0, 0, 3, 5], [0, 0, 0, 1.0]])
@@ -24,8 +24,8 @@ AFFINE = np.array([[0, -2, 0, 30], [2, 0, 0, -10], [0, 0, 3, 5], [0, 0, 0, 1.0]]
 @pytest.fixture
 def small_tiles(monkeypatch):
     monkeypatch.setattr(tiles, "TILE_SITES", 100**2)
-    monkeypatch.setattr(chunked, "_SIDE", {2: 30})
-    monkeypatch.setattr(chunked, "_PATCHES", 12)
+    monkeypatch.setattr(patches, "_SIDE", {2: 30})
+    monkeypatch.setattr(patches, "_PATCHES", 12)
 
 
 @pytest.fixture(scope="module")
@@ -154,3 +154,37 @@ def test_other_packages_graphs_work_and_anndata_says_what_to_write():
         )
     with pytest.raises(TypeError, match="obsm"):
         pp.fit_em(anndata.AnnData(IMAGE), 3)
+
+
+def test_tiles_guess_a_fill_value_as_the_whole_would(small_tiles, scene):
+    y = scene[1][0, :200, :200].copy()
+    fit = pp.fit_em(y[:100], 3, random_seed=0)
+    y[100:, 100:] = -9999
+    for each in fit, pp.EMFit.from_datatree(fit.to_datatree()):
+        with pytest.warns(UserWarning, match="-9999"):
+            guessed = each.predict(da.from_array(y)).compute()
+        np.testing.assert_array_equal(guessed, fit.predict(da.from_array(y), nodata=-9999))
+
+
+def test_an_island_gets_every_patch(small_tiles, scene):
+    y = np.full((600, 600), np.nan)
+    y[:100, :100] = scene[1][0, :100, :100]
+    fit = pp.fit_em(da.from_array(y), 3, search=False, random_seed=0)
+    assert len(fit.graph.parts) >= patches._PATCHES
+
+
+def test_a_small_lattice_will_do_for_a_small_dask_array():
+    volume = da.from_array(np.stack([IMAGE] * 4))
+    assert pp.fit_em(volume, 3, graph=pp.Graph.lattice((3, 3, 3))).labels.shape == volume.shape
+
+
+def test_a_rasters_gaps_stay_gaps_in_volumes_unions_and_files():
+    coords = {"y": np.arange(24.0), "x": np.arange(30.0)}
+    raster = xr.DataArray(np.where(np.arange(30) < 5, -9999, IMAGE), coords)
+    raster = raster.rio.write_crs(32617).rio.write_nodata(-9999)
+    fit = pp.fit_em(raster, 3, random_seed=0)
+    restored = pp.EMFit.from_datatree(fit.to_datatree())
+    xr.testing.assert_identical(restored.labels, fit.labels)
+    np.testing.assert_allclose([fit.volumes.sum(), restored.volumes.sum()], 24 * 25)
+    pair = pp.fit_em([raster, IMAGE], 3, graph=pp.Graph.union([fit.graph] * 2)).labels
+    assert (pair[0][:, :5] == -9999).all() and pair[0][:, 5:].min() == pair[1].min() == 0

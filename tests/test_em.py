@@ -255,6 +255,14 @@ def test_bic_finds_the_number_of_classes():
     assert table.index[0] == table["fit"].iloc[0].n_classes == 3
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_every_number_of_classes_is_scored_on_the_same_sites(rng):
+    y = noisy_image((60, 6), 2, sigma=0.2)[1]
+    y.flat[rng.choice(y.size, 4)] = rng.normal(50, 0.1, 4)
+    table = pp.select_n_classes(y, [2, 3], random_seed=0)
+    assert len({fit.model.data.observed.sum() for fit in table["fit"]}) == 1
+
+
 def test_fit_em_does_not_import_pymc():
     code = "import sys, pymc_potts as pp; pp.fit_em([[0, 0.1, 1, 1.1]] * 4, 2); "
     code += "print({'pymc', 'pytensor'} & set(sys.modules))"

@@ -304,3 +304,40 @@ def test_your_own_emission_gets_the_exposure_and_covariates(rng):
 def test_what_cannot_be_fitted_is_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         fit(STRIP.ravel() + np.arange(240) % 3 if "graph" in options else STRIP, 2, **options)
+
+
+@pytest.mark.parametrize("emission", ["poisson", "negative-binomial", "gamma", "normal"])
+def test_covariates_far_from_zero_give_the_same_fit(emission, rng):
+    truth, _ = oracle.stripes((30, 30), 2)
+    years = rng.uniform(2000, 2020, truth.shape)
+    y = 1 + rng.poisson((10 + 30 * truth) * np.exp(0.15 * (years - 2010)))
+    near, far = (
+        pp.fit_em(y, 2, emission=emission, covariates=x, random_seed=0, search=False, beta=1)
+        for x in (years - 2010, years)
+    )
+    np.testing.assert_allclose(far.params["slopes"], near.params["slopes"], rtol=0.02)
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=2)
+    if emission != "normal":
+        with pytest.raises(ValueError, match="Subtract their means"):
+            pp.fit_em(y, 2, emission=emission, covariates=years + 1e6)
+
+
+def test_a_regressions_shared_alpha_is_at_its_maximum(rng):
+    truth = np.broadcast_to(np.arange(50) >= 40, (40, 50)).astype(int)
+    x = rng.normal(size=truth.shape)
+    y = rng.negative_binomial(3, 3 / (3 + np.array([0.05, 30])[truth] * np.exp(0.2 * x)))
+    field = np.where(np.eye(2)[truth], 0, -np.inf)
+    params = pp.fit_em(
+        y, 2, emission="negative-binomial", covariates=x, field=field, beta=0, method="mean-field"
+    ).params
+    mean = params["mu"][truth] * np.exp(params["slopes"][truth, 0] * x)
+    alphas = params["alpha"][0] * np.array([0.99, 1, 1.01])
+    assert np.argmax([stats.nbinom.logpmf(y, a, a / (a + mean)).sum() for a in alphas]) == 1
+
+
+def test_a_bias_field_follows_an_atlas_in_any_order(rng):
+    truth, _ = oracle.noisy_image((60, 60))
+    ramp = np.linspace(-1, 1, 60) + 0 * truth
+    y, field = rng.normal(np.array([1, 2, 0])[truth] + ramp, 0.3), 2 * np.eye(3)[truth]
+    fit = pp.fit_em(y, 3, field=field, bias="additive", random_seed=0)
+    assert np.mean(fit.labels != truth) < 0.03 and np.abs(fit.bias - ramp).mean() < 0.05

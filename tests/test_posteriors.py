@@ -129,14 +129,14 @@ LIKELIHOODS = {
         ),
     ),
     "mixture": (
-        False,
+        True,
         lambda z, b: pm.NormalMixture(
             "y", [0.8, 0.2], means(b)[z][..., None], [0.4, 2], observed=Y
         ),
         lambda: np.logaddexp(np.log(0.8) + normal(Y, MEAN, 0.4), np.log(0.2) + normal(Y, MEAN, 2)),
     ),
     "censored, negative binomial": (
-        False,
+        True,
         lambda z, b: (
             pm.Censored("y", pm.Normal.dist(means(b)[z], 0.7), None, 1.0, observed=Y.clip(max=1)),
             pm.NegativeBinomial("n", mu=1 + 3 * z, alpha=2, observed=COUNTS),
@@ -155,7 +155,7 @@ LIKELIHOODS = {
         lambda: -((Y - MEAN) ** 2) - 0.4 * Z * X,
     ),
     "regression, bias field": (
-        False,
+        True,
         lambda z, b: pm.Normal(
             "y", pt.as_tensor([-0.2, 0.6])[z] * X + b * np.arange(3) / 2, 0.6, observed=Y
         ),

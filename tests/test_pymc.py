@@ -114,14 +114,15 @@ def test_a_printed_step_names_each_route_and_its_cause():
     with design_model() as model:
         z, mu = model["z"], model["mu"]
         pm.Normal("lit", mu[z] * pm.Data("light", IMAGE), observed=IMAGE)
-        pm.Potential("edges", -abs(z[1:] - z[:-1]))
+        pm.Potential("total", -(z.sum() ** 2))
         text = str(pp.PottsGibbs(model.free_RVs, compile_kwargs={"mode": "FAST_COMPILE"}))
     for line in [
-        r"z: site by site \(slow\), as Sub\(Subtensor\(z.* couples them",
+        r"z: site by site \(slow\), as Pow\(Sum\(z.* couples them",
         "beta, mu, sigma: NUTS",
         "normaliser of z: a table",
         "y given z: the normal family",
-        r"lit given z: .*\(slow\), since Mul\(.*light\) depends on more than each site's class",
+        "lit given z: the sums of squares of a linear mean",
+        r"total given z: the general route \(slow\), since",
     ]:
         assert re.search(line, text), text
 

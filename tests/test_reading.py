@@ -11,7 +11,7 @@ from pytensor.graph.replace import graph_replace
 
 import pymc_potts as pp
 from pymc_potts.bayes.reader.classwise import NotClasswise
-from pymc_potts.bayes.reader.collapsed import Collapsed, match_family
+from pymc_potts.bayes.reader.collapsed import match_family
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import evaluate
@@ -73,7 +73,7 @@ def read(steps, ending):
         ENDINGS[ending](x)
     point = {"z": np.zeros((3, 3), int)}
     (factor,) = model.logp(model["y"], sum=False)
-    likelihood = GeneralLikelihood([factor], model.rvs_to_values[z], 3, point, PYTHON)
+    likelihood = GeneralLikelihood([factor], model.rvs_to_values[z], z.owner.op.spec, point, PYTHON)
     density = model.compile_fn(
         factor.sum(), inputs=model.value_vars, on_unused_input="ignore", **PYTHON
     )
@@ -176,12 +176,11 @@ def test_statistics_reproduce_the_density_or_are_not_used(name, rng):
         with pytest.raises(NotClasswise):
             match_family(model, y, prior, model.initial_point())
         return
-    match, gaps = match_family(model, y, prior, model.initial_point()), []
-    found = Collapsed("z", match, None, None, model.initial_point())
+    found, gaps = match_family(model, y, prior, model.initial_point()), []
     for _ in range(4):
         point = {"z": rng.integers(3, size=(3, 3)), "m_log__": 0.3 * rng.normal(size=3)}
         state = as_state(prior.spec.graph, point["z"].ravel())
-        sums = found.family.statistics(state, evaluate(match.canonical, point))
+        sums = found.family.statistics(state, evaluate(found.canonical, point))
         if found.is_sufficient:
             point["m_log__"] = 0.3 * rng.normal(size=3)
         gap = graph_replace(

@@ -10,7 +10,7 @@ from scipy import signal, special, stats
 
 import pymc_potts as pp
 from pymc_potts.bayes.density import Conditional
-from pymc_potts.bayes.state import Clock, State
+from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Interpreted
 
 QUIET = {"chains": 1, "random_seed": 0, "quiet": True, "progressbar": False}
@@ -174,15 +174,7 @@ def test_a_fast_route_has_the_models_own_density(build):
     variable = reading.sampled[0]
     for mu in [1.0, 2.0, 3.0], [1.2, 1.9, 3.3]:
         point, rng = {"z": IMAGE, "mu": np.array(mu)}, np.random.default_rng(0)
-        state = State(
-            {"mu": point["mu"]},
-            {"z": variable.chain(point, rng)},
-            {},
-            {},
-            Clock(0, 0, 1, 0, False, 0),
-            rng,
-            {},
-        )
+        state = State.detached({"mu": point["mu"]}, {"z": variable.chain(point, rng)}, rng)
         found.append(Conditional(reading.smooth_density, state)(point["mu"])[0])
         exact.append(Interpreted([model.logp([model["mu"], model["y"]])])(point.__getitem__)[0])
     assert found[1] - found[0] == pytest.approx(exact[1] - exact[0], abs=0.05)
@@ -258,3 +250,17 @@ def test_the_ready_made_model_recovers_each_kind_of_truth(y, options, name, trut
     assert (np.abs(draws.mean(axis=0) - truth) < 4.5 * draws.std(axis=0)).all()
     assert draws.std(axis=0).max() < 0.1 * np.max(truth)
     assert pp.error_rate(pp.segmentation(idata), DOMAINS) < 0.05
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_pieces_are_checked_when_another_step_has_the_labels():
+    with pm.Model() as model:
+        z = pp.Potts("z", 0.9, 3, shape=IMAGE.shape)
+        pm.Laplace("y", pm.Normal("mu", [1, 2, 3], 1)[z], 0.05, observed=NOISY)
+        reading = pp.PottsGibbs([model["mu"]]).schedule.reading
+    rng, exact = np.random.default_rng(0), Interpreted([model.logp([model["mu"], model["y"]])])
+    state, gaps = State.detached({}, {"z": reading.potts[0].chain({"z": IMAGE}, rng)}, rng), []
+    for draw, mu in enumerate(np.array([[-9.0, 2, 9], [1.2, 1.9, 3.3]])):
+        state = state.moved({"mu": mu}).at(state.clock._replace(draw=draw))
+        gaps.append(Conditional(reading.smooth_density, state)(mu)[0] - exact(state.value)[0])
+    assert gaps[1] == pytest.approx(gaps[0], abs=0.3)

@@ -46,11 +46,9 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
 
     for name in potts_names(idata):
         idata = without_trades(idata, name) if name in group(idata, "posterior") else idata
-    posterior, stats, names = (
-        group(idata, "posterior"),
-        group(idata, "sample_stats"),
-        potts_names(idata),
-    )
+    posterior = group(idata, "posterior")
+    stats = group(idata, "sample_stats")
+    names = potts_names(idata)
     n_samples = posterior.sizes["chain"] * posterior.sizes["draw"]
     wanted = [var_names] if isinstance(var_names, str) else var_names or ()
     hidden = [*names, *_internal(idata)]

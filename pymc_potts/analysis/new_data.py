@@ -10,6 +10,8 @@ from pymc_potts.analysis.draws import group, potts_names
 from pymc_potts.analysis.relabelling import without_trades
 from pymc_potts.checks import Seed
 
+_SYMMETRY = ("identified", "ordered", "twin_", "axes_")  # the statistics that ``relabel`` reads
+
 
 def sample_labels(
     idata: xr.DataTree,
@@ -49,6 +51,14 @@ def sample_labels(
 
     for name in potts_names(idata):
         idata = without_trades(idata, name) if name in group(idata, "posterior") else idata
-    return labels_given(
+    result = labels_given(
         group(idata, "posterior"), pm.modelcontext(model), var_names, random_seed, label_folder
     )
+    # Which classes are alike depends on the priors, which only the first run saw.
+    old, new = group(idata, "sample_stats"), group(result, "sample_stats")
+    prefixes = tuple(f"{name}_{kind}" for name in potts_names(result) for kind in _SYMMETRY)
+    new = new.drop_vars([name for name in new if str(name).startswith(prefixes)])
+    result["sample_stats"] = new.assign(
+        old[[name for name in old if str(name).startswith(prefixes)]]
+    )
+    return result

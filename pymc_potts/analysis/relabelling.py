@@ -91,10 +91,8 @@ def best_permutation(overlap: Array, movable: list[Array]) -> Array:
 def _renamed(
     idata: Any, draws: LabelDraws, movable: list[Array], var_names: Sequence[str] | None
 ) -> Any:
-    var_name, new_class = (
-        str(draws.array.name),
-        _permutations(draws, movable, _is_ordered(idata, draws)),
-    )
+    var_name = str(draws.array.name)
+    new_class = _permutations(draws, movable, _is_ordered(idata, draws))
     result, posterior, stats = idata.copy(), group(idata, "posterior"), group(idata, "sample_stats")
     if (new_class == np.arange(draws.n_classes)).all():
         return result
@@ -181,10 +179,8 @@ def _vote(labels: Array, permutation: Array, votes: Array) -> None:
 def _relabelled(draws: LabelDraws, new_class: Array) -> Any:
     """Rewrite the labels: to a file if they are bytes, as from ``pp.sample``, or else in memory."""
     shape, on_disk = draws.array.shape, draws.array.dtype == np.int8
-    file, in_memory = (
-        LabelFile(shape[2:], draws.n_draws),
-        np.empty(0 if on_disk else shape, draws.array.dtype),
-    )
+    file = LabelFile(shape[2:], draws.n_draws)
+    in_memory = np.empty(0 if on_disk else shape, draws.array.dtype)
     for chain, some, labels in draws:
         for draw, row in zip(range(draws.n_draws)[some], labels, strict=True):
             renamed = new_class[chain, draw].astype(np.int8)[row]

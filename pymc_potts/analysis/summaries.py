@@ -8,7 +8,7 @@ import xarray as xr
 from pymc_potts.analysis.draws import LabelDraws
 from pymc_potts.analysis.relabelling import without_trades
 from pymc_potts.checks import Array
-from pymc_potts.data.tiles import is_chunked
+from pymc_potts.data.containers import is_chunked
 from pymc_potts.em.result import EMFit
 
 

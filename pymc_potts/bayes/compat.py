@@ -88,7 +88,10 @@ def draws_to_be_stored() -> int:
     """Count the draws of every variable that a calling ``pm.sample`` will hold, or give 0."""
     for given in (frame.f_locals for frame in _calling_frames()):
         if {"chains", "draws", "tune", "var_names"} <= given.keys() and given["var_names"] is None:
-            return int(given["chains"] * (given["draws"] + (given["tune"] or 1000)))
+            return int(
+                given["chains"]
+                * (given["draws"] + (1000 if given["tune"] is None else given["tune"]))
+            )
     return 0
 
 

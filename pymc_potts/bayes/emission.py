@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc_potts.bayes.symbolic import Point, evaluate
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data, Group
-from pymc_potts.em.bias import LINKS, prior_scale
+from pymc_potts.em.bias_field import LINKS, prior_scale
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import Declarable, Params
@@ -75,25 +75,25 @@ def _groups(data: Data) -> list[Group]:
 
 
 def _design(surfaces: list[Surfaces], n_sites: int) -> tuple[Array, Array]:
-    """Give each site's polynomials but the constant, padded with zeros, and its image."""
-    design = np.zeros((n_sites, max(max(len(each.values) for each in surfaces) - 1, 1)))
+    """Give each site's polynomials, padded with zeros, and its image."""
+    design = np.zeros((n_sites, max(len(each.values) for each in surfaces)))
     images = np.zeros(n_sites, int)
     for number, (sites, values) in enumerate(surfaces):
-        design[sites, : len(values) - 1], images[sites] = values[1:].T, number
+        design[sites, : len(values)], images[sites] = values.T, number
     return design, images
 
 
 def _bias(problem: HiddenPotts, dims: tuple[str, ...]) -> Tensor:
     """Give the field's effect, shaped as the data. The images' own levels add up to 0."""
-    graph, n_channels, surfaces = (
-        problem.graph,
-        problem.data.n_channels,
-        smooth_surfaces(problem.graph),
-    )
+    graph = problem.graph
+    n_channels = problem.data.n_channels
+    surfaces = smooth_surfaces(problem.graph)
     design, images = _design(surfaces, graph.n_sites)
     scale, terms = pm.Data("bias_scale", prior_scale(problem)), pt.constant(design)
     standard = pm.Normal("bias_standard", shape=(len(surfaces), n_channels, design.shape[1]))
-    coefficients = standard * scale[:, None]
+    # The classes' means carry the constant term, until ``sample_labels`` holds them.
+    factors = pm.Data("bias_factors", 1.0 * (np.arange(design.shape[1]) > 0))
+    coefficients = standard * scale[:, None] * factors
     if len(surfaces) == 1:
         effect = pt.stack([terms @ coefficients[0, each] for each in range(n_channels)], axis=1)
     else:
@@ -147,14 +147,13 @@ def starting_values(model: pm.Model, problem: HiddenPotts, fit: EMFit) -> Point:
     if isinstance(family, Mixture):
         found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
     if fit.bias_field is not None:
-        surfaces, effect = (
-            smooth_surfaces(problem.graph),
-            fit.bias_field.effect / prior_scale(problem)[:, None],
-        )
+        surfaces = smooth_surfaces(problem.graph)
+        effect = fit.bias_field.effect / prior_scale(problem)[:, None]
         design, _ = _design(surfaces, problem.graph.n_sites)
         found["bias_standard"] = np.array(
             [effect[:, sites] @ design[sites] / sites.size for sites, _ in surfaces]
         )
+        found["bias_standard"][..., 0] = 0
         found["bias_standard_others"] = np.transpose(
             [effect[:, sites].mean(axis=1) for sites, _ in surfaces]
         )

@@ -52,6 +52,7 @@ def hidden_potts_model(
     bias: str | None = None,
     channel_axis: int | str | None = None,
     nodata: Any = None,
+    categories: Any = None,
     normalizer: str | LogNormalizer = "auto",
     start: EMFit | None = None,
 ) -> pm.Model:
@@ -65,6 +66,8 @@ def hidden_potts_model(
         always infers it.
     covariates, n_components, bias, channel_axis, nodata
         As in :func:`fit_em`.
+    categories : array_like, optional
+        With ``"categorical"``, every category, if ``y`` may lack some.
     normalizer : str or LogNormalizer
         As in :class:`Potts`.
     start : EMFit, optional
@@ -86,8 +89,15 @@ def hidden_potts_model(
         If fill values or scattered outliers were treated as missing, as in :func:`fit_em`.
     """
     check_choice(emission, "emission", families())
+    if categories is not None and emission != "categorical":
+        raise ValueError(f"categories needs emission='categorical', got {emission!r}.")
+    levels = None if categories is None else np.unique(np.asarray(categories).tolist())
     data = read_data(
-        y, graph, Form(families()[emission].kind, channel_axis, nodata), exposure, covariates
+        y,
+        graph,
+        Form(families()[emission].kind, channel_axis, nodata, levels),
+        exposure,
+        covariates,
     )
     problem = HiddenPotts.checked(
         data, as_n_classes(n_classes), emission, covariance, field, n_components, bias
@@ -115,7 +125,14 @@ def hidden_potts_model(
         if start is None
         else _starting_labels(start, fit, ordered, bool(chosen) and not ordered)
     )
-    hints = Hints(segmentations(fit, ordered) if fit else [], {}, chosen is not None or learns)
+    hints = Hints(
+        segmentations(fit, ordered) if fit else [],
+        values={},
+        has_beta=chosen is not None or learns,
+        costs=coordinates.rest.costs,
+        means=next((like[name] for name in ("mu", "rate") if name in like), None),
+        bias=problem.bias,
+    )
     dims, coords = _dims_and_coords(problem, like)
 
     with pm.Model(coords=coords) as model:
@@ -142,7 +159,7 @@ def hidden_potts_model(
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
         declare_emission(problem, z, like, held, ordered, dims)
-    if fit and start is None:
+    if fit:
         hints.values.update(starting_values(model, problem, fit))
     return model
 
@@ -202,13 +219,13 @@ def _report_pairs(graph: Graph, z: Tensor, products: Tensor) -> None:
 
 def _held_interaction(chosen: Interaction) -> tuple[Any, Any]:
     """Hold β and the costs, and keep them in the trace."""
-    pm.Deterministic("beta", pm.Data("held_beta", chosen.beta).copy())
+    beta, costs = pm.Data("held_beta", chosen.beta), None
+    pm.Deterministic("beta", beta.copy())
     if chosen.costs is not None:
         pm.modelcontext(None).add_coord("class_2", np.arange(len(chosen.costs)))
-        pm.Deterministic(
-            "costs", pm.Data("held_costs", chosen.costs).copy(), dims=("class", "class_2")
-        )
-    return chosen.beta, chosen.costs
+        costs = pm.Data("held_costs", chosen.costs)
+        pm.Deterministic("costs", costs.copy(), dims=("class", "class_2"))
+    return beta, costs
 
 
 def _starting_labels(start: EMFit, fit: EMFit | None, ordered: bool, holds: bool) -> Array:

@@ -13,10 +13,11 @@ from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc_potts.bayes.compat import copy_without_initvals
 from pymc_potts.bayes.distribution import PottsRV
 from pymc_potts.bayes.reader.reading import Reading, default_point
-from pymc_potts.bayes.reader.roles import is_imputed, is_potts
+from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.sampling import with_labels
 from pymc_potts.bayes.schedule import Progress, Schedule
-from pymc_potts.bayes.state import Clock, State
+from pymc_potts.bayes.spec import Hints
+from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate, reads
 from pymc_potts.checks import Seed, Tensor, check_choice
 from pymc_potts.data.label_file import LabelFile
@@ -26,6 +27,7 @@ from pymc_potts.progress import log, progress
 
 _GIVEN = " as given"
 _TUNE = 200  # draws, if anything but the labels is sampled
+_LEVEL_REACH = 3.0  # times the prior scale of the bias field's other terms
 _BURN_IN = 100  # sweeps
 _SITES_PER_DRAW = 30_000  # which smaller graphs spend on more updates
 
@@ -50,6 +52,12 @@ def labels_given(
     sampled = [v for v in cut.value_vars if not v.name.endswith(_GIVEN)]
     if others := [cut.values_to_rvs[v].name for v in sampled if not is_potts(cut.values_to_rvs[v])]:
         log.info("Sampling %s from the new data too.", ", ".join(others))
+    exchanged = set(exchange_variables(read_priors(cut)))
+    if exchanged.intersection(sampled) and exchanged.difference(sampled):
+        raise NotImplementedError(
+            "The new image has effects of its own in a Potts prior whose other parameters are "
+            "given. Sample the old and new images together, in a Graph.union."
+        )
     with cut:
         schedule = Schedule(Reading(cut, sampled, None, {}, {}))
     n_chains, n_draws = given.sizes["chain"], given.sizes["draw"]
@@ -65,11 +73,13 @@ def labels_given(
         f"{name}{_GIVEN}": each.values.astype(cut[f"{name}{_GIVEN}"].dtype)
         for name, each in given.items()
     }
+    first = dict(schedule.reading.default_point)
+    for hints in filter(None, (rv.owner.op.spec.hints for rv in potts)):
+        starts = hints.values | _bias_level(model, given, hints)
+        first |= {name: value for name, value in starts.items() if name in first}
     with progress("Sampling labels") as report:
         for chain, rng in enumerate(np.random.default_rng(random_seed).spawn(n_chains)):
-            point = schedule.reading.default_point | {
-                k: np.asarray(v[chain, 0]) for k, v in arrays.items()
-            }
+            point = first | {k: np.asarray(v[chain, 0]) for k, v in arrays.items()}
             point, state = _settled(schedule, point, rng)
             for draw in range(n_draws):
                 point |= {name: np.asarray(values[chain, draw]) for name, values in arrays.items()}
@@ -109,13 +119,11 @@ def _settled(schedule: Schedule, point: Point, rng: np.random.Generator) -> tupl
         else 0
     )
     for each in reading.sampled:
-        if each.spec.hints:
-            point |= {k: v for k, v in each.spec.hints.values.items() if k in point}
         chains = {other.name: other.chain(point, rng) for other in reading.potts}
-        target = each.target(State(point, chains, {}, {}, Clock(0, 0, 1, 0, False, 0), rng, {}))
+        target = each.target(State.detached(point, chains, rng))
         anneal(chain := Chain.disordered(target, rng), target, _BURN_IN)
         labels = chain.labels().reshape(each.graph.shape).astype(np.int64)
-        state = State(point | {each.name: labels}, {}, {}, {}, Clock(0, 0, 1, 0, False, 0), rng, {})
+        state = State.detached(point | {each.name: labels}, {}, rng)
         if each.satisfies_coupled_terms(state):
             point = state.point
     tuned = Progress(n_tune)
@@ -129,6 +137,13 @@ def _shared_names(
 ) -> list[str]:
     """Choose the variables that the new data share with the old: all but those of its own sites."""
     spec = potts[0].owner.op.spec
+    if "category" in posterior.coords and list(posterior["category"].values) != list(
+        model.coords.get("category", ())
+    ):
+        raise ValueError(
+            "The posterior and the model have different categories. Build the model with "
+            "categories=idata.posterior['category']."
+        )
     candidates = [rv for rv in model.free_RVs if not (is_potts(rv) or is_imputed(model, rv))]
     candidates += [each for each in model.deterministics if not reads(each, set(potts))]
     candidates = [
@@ -161,10 +176,6 @@ def _shared_names(
             raise ValueError(
                 f"{name} has shape {old} in the posterior, but {shapes[name]} in the model."
             )
-    if "category" in posterior.coords and list(posterior["category"].values) != list(
-        model.coords.get("category", ())
-    ):
-        raise ValueError("The posterior and the model have different categories.")
     if spec.hints and spec.hints.has_beta and "beta" in posterior:
         var_names = [*var_names, *({"beta", "costs"}.intersection(posterior) - set(var_names))]
     if not var_names:
@@ -194,7 +205,8 @@ def _given(model: pm.Model, given: xr.Dataset) -> pm.Model:
         if "costs" in inputs:
             costs = new[inputs["costs"]]
         elif "costs" in copy:
-            costs = pt.constant(1 - np.eye(spec.n_classes))
+            own = spec.hints.costs
+            costs = pt.constant(1 - np.eye(spec.n_classes) if own is None else own)
         op = PottsRV(replace(spec, normalizer="auto"), inputs["beta"].ndim > 0)
         graph.replace(
             old,
@@ -202,7 +214,21 @@ def _given(model: pm.Model, given: xr.Dataset) -> pm.Model:
             import_missing=True,
         )
         copy = model_from_fgraph(graph)
-    return pm.do(
-        copy,
-        {name: copy[f"{name}{_GIVEN}"].astype(copy[name].dtype) for name in inputs if name in copy},
-    )
+    held = {
+        name: copy[f"{name}{_GIVEN}"].astype(copy[name].dtype) for name in inputs if name in copy
+    }
+    if "bias_factors" in copy:  # a new image has a level of its own
+        held["bias_factors"] = np.append(_LEVEL_REACH, copy["bias_factors"].get_value()[1:])
+    return pm.do(copy, held)
+
+
+def _bias_level(model: pm.Model, given: xr.Dataset, hints: Hints) -> Point:
+    """Start a new image's level at the gap between its own fit's means and the posterior's."""
+    name = next((each for each in ("mu", "rate") if each in given), None)
+    if "bias_standard" not in hints.values or name is None or hints.means is None:
+        return {}
+    own, old = hints.means.mean(axis=0), given[name].values.mean(axis=(0, 1, 2))
+    gap = own - old if hints.bias == "additive" else np.log(np.abs(own / old))
+    start = hints.values["bias_standard"].copy()
+    start[..., 0] = gap / (_LEVEL_REACH * model["bias_scale"].get_value())
+    return {"bias_standard": start}

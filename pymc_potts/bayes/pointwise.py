@@ -6,6 +6,8 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import remove_value_transforms
+from pytensor.graph.traversal import ancestors
+from pytensor.xtensor.type import XTensorType
 
 from pymc_potts.bayes.compat import copy_without_initvals
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
@@ -57,13 +59,20 @@ def compute_log_likelihood(
     observed = [rv for rv in model.observed_RVs if rv is not prior.rv and reads(rv, {prior.rv})]
     if not observed:
         raise ValueError(f"No observed variable depends on {var_name}.")
+    if any(isinstance(each.type, XTensorType) for each in ancestors(model.basic_RVs)):
+        raise NotImplementedError("A model with pymc.dims variables has no pointwise likelihood.")
+    factors: list[Tensor] = model.logp(observed, sum=False)
+    if not any(reads(each, {prior.value}) for each in factors):
+        raise NotImplementedError(
+            f"{observed[0].name} reads {var_name} only through another random variable, so summing "
+            "out a label would change nothing. Use pm.compute_log_likelihood."
+        )
 
     arrays = {v.name: posterior[v.name].variable for v in model.value_vars}
 
     def point_at(index: tuple[int, ...]) -> Point:
         return {v.name: np.asarray(arrays[v.name][index].values, v.dtype) for v in model.value_vars}
 
-    factors: list[Tensor] = model.logp(observed, sum=False)
     likelihood = GeneralLikelihood(factors, prior.value, spec, point_at((0, 0)), {})
     # Any other factor that reads the labels, such as an atlas in a Potential, is part of the prior.
     others = [rv for rv in model.free_RVs + model.potentials if rv is not prior.rv]

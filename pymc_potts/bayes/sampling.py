@@ -69,8 +69,8 @@ def sample(
     files = {rv.name: LabelFile(rv.type.shape, draws, label_folder) for rv in variables}
     users_callback, problems = kwargs.get("callback"), []
 
-    def record(trace: Any, draw: Any) -> None:
-        for name, file in files.items() if not draw.tuning else ():
+    def store(draw: Any) -> None:
+        for name, file in files.items():
             try:
                 file.append(draw.chain, draw.point[name])
             except OSError as error:
@@ -81,6 +81,10 @@ def sample(
                     f"{error}"
                 )
                 raise KeyboardInterrupt from error  # on which PyMC returns the draws so far
+
+    def record(trace: Any, draw: Any) -> None:
+        if not draw.tuning:
+            store(draw)
         if users_callback is not None:
             users_callback(trace=trace, draw=draw)
 

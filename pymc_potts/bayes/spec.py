@@ -28,9 +28,10 @@ class Hints(NamedTuple):
 
     segmentations: list[Array]  # for the chains to start from in turn
     values: dict[str, Array]  # starts of variables that the labels alone do not settle
-    has_beta: (
-        bool  # whether its trace has a ``beta``, and ``costs`` unless they are the Potts model's
-    )
+    has_beta: bool  # whether its trace has a ``beta``
+    costs: Array | None  # the user's own, which its trace may lack
+    means: Array | None  # the fit's (K, channels), by which a bias field finds its level
+    bias: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -59,6 +59,12 @@ class State(NamedTuple):
     rng: np.random.Generator
     evaluated: dict[Compiled, list[Array]]  # functions of this point alone
 
+    @classmethod
+    def detached(cls, point: Point, chains: dict[str, Chain], rng: np.random.Generator) -> "State":
+        """Make a state that belongs to no run, to evaluate something at."""
+        clock = Clock(draw=0, cycle=0, n_cycles=1, n_tune=0, tuning=False, settled=0)
+        return cls(point, chains, windows={}, memory={}, clock=clock, rng=rng, evaluated={})
+
     def value(self, name: str) -> Array:
         """Give any variable's value, labels included."""
         if (chain := self.chains.get(name)) is None:

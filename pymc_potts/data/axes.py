@@ -64,7 +64,7 @@ def read_axes(
     full_shape = graph.full_shape if graph else shape
     default = tuple(f"z_dim_{axis}" for axis in range(len(full_shape)))
     ours = axes_of(aligned)[: len(shape)]
-    if shape != full_shape or not ours:
+    if shape != full_shape or not ours or (graph and graph.parts):  # a union gives lists
         return Axes("numpy", default, ours=ours, affine=affine_of(container))
     if hasattr(aligned, "iloc"):
         dims = tuple(str(axis.index.name or name) for axis, name in zip(ours, default, strict=True))

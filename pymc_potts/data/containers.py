@@ -7,11 +7,17 @@ import numpy as np
 from pymc_potts.graph import Graph
 from pymc_potts.graph.places import affine_of, voxels
 
+LARGEST_WHOLE = 5 * 10**7  # sites of Dask arrays that are read whole, if they cannot be tiled
 _ANNDATA = (
     "y is an AnnData object, which holds several matrices. Choose one, and give its graph: "
     "pp.fit_em(adata.obsm['X_pca'], n_classes, graph=pp.Graph.from_points(adata.obsm['spatial'])). "
     "For counts, pass adata.X with emission='negative-binomial'."
 )
+
+
+def is_chunked(y: Any) -> bool:
+    """Recognise a Dask array or a chunked DataArray, without importing Dask."""
+    return hasattr(y, "__dask_graph__") and hasattr(y, "chunks") and y.__dask_graph__() is not None
 
 
 def unwrapped(y: Any, graph: Graph | None, channel_axis: Any) -> tuple[Any, Graph | None, Any]:
@@ -48,3 +54,14 @@ def with_bands(y: Any, graph: Graph | None, channel_axis: Any) -> tuple[Any, Any
     if graph is not None and y.shape == graph.full_shape:
         return y, None
     return (y.squeeze("band", drop=True), None) if y.sizes["band"] == 1 else (y, "band")
+
+
+def resized_for(graph: Graph, y: Any, channel_axis: Any) -> Graph:
+    """Give a whole lattice's neighbourhood on the shape of an image. Other graphs stay."""
+    y, _, channel_axis = unwrapped(y, graph, channel_axis)
+    shape = list(np.shape(y))
+    if isinstance(channel_axis, str):
+        channel_axis = y.dims.index(channel_axis)
+    if channel_axis is not None or len(shape) == len(graph.full_shape) + 1:
+        del shape[-1 if channel_axis is None else channel_axis]
+    return graph.resized(tuple(shape))

@@ -71,6 +71,20 @@ def undeclared_fills(values: Array) -> list[float]:
     return found
 
 
+def fills_beyond(values: Array, usual: Array) -> list[float]:
+    """Do the same given each channel's usual (low, high), for a tile that may hold nothing else."""
+    ends = [extreme.reduce(values, axis=1, keepdims=True) for extreme in (np.fmin, np.fmax)]
+    return undeclared_fills(np.hstack([usual.repeat(10, axis=1), *ends], dtype=float))
+
+
+def guess_note(fill: float) -> str:
+    """Tell the user of a guess."""
+    return (
+        f"The value {fill:.7g} looks like a fill value, and was treated as missing. Pass "
+        f"nodata={fill!r} to say so, or nodata=np.nan to keep it."
+    )
+
+
 def _is_conventional(value: float) -> bool:
     near = np.isclose(value, _SMALL_FILLS + _LARGE_FILLS, rtol=1e-7, atol=0)
     return bool(

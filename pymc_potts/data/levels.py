@@ -21,13 +21,10 @@ def named_levels(y: Any, levels: Array | None) -> tuple[Any, Array | None]:
     levels = np.unique(names.to_numpy(str)) if levels is None else levels
     codes = np.full(flat.size, np.nan)
     codes[names.index] = _numbers(names.to_numpy(str), levels)
+    codes = codes.reshape(values.shape)
     if hasattr(y, "iloc"):
-        return pd.Series(codes, y.index) if y.ndim == 1 else pd.DataFrame(
-            codes.reshape(y.shape), y.index, y.columns
-        ), levels
-    return y.copy(data=codes.reshape(y.shape)) if hasattr(y, "dims") else codes.reshape(
-        values.shape
-    ), levels
+        return type(y)(codes, *y.axes), levels
+    return y.copy(data=codes) if hasattr(y, "dims") else codes, levels
 
 
 def numbered_levels(values: Array, levels: Array | None) -> tuple[Array, Array]:
@@ -48,5 +45,7 @@ def numbered_levels(values: Array, levels: Array | None) -> tuple[Array, Array]:
 def _numbers(values: Array, levels: Array) -> Array:
     as_count(levels.size, "The number of categories", 1, MAX_LEVELS)
     if (unknown := ~np.isin(values, levels)).any():
-        raise ValueError(f"y has the category {values[unknown][0]}, which the fit never saw.")
+        raise ValueError(
+            f"y has the category {values[unknown][0]}, which is none of the known ones."
+        )
     return np.searchsorted(levels, values)

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.data.axes import Axes
+from pymc_potts.data.columns import Names
 from pymc_potts.graph.graph import Graph
 
 MAX_CHANNELS = 256
@@ -32,6 +33,8 @@ class Data:
     covariates: Array | None = None  # (covariates, n_sites)
     levels: Array | None = None  # what categorical values are the numbers of
     fills: tuple[float, ...] = ()  # the values that were taken to mean missing
+    channel_names: Names = ()
+    covariate_names: Names = ()
 
     @property
     def has_channels(self) -> bool:
@@ -65,21 +68,27 @@ class Data:
         """Read other input that has one value for each site."""
         return self.graph.at_sites(as_floats(self.aligned(values, name), name), name)
 
+    @property
+    def blank(self) -> Array:
+        """Whether each site is a raster's pixel with no data, which gets no result."""
+        images = self.axes.parts or [self.axes]
+        sizes = np.diff(self.graph.starts) if self.axes.parts else self.graph.n_sites
+        in_raster = np.repeat([each.raster is not None for each in images], sizes)
+        return in_raster & ~self.observed if in_raster.any() else in_raster
+
+    def blanked(self, by_site: Array) -> Array:
+        """Give those sites −1 for a label, and NaN for anything else."""
+        if not (blank := self.blank).any():
+            return by_site
+        return np.where(blank, np.nan if by_site.dtype.kind == "f" else -1, by_site.T).T
+
     def labels(self, by_site: Array) -> Any:
         """Give a whole number for each site, full-size and in the user's container."""
-        labels = by_site.astype(np.int64)
-        if raster := self.axes.raster:
-            labels = self.graph.unmask(
-                np.where(self.observed, labels, raster.no_label), raster.no_label
-            )
-            return self.axes.wrap(labels.astype(np.int32))
-        return self.axes.wrap(self.graph.unmask(labels))
+        return self.maps(by_site.astype(np.int64))
 
     def maps(self, by_site: Array, last_axis: str = "class") -> Any:
         """Do the same for a number, or a row of them, at each site."""
-        if self.axes.raster:
-            by_site = np.where(self.observed, by_site.T, np.nan).T
-        return self.axes.wrap(self.graph.unmask(by_site), last_axis)
+        return self.axes.wrap(self.graph.unmask(self.blanked(by_site)), last_axis)
 
     def part(self, graph: Graph, sites: Array) -> "Data":
         """Keep some sites, as those of another graph."""

@@ -33,6 +33,9 @@ class Raster(NamedTuple):
         return int(self.fill) if fits else -1
 
     def mark(self, result: Any) -> Any:
-        """Give a result this CRS, and a value for no data."""
+        """Give a result this CRS and a value for no data, which replaces negative labels."""
+        if result.dtype.kind == "i":
+            labels = result.data.astype(np.int32)
+            result = result.copy(data=np.where(labels < 0, np.int32(self.no_label), labels))
         result.encoding["grid_mapping"] = self.grid_mapping
         return result.assign_attrs(_FillValue=np.nan if result.dtype.kind == "f" else self.no_label)

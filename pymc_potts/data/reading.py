@@ -8,8 +8,9 @@ import numpy as np
 
 from pymc_potts.checks import MAX_CELLS, Array, as_count, as_floats, check_limit
 from pymc_potts.data.axes import Axes, read_axes
-from pymc_potts.data.containers import unwrapped
-from pymc_potts.data.fills import declared_fills, undeclared_fills
+from pymc_potts.data.columns import Names, column_names, in_order
+from pymc_potts.data.containers import LARGEST_WHOLE, is_chunked, unwrapped
+from pymc_potts.data.fills import declared_fills, guess_note, undeclared_fills
 from pymc_potts.data.levels import named_levels, numbered_levels
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MAX_COUNT_CHANNELS, MOST_DENSE_CHANNELS, SparseData
@@ -27,6 +28,8 @@ class Form(NamedTuple):
     nodata: Any = None
     levels: Array | None = None  # of categories, if a fit has settled them
     is_tile: bool = False  # of a larger raster, so that it may have no data
+    channel_names: Names = ()  # the order of labelled channels, if earlier data have settled it
+    covariate_names: Names = ()
 
 
 def read_data(y: Any, graph: Any, form: Form, exposure: Any = None, covariates: Any = None) -> Data:
@@ -50,9 +53,7 @@ def read_data(y: Any, graph: Any, form: Form, exposure: Any = None, covariates: 
         _check_known(data)
     if exposure is not None:
         data = replace(data, exposure=_read_exposure(exposure, data))
-    return (
-        data if covariates is None else replace(data, covariates=_read_covariates(covariates, data))
-    )
+    return data if covariates is None else _with_covariates(data, covariates, form.covariate_names)
 
 
 def _read_images(images: Any, graph: Graph, form: Form) -> Data:
@@ -61,6 +62,11 @@ def _read_images(images: Any, graph: Graph, form: Form) -> Data:
 
     if len(images) != len(graph.parts):
         raise ValueError(f"y lists {len(images)} images, but the graph joins {len(graph.parts)}.")
+    if any(map(is_chunked, images)) and graph.n_sites > LARGEST_WHOLE:
+        raise NotImplementedError(
+            f"A union is read whole, which is refused past {LARGEST_WHOLE:,} sites of Dask arrays. "
+            "Fit some of its images, and predict each of the others."
+        )
     if form.kind == "categories" and form.levels is None:
         form = form._replace(
             levels=named_levels(np.concatenate([np.ravel(each) for each in images]), None)[1]
@@ -69,6 +75,7 @@ def _read_images(images: Any, graph: Graph, form: Form) -> Data:
     for number, (image, part) in enumerate(zip(images, graph.parts, strict=True)):
         try:
             parts.append(_read_image(image, part, form))
+            form = form._replace(channel_names=form.channel_names or parts[-1].channel_names)
         except ValueError as error:
             raise ValueError(f"Image {number}: {error}") from None
     if len({(each.has_channels, each.n_channels) for each in parts}) > 1:
@@ -102,6 +109,8 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
         aligned = graph.aligned(y, "y")
     shape = tuple(aligned.shape)
     has_channels = channel_axis is not None or has_extra_axis(shape, graph)
+    if has_channels:
+        aligned = in_order(aligned, form.channel_names, "channels")
     site_shape, n_channels = (shape[:-1], shape[-1]) if has_channels else (shape, 1)
     # The limits come before the conversion, which would take eight bytes for each value.
     graph = graph or Graph.lattice(site_shape)
@@ -119,7 +128,15 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
         channel_axis = -1
     axes = read_axes(given, y, aligned, graph, site_shape, fills)
     return Data(
-        graph, values, None, channel_axis, axes, notes, levels=levels, fills=(*fills, *guessed)
+        graph,
+        values,
+        None,
+        channel_axis,
+        axes,
+        notes,
+        levels=levels,
+        fills=(*fills, *guessed),
+        channel_names=column_names(aligned) if has_channels else (),
     )
 
 
@@ -135,7 +152,7 @@ def _read_sparse(y: Any, graph: Graph | None, form: Form, fills: Array) -> Data:
         raise ValueError(
             "y is a sparse matrix of sites by channels, so it needs a graph of its rows."
         )
-    y = y.T if form.channel_axis in (0, -2) else y
+    y, axis = (y.T, 0) if form.channel_axis in (0, -2) else (y, -1)
     _check_channels(y.shape[-1], form)
     if (
         form.kind != "counts"
@@ -144,12 +161,14 @@ def _read_sparse(y: Any, graph: Graph | None, form: Form, fills: Array) -> Data:
         or (fills == 0).any()
     ):
         check_limit(math.prod(y.shape), MAX_CELLS, "values")
-        return _read_image(y.toarray(), graph, form._replace(channel_axis=None))
+        return replace(
+            _read_image(y.toarray(), graph, form._replace(channel_axis=None)), channel_axis=axis
+        )
     graph.check_site_shape(y.shape[:1], "y", y.shape)
     values = y.T.tocsc().astype(float)
     _make_gaps(values.data, fills, [])
     axes = read_axes(y, y, y, graph, y.shape[:1], fills)
-    return Data(graph, values, None, -1, axes)
+    return Data(graph, values, None, axis, axes)
 
 
 def _check_channels(n_channels: int, form: Form) -> None:
@@ -201,11 +220,7 @@ def _make_gaps(values: Array, declared: Array, guessed: list[float]) -> tuple[st
         values[values == fill] = np.nan
     if np.isinf(values).any():
         raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
-    return tuple(
-        f"The value {fill:.7g} looks like a fill value, and was treated as missing. Pass "
-        f"nodata={fill!r} to say so, or nodata=np.nan to keep it."
-        for fill in guessed
-    )
+    return tuple(map(guess_note, guessed))
 
 
 def has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:
@@ -237,8 +252,17 @@ def _read_exposure(exposure: Any, data: Data) -> Array:
     return np.nan_to_num(values, nan=0.0, posinf=0.0)
 
 
-def _read_covariates(covariates: Any, data: Data) -> Array:
-    graph, values = data.graph, as_floats(data.aligned(covariates, "covariates"), "covariates")
+def _with_covariates(data: Data, covariates: Any, names: Names) -> Data:
+    graph = data.graph
+    is_list = bool(graph.parts) and isinstance(covariates, list | tuple)
+    tables = list(covariates) if is_list else [covariates]
+    for number, (table, part) in enumerate(
+        zip(tables, graph.parts if is_list else [graph], strict=False)
+    ):
+        if column_names(table) and has_extra_axis(table.shape, part):
+            tables[number] = in_order(table, names, "covariates")
+            names = names or column_names(table)
+    values = as_floats(data.aligned(tables if is_list else tables[0], "covariates"), "covariates")
     if values.shape in (graph.full_shape, graph.shape, (graph.n_sites,)):
         values = values[..., None]
     as_count(values.shape[-1] if values.ndim else 0, "The number of covariates", 1, MAX_COVARIATES)
@@ -247,4 +271,4 @@ def _read_covariates(covariates: Any, data: Data) -> Array:
         raise ValueError(
             "covariates must be finite wherever y is observed. Make y NaN where one is missing."
         )
-    return np.where(np.isfinite(rows), rows, 0.0)
+    return replace(data, covariates=np.where(np.isfinite(rows), rows, 0.0), covariate_names=names)

@@ -7,7 +7,8 @@ import numpy as np
 
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.data.axes import Axes, read_axes
-from pymc_potts.data.containers import with_bands
+from pymc_potts.data.columns import Names, column_names, in_order
+from pymc_potts.data.containers import LARGEST_WHOLE, with_bands
 from pymc_potts.data.fills import declared_fills
 from pymc_potts.data.observations import MAX_CHANNELS
 from pymc_potts.data.reading import channel_number, has_extra_axis, with_channels_last
@@ -15,25 +16,15 @@ from pymc_potts.graph import Graph
 
 TILE_SITES = 2**20  # at most; a raster of no more is read whole
 _TILE_VALUES = 2**23
-_LARGEST_WHOLE = 5 * 10**7  # sites that are read whole, if they cannot be tiled
-
-
-def is_chunked(y: Any) -> bool:
-    """Recognise a Dask array or a chunked DataArray, without importing Dask."""
-    return hasattr(y, "__dask_graph__") and hasattr(y, "chunks") and y.__dask_graph__() is not None
 
 
 def as_lazy(result: Any) -> Any:
     """Wrap a result that is already in memory."""
     import dask.array as da
 
-    return (
-        result.chunk()
-        if hasattr(result, "dims")
-        else da.from_array(result)
-        if isinstance(result, np.ndarray)
-        else result
-    )
+    if isinstance(result, np.ndarray):
+        return da.from_array(result)
+    return result.chunk() if hasattr(result, "dims") else result
 
 
 class Contents(NamedTuple):
@@ -67,18 +58,26 @@ class Tiles(NamedTuple):
     axes: Axes
     chunks: tuple[tuple[int, ...], ...]  # the user's own
     channel_axis: int | None  # likewise
+    names: dict[str, Names]  # of each argument's channels
 
 
 def read_tiles(
-    y: Any, graph: Graph | None, channel_axis: Any, nodata: Any, obstacle: str | None, **others: Any
+    y: Any,
+    graph: Graph | None,
+    channel_axis: Any,
+    nodata: Any,
+    obstacle: str | None,
+    names: dict[str, Names],
+    **others: Any,
 ) -> Tiles | None:
     """Tile a chunked raster, or give None if it should be read whole.
 
-    ``obstacle`` names anything about the job that needs all the sites at once.
+    ``obstacle`` names anything about the job that needs all the sites at once. ``names`` has
+    the order of any argument's labelled channels, if a fit has settled it.
     """
     import dask.array as da
 
-    fills, given = declared_fills(y, nodata), y
+    fills, given, names = declared_fills(y, nodata), y, dict(names)
     y, channel_axis = with_bands(y, graph, channel_axis)
     channel_axis = channel_number(y, channel_axis)
     y = with_channels_last(y, channel_axis)
@@ -103,19 +102,22 @@ def read_tiles(
     if has_channels and y.shape[-1] > MAX_CHANNELS:
         obstacle = f"over {MAX_CHANNELS} channels"
     if obstacle:
-        if math.prod(shape) <= _LARGEST_WHOLE:
+        if math.prod(shape) <= LARGEST_WHOLE:
             return None
         raise NotImplementedError(
-            f"A raster of over {_LARGEST_WHOLE:,} sites is read in chunks, which cannot be done "
+            f"A raster of over {LARGEST_WHOLE:,} sites is read in chunks, which cannot be done "
             f"with {obstacle}."
         )
     axes = read_axes(given, y, y, None, shape, fills)
     layers, columns, shared = list[Any](), dict[str, slice | int](), {}
     for name, value in {"y": y, **others}.items():
-        if value is None or (name != "y" and np.ndim(value) <= (name == "field")):
+        if np.ndim(value) == 0 or (name == "field" and np.ndim(value) == 1):
             shared[name] = value
             continue
         value = axes.aligned(value, name)
+        if np.ndim(value) > len(shape):
+            value = in_order(value, names.get(name, ()), f"channels of {name}")
+            names[name] = column_names(value)
         array = da.asanyarray(value.data if hasattr(value, "dims") else value)
         if array.shape[: len(shape)] != shape or array.ndim > len(shape) + 1:
             raise ValueError(
@@ -131,7 +133,7 @@ def read_tiles(
         [each.rechunk(chunks, method="tasks") for each in layers], axis=-1
     ).rechunk(chunks, method="tasks")
     contents = Contents(columns, graph.resized((3,) * len(shape)), tuple(fills.tolist()), shared)
-    return Tiles(array, contents, axes, layers[0].chunks[:-1], channel_axis)
+    return Tiles(array, contents, axes, layers[0].chunks[:-1], channel_axis, names)
 
 
 def _tile_shape(shape: tuple[int, ...], n_columns: int) -> list[int]:

@@ -161,10 +161,8 @@ def choose_interaction(
     """Keep the pseudo-likelihood's interaction, unless another predicts clearly better."""
     if explorer.features.sites.size < FEWEST_SITES or not explorer.model.graph.n_edges:
         return None
-    coordinates, trial = (
-        replace(request.coordinates, graph=explorer.model.graph),
-        Trial(explorer, mode, rng),
-    )
+    coordinates = replace(request.coordinates, graph=explorer.model.graph)
+    trial = Trial(explorer, mode, rng)
     chosen = trial.learn(coordinates, mode.params)
     is_ordered = chosen.is_ordered  # then the image is no Potts draw, and the emission has drifted
     if explorer.model.has_domains and chosen.strength > _IN_DOMAINS:

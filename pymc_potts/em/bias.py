@@ -13,25 +13,24 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.data.clusters import cluster
-from pymc_potts.data.scales import bulk_range, medians, noise_scale, thinned
+from pymc_potts.data.scales import noise_scale, thinned
+from pymc_potts.em.bias_field import BiasField, prior_scale, with_correction
+from pymc_potts.em.bias_trends import image_signals, trend_within_regions
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import CAP
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.screening import find_outliers
-from pymc_potts.em.start import estimate_from, labels_from
+from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
 from pymc_potts.families.base import Params
-from pymc_potts.families.effects import without_effect
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.graph.surfaces import Surfaces, smooth_surfaces
-from pymc_potts.kernels.smoothing import local_means
 from pymc_potts.kernels.states import memberships
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction, critical_scale
 from pymc_potts.search.starts import Features
 
-LINKS = {"additive": "identity", "multiplicative": "log"}
 _SAMPLE = 30_000  # sites, at least, that a step of the field looks at
 _ITERATIONS = 3  # of EM, between two steps of the field
 _MOST_ROUNDS = 25
@@ -42,41 +41,7 @@ _SETTLED = 0.02  # a step's root mean square, in units of the noise
 _WORTH_REFITTING = 0.2
 
 
-class BiasField(NamedTuple):
-    """An estimated field."""
-
-    kind: str
-    effect: Array  # (C, n_sites), on the scale of the link
-    n_parameters: int = 0
-    log_jacobian: float = 0.0  # what correcting the data takes from their log-likelihood
-    exposure: Array | None = None  # the user's own, which the field of counts multiplies
-
-    @property
-    def values(self) -> Array:
-        """What is added to the data, or multiplies them."""
-        return self.effect if self.kind == "additive" else np.exp(self.effect)
-
-    def corrected(self, model: HiddenPotts) -> HiddenPotts:
-        """Take the field out of a model's data."""
-        return _corrected(model, self.kind, self.effect)[0]
-
-
-def _corrected(model: HiddenPotts, kind: str, effect: Array) -> tuple[HiddenPotts, Array | float]:
-    data, jacobian = without_effect(
-        model.data, LINKS[kind], effect, family_of(model.emission).kind == "counts"
-    )
-    return replace(model, data=data, bias=None), jacobian
-
-
-def prior_scale(model: HiddenPotts) -> Array:
-    """Give how large each polynomial's effect on each channel might be."""
-    if model.bias == "multiplicative":
-        return np.full(model.data.n_channels, 0.3)
-    low, high = bulk_range(model.data.values)
-    return np.maximum((high - low)[:, 0] / 4, noise_scale(model.data.values))
-
-
-class _Run(NamedTuple):
+class _Attempt(NamedTuple):
     effect: Array
     params: Params
     labels: Array
@@ -152,7 +117,7 @@ class _Alternation:
             )[:, None]
         return result
 
-    def _slopes(self, run: _Run, weights: Array) -> Array:
+    def _slopes(self, run: _Attempt, weights: Array) -> Array:
         """Differentiate the sampled sites' expected log-likelihood in each channel's effect."""
         slopes = np.empty((len(run.effect), self._sample.size))
         for channel, nudge in enumerate(self._nudge):
@@ -160,7 +125,7 @@ class _Alternation:
             for sign in 1, -1:
                 effect = run.effect[:, self._sample]
                 effect[channel] += sign * nudge
-                model, jacobian = _corrected(self._sampled, self.kind, effect)
+                model, jacobian = with_correction(self._sampled, self.kind, effect)
                 logs = model.log_likelihoods(run.params)[0].T.clip(-1e30)
                 sides.append(
                     (weights * logs).sum(axis=0)
@@ -170,7 +135,7 @@ class _Alternation:
             slopes[channel] = (sides[0] - sides[1]) / (2 * nudge)
         return slopes
 
-    def advance(self, run: _Run, n_rounds: int, ranks: bool = False) -> _Run:
+    def advance(self, run: _Attempt, n_rounds: int, ranks: bool = False) -> _Attempt:
         """Alternate until the field settles.
 
         Only a run that ``ranks`` starts learns β. Strong smoothing tells a right field from a wrong
@@ -183,7 +148,7 @@ class _Alternation:
         for _ in range(n_rounds):
             if run.last_step < _SETTLED:
                 break
-            model, jacobian = _corrected(self.model, self.kind, run.effect)
+            model, jacobian = with_correction(self.model, self.kind, run.effect)
             outcome = run_em(
                 model,
                 settings,
@@ -208,14 +173,11 @@ class _Alternation:
             effect = self.fitted(slopes * (1 if ranks else _STRIDE), information, run.effect)
             step = np.sqrt(np.mean(information * (effect - run.effect)[:, self._sample] ** 2))
             score = outcome.objectives[-1] + float(np.sum(jacobian))
-            run = _Run(
-                effect,
-                run.params,
-                run.labels,
-                run.theta,
-                score,
-                step,
-                information.mean(axis=1, keepdims=True),
+            run = run._replace(
+                effect=effect,
+                score=score,
+                last_step=step,
+                information=information.mean(axis=1, keepdims=True),
             )
         return run
 
@@ -225,19 +187,7 @@ class _Alternation:
         The second suits fine textures. The third suits large regions, whose edges it leaves out,
         and is made at two scales.
         """
-        graph, data = self.model.graph, self.model.data
-        values = (
-            data.values
-            if data.exposure is None
-            else data.values / np.where(data.exposure, data.exposure, np.nan)
-        )
-        known = ~np.isnan(values)
-        centre = medians(values) * (self.kind == "additive")
-        signals = local_means(graph, np.nan_to_num(values - centre), known, [2, 8])
-        if self.kind == "multiplicative":
-            level = np.quantile(thinned(signals[1]), 0.9, axis=1, keepdims=True)
-            known &= np.minimum(*signals) > (0.05 * level).clip(1e-30)
-            signals = [np.log(np.where(known, each, 1)) for each in signals]
+        signals, known = image_signals(self.model)
         signal = signals[1].astype(float)
         flat, sites = np.zeros(signal.shape), self._sample
         mean = (signal * known).sum(axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(
@@ -245,41 +195,9 @@ class _Alternation:
         )
         weights = 100 * known[:, sites] / self._scale[:, None] ** 2
         trend = self.fitted(weights * (signal - mean)[:, sites], weights, flat)
-        return [flat, trend, *(self._within_regions(each, known) for each in signals)]
-
-    def _within_regions(self, signal: Array, known: Array) -> Array:
-        """Regress neighbours' differences on the polynomials', ignoring the large ones."""
-        edges, effect = self.model.graph.edges, np.zeros(signal.shape)
-        edges = edges[
-            self._rng.random(len(edges)) * len(edges) < 2 * _SAMPLE * len(self.surfaces) ** 0.5
-        ]
-        for own, terms in self.surfaces:
-            numbers = np.full(signal.shape[1], -1)
-            numbers[own] = np.arange(own.size)
-            for channel, row in enumerate(signal):
-                pairs = edges[(numbers[edges[:, 0]] >= 0) & known[channel, edges].all(axis=1)]
-                if len(pairs) < 10 * len(terms):
-                    continue
-                design, steps = (
-                    np.subtract(*each) for each in (terms.T[numbers[pairs.T]], row[pairs.T])
-                )
-                coefficients = np.zeros(len(terms), np.float32)
-                for _ in range(6):
-                    residuals = steps - design @ coefficients
-                    weighted = (
-                        design.T
-                        * (
-                            1
-                            - (residuals / (3 * np.median(np.abs(residuals)) + 1e-300)).clip(-1, 1)
-                            ** 2
-                        ).astype(np.float32)
-                        ** 2
-                    )
-                    coefficients = np.linalg.lstsq(weighted @ design, weighted @ steps)[0].astype(
-                        np.float32
-                    )
-                effect[channel, own] = coefficients @ terms
-        return effect
+        graph, surfaces = self.model.graph, self.surfaces
+        within = [trend_within_regions(graph, surfaces, each, known, self._rng) for each in signals]
+        return [flat, trend, *within]
 
     def levelled(self, effect: Array, guess: Array, params: Params) -> Array:
         """Add the constant, near a guess, under which known classes best explain the sites."""
@@ -289,7 +207,7 @@ class _Alternation:
         part = self.model.part(without_edges(sites.size), sites)
 
         def score(level: Array) -> float:
-            model, jacobian = _corrected(part, self.kind, effect[:, sites] + level[:, None])
+            model, jacobian = with_correction(part, self.kind, effect[:, sites] + level[:, None])
             logs = logsumexp(model.log_likelihoods(params)[0], axis=1)
             return float(np.sum(logs + model.family.site_constants(slice(None)) + jacobian))
 
@@ -300,7 +218,7 @@ class _Alternation:
             ]
         )
 
-    def best(self, starts: list[_Run], likely: Array) -> _Run:
+    def best(self, starts: list[_Attempt], likely: Array) -> _Attempt:
         """Narrow the starts down by halves, and finish the best and a flat one.
 
         A field can mimic large regions, and score about as well by having no boundaries. So one
@@ -308,13 +226,13 @@ class _Alternation:
         """
         n_sites = self.model.graph.n_sites
 
-        def merit(run: _Run) -> float:
+        def merit(run: _Attempt) -> float:
             distance = np.mean(run.information * np.var(run.effect - likely, axis=1, keepdims=True))
             return run.score - _CAUTION * n_sites * float(np.log1p(distance))
 
         n_rounds = int(np.clip(_TRIAL_SITES / n_sites, 1, 6))
 
-        def ranked(runs: list[_Run]) -> list[_Run]:
+        def ranked(runs: list[_Attempt]) -> list[_Attempt]:
             runs = [
                 self.advance(each._replace(last_step=np.inf), n_rounds, ranks=True) for each in runs
             ]
@@ -324,34 +242,41 @@ class _Alternation:
         flat = [each for each in starts if not each.effect.any()]
         others = [each for each in starts if each.effect.any()]
         finalists = []
-        for runs, is_guessed in [(flat, False), (others, True)][: 1 + bool(others)]:
+        for runs in filter(None, [flat, others]):
+            is_guessed = runs is others
             while len(runs) > 1:
                 runs = ranked(runs)[: len(runs) // 2]
             best = runs[0]._replace(last_step=np.inf)
             finalists.append(self.advance(best, _MOST_ROUNDS, ranks=is_guessed))
         return ranked(finalists)[0]
 
-    def field(self, run: _Run) -> BiasField:
+    def field(self, run: _Attempt) -> BiasField:
         """Gather the result."""
         n_terms = sum(len(each.values) for each in self.surfaces) - 1
-        jacobian = float(np.sum(_corrected(self.model, self.kind, run.effect)[1]))
+        jacobian = float(np.sum(with_correction(self.model, self.kind, run.effect)[1]))
         return BiasField(
             self.kind, run.effect, n_terms * len(run.effect), jacobian, self.model.data.exposure
         )
 
 
-def first_bias(model: HiddenPotts, surfaces: list[Surfaces], rng: np.random.Generator) -> BiasField:
-    """Find the field before the search, with classes from k-means and a plain emission."""
+def first_bias(
+    model: HiddenPotts, surfaces: list[Surfaces], given: Array | None, rng: np.random.Generator
+) -> BiasField:
+    """Find the field before the search, with a plain emission, from k-means or given labels."""
     screened = model.without(find_outliers(model))
     is_mixed = model.emission == "partial-volume"
     plain = replace(screened, n_components=None, emission="normal" if is_mixed else model.emission)
     alternation, starts = _Alternation(plain, None, {}, rng, surfaces), []
     for effect in (effects := alternation.first_effects()):
-        corrected, _ = _corrected(plain, alternation.kind, effect)
+        corrected, _ = with_correction(plain, alternation.kind, effect)
         features, k = Features(model.graph, corrected.family.features()), model.n_classes
         views = features.smoothed([1, 8] if model.graph.n_sites < _TRIAL_SITES else [1])
         for labels, _ in (cluster([view] * 3, features.sites, k, rng) for view in views):
-            starts.append(_Run(effect, estimate_from(corrected, labels), labels))
+            classes = name_classes(corrected, labels, Known({}, {}))  # to suit any atlas
+            labels = labels if classes is None else classes[labels]
+            starts.append(_Attempt(effect, estimate_from(corrected, labels), labels))
+        if given is not None:
+            starts.append(_Attempt(effect, estimate_from(corrected, given), given.clip(0)))
     return alternation.field(alternation.best(starts, effects[-1]))
 
 
@@ -369,7 +294,7 @@ def improved_bias(
     alternation = _Alternation(
         model.without(find_outliers(field.corrected(model))), interaction, {}, rng, surfaces
     )
-    run = alternation.advance(_Run(field.effect, params, labels), 1)
+    run = alternation.advance(_Attempt(field.effect, params, labels), 1)
     if run.last_step < _WORTH_REFITTING / 4:
         return None
     run = alternation.advance(run, _MOST_ROUNDS)
@@ -391,14 +316,12 @@ def new_bias(
         and model.data.covariates is None
     ):
         means = next(held[name] for name in ("mu", "rate") if name in held)
-        old, new = (
-            means.reshape(len(means), -1).mean(axis=0),
-            np.nanmean(screened.data.values, axis=1),
-        )
+        old = means.reshape(len(means), -1).mean(axis=0)
+        new = np.nanmean(screened.data.values, axis=1)
         level = new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))
     flat, *guesses = alternation.first_effects()
     effects = [flat, *(alternation.levelled(each, level, held) for each in guesses)]
     for effect in effects:
-        corrected, _ = _corrected(screened, alternation.kind, effect)
-        starts.append(_Run(effect, held, labels_from(corrected, held, interaction, rng)))
+        corrected, _ = with_correction(screened, alternation.kind, effect)
+        starts.append(_Attempt(effect, held, labels_from(corrected, held, interaction, rng)))
     return alternation.field(alternation.best(starts, effects[-1]))

@@ -11,6 +11,7 @@ from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
 _MOMENTUM = 0.6
+_ONWARD = np.array([1 + _MOMENTUM, -_MOMENTUM])
 
 
 class Estimate(NamedTuple):
@@ -20,10 +21,10 @@ class Estimate(NamedTuple):
     theta: Array
 
 
-def average(estimates: list[Estimate]) -> Estimate:
+def average(model: HiddenPotts, estimates: list[Estimate]) -> Estimate:
     """Take the mean of each parameter."""
-    names = estimates[0].params
-    params = {name: np.mean([each.params[name] for each in estimates], axis=0) for name in names}
+    weights = np.full(len(estimates), 1 / len(estimates))
+    params = model.family.combined([each.params for each in estimates], weights)
     return Estimate(params, np.mean([each.theta for each in estimates], axis=0))
 
 
@@ -68,7 +69,7 @@ class Momentum:
         step, travel = end - start, end - before
         if np.abs(travel).max() > 0.5 or step @ travel <= 0:
             return updated
-        params = {k: v + _MOMENTUM * (v - previous.params[k]) for k, v in updated.params.items()}
+        params = model.family.combined([updated.params, previous.params], _ONWARD)
         if any(model.family.check_parameter(*item) for item in params.items()):
             return updated
         theta = updated.theta + _MOMENTUM * (updated.theta - previous.theta)

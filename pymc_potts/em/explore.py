@@ -73,7 +73,9 @@ class Explorer:
         outcome = run_em(model, settings, labels, estimate, rng)
         score = float(np.mean(outcome.objectives[-_ITERATIONS // 3 :]))
         return Mode(
-            score, outcome.step.chain.labels(), *average(outcome.history[-_ITERATIONS // 3 :])
+            score,
+            outcome.step.chain.labels(),
+            *average(model, outcome.history[-_ITERATIONS // 3 :]),
         )
 
     def search(self, rng: np.random.Generator, earlier: Mode | None = None) -> list[Mode]:

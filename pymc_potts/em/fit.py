@@ -12,12 +12,14 @@ from pymc_potts.checks import (
     Seed,
     as_n_classes,
 )
+from pymc_potts.data.containers import is_chunked, resized_for
 from pymc_potts.data.reading import Form, read_data
-from pymc_potts.data.tiles import is_chunked, read_tiles
+from pymc_potts.data.tiles import read_tiles
 from pymc_potts.em import pipeline
 from pymc_potts.em.arguments import read_request
-from pymc_potts.em.chunked import fit_in_chunks, with_lazy_maps
+from pymc_potts.em.chunked import with_lazy_maps
 from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.patches import fit_in_chunks
 from pymc_potts.em.predict import needs_every_site
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
@@ -154,16 +156,18 @@ def fit_em(
         n_jobs=n_jobs,
         progressbar=progressbar,
     )
-    graph, by_site = (
-        None if graph is None else as_graph(graph),
-        {"field": field, "exposure": exposure, "covariates": covariates},
-    )
+    graph = None if graph is None else as_graph(graph)
+    by_site = {"field": field, "exposure": exposure, "covariates": covariates}
     obstacle = (
         "starting labels" if hasattr(start, "shape") else needs_every_site(method, emission, bias)
     )
-    if is_chunked(y) and (tiles := read_tiles(y, graph, channel_axis, nodata, obstacle, **by_site)):
+    if is_chunked(y) and (
+        tiles := read_tiles(y, graph, channel_axis, nodata, obstacle, {}, **by_site)
+    ):
         result = fit_in_chunks(fit, tiles, np.random.default_rng(random_seed))
     else:
+        if graph and is_chunked(y):  # as for tiles, it need give only the neighbourhood
+            graph = resized_for(graph, y, channel_axis)
         result = fit(
             y=y,
             graph=graph,
@@ -235,6 +239,7 @@ def select_n_classes(
     rngs = np.random.default_rng(kwargs.pop("random_seed", None)).spawn(len(sizes))
     job = partial(delayed(_with_log_likelihood), y, **kwargs)
     fits = Parallel(n_jobs)(job(k, random_seed=rng) for k, rng in zip(sizes, rngs, strict=True))
+    fits = _on_common_sites(fits)
     columns = ("bic", "log_likelihood", "log_likelihood_error", "n_parameters", "beta", "converged")
     table = {name: [getattr(fit, name) for fit in fits] for name in columns} | {"fit": fits}
     return pd.DataFrame(table, pd.Index(sizes, name="n_classes")).sort_values("bic")
@@ -247,3 +252,13 @@ def _with_log_likelihood(y: Any, n_classes: int, **options: Any) -> EMFit:
         result = fit_em(y, n_classes, **options)
     result.log_likelihood  # noqa: B018
     return result
+
+
+def _on_common_sites(fits: list[EMFit]) -> list[EMFit]:
+    """Leave out every outlier that any fit did, so that the likelihoods are of the same data."""
+    common = np.all([fit.model.data.observed for fit in fits], axis=0)
+    extras = (np.flatnonzero(fit.model.data.observed & ~common) for fit in fits)
+    return [
+        replace(fit, model=fit.model.without(sites)) if sites.size else fit
+        for fit, sites in zip(fits, extras, strict=True)
+    ]

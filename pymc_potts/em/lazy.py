@@ -20,20 +20,14 @@ def lazy_result(labeller: Labeller, tiles: Tiles, seed: int, as_probabilities: b
     import dask.array as da
 
     array, contents, raster = tiles.array, tiles.contents, tiles.axes.raster
-    labeller, n_axes, k = (
-        labeller.without_data(contents.neighbourhood),
-        array.ndim - 1,
-        labeller.like.n_classes,
-    )
-    labeller.read_tile(
-        np.ones((*contents.neighbourhood.shape, array.shape[-1])), contents
-    )  # refuses a mismatch now
+    n_axes, k = array.ndim - 1, labeller.like.n_classes
+    labeller = labeller.without_data(contents.neighbourhood)
+    sample = np.ones((*contents.neighbourhood.shape, array.shape[-1]))
+    labeller.read_tile(sample, contents)  # refuses a mismatch now
     depth = {axis: _HALO[n_axes] * (array.numblocks[axis] > 1) for axis in range(array.ndim)}
     padded = da.overlap.overlap(array, depth, boundary="none")
-    dtype = np.dtype(np.float32 if as_probabilities else np.int32 if raster else np.int8)
-    label = partial(
-        _label_tile, labeller, contents, seed, dtype, raster.no_label if raster else None
-    )
+    dtype = np.dtype(np.float32 if as_probabilities else np.int8)
+    label = partial(_label_tile, labeller, contents, seed, dtype, raster is not None)
     chunks = (*padded.chunks[:-1], (k if as_probabilities else 1,))
     result = padded.map_blocks(_call, label, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype))
     result = da.overlap.trim_internal(result, depth, boundary="none").rechunk(
@@ -52,7 +46,7 @@ def _label_tile(
     contents: Contents,
     seed: int,
     dtype: np.dtype,
-    no_label: int | None,
+    blanks_gaps: bool,
     block: Array,
     place: tuple[int, ...],
 ) -> Array:
@@ -61,7 +55,7 @@ def _label_tile(
     observed = model.data.observed
     result = np.full(
         (1 if is_labels else model.n_classes, observed.size),
-        (no_label or -1) if is_labels else np.nan,
+        -1 if is_labels else np.nan,
         dtype,
     )
     if observed.any():
@@ -69,5 +63,5 @@ def _label_tile(
         found = (
             most_probable(probabilities) if is_labels else probabilities / probabilities.sum(axis=0)
         )
-        np.copyto(result, found, "unsafe", where=no_label is None or observed)
+        np.copyto(result, found, "unsafe", where=observed if blanks_gaps else True)
     return result.T.reshape(*block.shape[:-1], -1)

@@ -121,7 +121,7 @@ def run_em(
         converged = monitor.has_settled(history, objectives, found.weights)
         report(f"iteration {len(history)}")
     if stochastic:  # the iterates are a Markov chain, so the estimate is their mean
-        params, theta = average(history[len(history) // 2 :])
+        params, theta = average(model, history[len(history) // 2 :])
         updated = Estimate(
             params | settings.fixed, theta if settings.learns_interaction else updated.theta
         )

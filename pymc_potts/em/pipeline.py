@@ -61,7 +61,7 @@ def fit(request: Request, rng: np.random.Generator) -> EMFit:
         return _fit_unbiased(request, rng)
     started, model = time.perf_counter(), request.model
     surfaces = smooth_surfaces(model.graph)
-    field = first_bias(model, surfaces, rng)
+    field = first_bias(model, surfaces, request.start_labels, rng)
     result = _fit_unbiased(replace(request, model=field.corrected(model)), rng)
     for _ in range(_BIAS_ROUNDS):
         # The best mode may differ from the one that the field was found in.
@@ -187,12 +187,10 @@ def _finish(
 ) -> EMFit:
     """Choose the smoothing, and run the method on the whole model."""
     started = started or time.perf_counter()
-    model, known, explorer, mode = (
-        beginning.model,
-        beginning.known,
-        beginning.explorer,
-        beginning.mode,
-    )
+    model = beginning.model
+    known = beginning.known
+    explorer = beginning.explorer
+    mode = beginning.mode
     coordinates, learns = request.coordinates, request.learns_interaction
     settings = Settings(
         METHODS[request.method], coordinates, learns, known.fixed, request.max_iter, request.tol

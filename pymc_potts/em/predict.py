@@ -1,12 +1,14 @@
 """Label new data with a fit's estimates."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.data.containers import unwrapped
+from pymc_potts.data.containers import resized_for
+from pymc_potts.data.fills import fills_beyond, guess_note
 from pymc_potts.data.reading import Form, read_data
 from pymc_potts.data.tiles import Contents, Tiles, read_tiles
 from pymc_potts.em.bias import new_bias
@@ -31,6 +33,7 @@ class Labeller(NamedTuple):
     params: Params
     interaction: Interaction
     nodata: Any
+    usual: Array | None  # each channel's (low, high) in the old data
 
     def read(
         self,
@@ -55,6 +58,8 @@ class Labeller(NamedTuple):
             self.nodata if nodata is None else nodata,
             old.data.levels,
             is_tile,
+            old.data.channel_names,
+            old.data.covariate_names,
         )
         data = read_data(
             y,
@@ -94,29 +99,36 @@ class Labeller(NamedTuple):
         old = self.like
         if channel_axis is None and "band" not in getattr(y, "dims", ()):
             channel_axis = old.data.channel_axis
-        if field is None and len(old.field) > 1:
-            raise ValueError("The fit had a per-site field, so new data in chunks need one too.")
-        graph = as_graph(graph) if graph is not None else (old.graph.parts or [old.graph])[0]
+        if graph is None:
+            graph = _common_graph(old.graph) if old.graph.parts else old.graph
         obstacle = needs_every_site(self.method, old.emission, old.bias)
-        return read_tiles(
+        names = {"y": old.data.channel_names, "covariates": old.data.covariate_names}
+        tiles = read_tiles(
             y,
-            graph,
+            as_graph(graph),
             channel_axis,
             self.nodata if nodata is None else nodata,
             obstacle,
+            names,
             field=field,
             **others,
         )
+        if tiles and field is None and len(old.field) > 1:
+            raise ValueError("The fit had a per-site field, so new data in chunks need one too.")
+        return tiles
 
     def read_tile(self, block: Array, contents: Contents) -> HiddenPotts:
-        """Read one tile, or a patch of one, with no guesses of its own about fill values."""
-        nodata = [*contents.fills, *self.like.data.fills, np.nan]
-        arguments = contents.arguments(block)
+        """Read one tile, or a patch of one. Fill values are guessed from the old data's range."""
+        arguments, fills = contents.arguments(block), contents.fills
+        if not fills and self.usual is not None:
+            fills = tuple(fills_beyond(arguments["y"].reshape(-1, len(self.usual)).T, self.usual))
+            for fill in fills:
+                warnings.warn(guess_note(fill), stacklevel=2)
         return self.read(
             **arguments,
             graph=contents.graph(block),
             channel_axis=contents.channel_axis,
-            nodata=nodata,
+            nodata=[*fills, np.nan],
             is_tile=True,
         )
 
@@ -128,13 +140,16 @@ class Labeller(NamedTuple):
     def _graph_for(self, y: Any, channel_axis: Any) -> Graph:
         """Give the fit's graph, or its neighbourhood on the shape of each new image."""
         graph = self.like.graph
-        if graph.parts and isinstance(y, list | tuple):
-            olds = graph.parts if len(y) == len(graph.parts) else graph.parts[:1] * len(y)
-            return Graph.union(
-                [_resized(old, each, channel_axis) for old, each in zip(olds, y, strict=True)]
-            )
-        is_joined = graph.parts and np.shape(y)[:1] == graph.shape
-        return _resized(graph.parts[0] if graph.parts and not is_joined else graph, y, channel_axis)
+        if not graph.parts:
+            return resized_for(graph, y, channel_axis)
+        if not isinstance(y, list | tuple):
+            is_joined = np.shape(y)[:1] == graph.shape
+            return graph if is_joined else resized_for(_common_graph(graph), y, channel_axis)
+        olds = graph.parts if len(y) == len(graph.parts) else (_common_graph(graph),) * len(y)
+        parts = tuple(
+            resized_for(old, each, channel_axis) for old, each in zip(olds, y, strict=True)
+        )
+        return graph if parts == graph.parts else Graph.union(parts)
 
     def apply(self, model: HiddenPotts, rng: np.random.Generator) -> tuple[HiddenPotts, Array]:
         """Give the model without any bias or outliers, and its (K, n_sites) class probabilities."""
@@ -161,13 +176,11 @@ def needs_every_site(method: str, emission: Any, bias: str | None) -> str | None
     return next((name for name, applies in obstacles.items() if applies), None)
 
 
-def _resized(graph: Graph, y: Any, channel_axis: Any) -> Graph:
-    y, _, channel_axis = unwrapped(y, graph, channel_axis)
-    shape = tuple(np.shape(y))
-    if channel_axis is not None:
-        shape = tuple(
-            np.delete(
-                shape, y.dims.index(channel_axis) if isinstance(channel_axis, str) else channel_axis
-            ).tolist()
+def _common_graph(union: Graph) -> Graph:
+    """Give the graph that a union lends to a new image."""
+    first = union.parts[0]
+    if len({each.resized((3,) * len(each.shape)).fingerprint for each in union.parts}) > 1:
+        raise ValueError(
+            "The fit's images have different masks or edges, so new data need their own graph=."
         )
-    return graph.resized(shape)
+    return first

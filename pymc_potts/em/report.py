@@ -94,10 +94,8 @@ def make_fit(
         coordinates, [*(each.theta for each in outcome.history), theta], probabilities
     )
     costs, probabilities = costs[:, order[:, None], order], probabilities[order]
-    labels, strength = (
-        most_probable(probabilities),
-        float(np.abs(betas[-1]).max()) / coordinates.scale,
-    )
+    labels = most_probable(probabilities)
+    strength = float(np.abs(betas[-1]).max()) / coordinates.scale
 
     at_floor = model.family.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
     at_bound = settings.learns_interaction and strength > 0.99 * Coordinates.bound

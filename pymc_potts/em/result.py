@@ -11,8 +11,11 @@ import numpy as np
 
 from pymc_potts.checks import Array, Seed
 from pymc_potts.data.axes import Axes
-from pymc_potts.data.tiles import as_lazy, is_chunked
-from pymc_potts.em.bias import BiasField
+from pymc_potts.data.containers import is_chunked
+from pymc_potts.data.scales import bulk_range
+from pymc_potts.data.sparse import SparseData
+from pymc_potts.data.tiles import as_lazy
+from pymc_potts.em.bias_field import BiasField
 from pymc_potts.em.evidence import log_likelihood
 from pymc_potts.em.lazy import lazy_result
 from pymc_potts.em.model import HiddenPotts
@@ -85,7 +88,6 @@ class EMFit:
     rivals: tuple[Rival, ...] = ()
     nodata: Any = None
     bias_field: BiasField | None = None  # which ``model``'s data are already corrected for
-    tree: Any = None  # that it was restored from, in which case ``model`` has no real data
 
     @property
     def graph(self) -> Graph:
@@ -144,12 +146,10 @@ class EMFit:
     @property
     def volumes(self) -> Array:
         """Each class's expected number of sites, or the sum of its :attr:`fractions`."""
-        by_site = (
-            _normalised(self.site_probabilities)
-            if self._site_fractions is None
-            else self._site_fractions
-        )
-        return by_site.sum(axis=0)
+        by_site = self._site_fractions
+        if by_site is None:
+            by_site = _normalised(self.site_probabilities)
+        return np.nansum(self.model.data.blanked(by_site), axis=0)
 
     @cached_property
     def _site_components(self) -> Array | None:
@@ -189,11 +189,6 @@ class EMFit:
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
-        if self.tree is not None:
-            raise ValueError(
-                "The log-likelihood was not computed before the fit was saved, and a file has no "
-                "data."
-            )
         rng = np.random.default_rng(self.seed)
         value, error = log_likelihood(
             self.model.without_buffers(), self.params, self.interaction, rng
@@ -238,19 +233,8 @@ class EMFit:
     def _apply(
         self, y: Any, as_probabilities: bool, random_seed: Seed = None, **inputs: Any
     ) -> Any:
-        rng, labeller = (
-            np.random.default_rng(self.seed if random_seed is None else random_seed),
-            self.labeller,
-        )
-        if (
-            self.tree is not None
-            and not self.graph.n_edges
-            and inputs.get("graph") is None
-            and np.any(self.beta)
-        ):
-            raise ValueError(
-                "The file does not record its graph, which may be no lattice. Pass graph=."
-            )
+        rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
+        labeller = self.labeller
         if is_chunked(y) and (tiles := labeller.tiles(y, **inputs)):
             seed = self.seed if random_seed is None else int(rng.integers(2**63))
             return lazy_result(labeller, tiles, seed, as_probabilities)
@@ -273,7 +257,12 @@ class EMFit:
             model = replace(
                 model, bias=field.kind, data=replace(model.data, exposure=field.exposure)
             )
-        return Labeller(model, self.method, self.params, self.interaction, self.nodata)
+        return Labeller(model, self.method, self.params, self.interaction, self.nodata, self._usual)
+
+    @cached_property
+    def _usual(self) -> Array | None:
+        data = self.model.data
+        return None if isinstance(data, SparseData) else np.hstack(bulk_range(data.values))
 
     def to_datatree(self) -> Any:
         """Convert to an ``xarray.DataTree`` that netCDF and Zarr can store.
@@ -284,7 +273,7 @@ class EMFit:
         """
         from pymc_potts.em.storage import as_tree
 
-        return as_tree(self) if self.tree is None else self.tree.copy()
+        return as_tree(self)
 
     @staticmethod
     def from_datatree(tree: Any, *, graph: Graph | None = None, emission: Any = None) -> "EMFit":
@@ -300,11 +289,9 @@ class EMFit:
         emission : Emission, optional
             Your own emission, if the fit had one.
         """
-        from pymc_potts.em.storage import stored_fields, stored_values
+        from pymc_potts.em.restored import restore
 
-        fit = EMFit(**stored_fields(tree, graph, emission))
-        vars(fit).update(stored_values(fit.tree, fit.model))
-        return fit
+        return restore(tree, graph, emission)
 
     @property
     def result_axes(self) -> Axes:
@@ -326,11 +313,10 @@ class EMFit:
             maps["fractions"] = self._site_fractions, "class"
         if self._site_components is not None:
             maps["components"] = self._site_components, None
-        return (
-            maps
-            if self.graph.parts
-            else {name: (self.graph.unmask(each), last) for name, (each, last) in maps.items()}
-        )
+        for name, (values, last) in maps.items():
+            values = self.model.data.blanked(values)
+            maps[name] = values if self.graph.parts else self.graph.unmask(values), last
+        return maps
 
     def __repr__(self) -> str:
         """Show the estimates and any notes."""

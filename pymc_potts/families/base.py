@@ -82,6 +82,14 @@ class Family(ABC):
             result[name] = renamed(value, class_code(*axes), order)
         return result
 
+    def combined(self, estimates: list[Params], weights: Array) -> Params:
+        """Average or extrapolate some estimates, with weights that add up to 1."""
+        result = {}
+        for name, first in estimates[0].items():  # as offsets, so that equal values stay equal
+            offsets = np.array([each[name] for each in estimates]) - first
+            result[name] = first + (offsets.T * weights).sum(axis=-1).T
+        return result
+
     def site_constants(self, sites: Array | slice) -> Array | float:
         """Give the part of some sites' log-likelihood that tables leave out."""
         return 0.0

@@ -2,13 +2,20 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data, Group
 from pymc_potts.families.base import MEAN_EFFECT, Matchable, Params
+
+
+class OneClass(NamedTuple):
+    """A class that was estimated by itself, on data of its own."""
+
+    family: Any
+    params: Params
 
 
 class BuiltIn(Matchable):
@@ -44,6 +51,14 @@ class BuiltIn(Matchable):
     def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
         """Make classes that were estimated one by one share what they should."""
         return params
+
+    def joined(self, classes: list[OneClass], weights: Array, previous: Params) -> Params:
+        """Gather such classes, given their (K, n_sites) weights and their last estimates."""
+        params = {
+            name: np.concatenate([each.params[name] for each in classes])
+            for name in classes[0].params
+        }
+        return self.pooled(params, weights.sum(axis=1, dtype=float))
 
     @classmethod
     @abstractmethod

@@ -80,6 +80,8 @@ class Custom(Family):
         shares = memberships(self.data.graph, state, self._sites, self.n_classes)
         weights = shares.T.astype(float) + 1e-12 / len(self._y)
         fitted = self._emission.fit(self._y, weights, fixed, **self._extras)
+        if "weights" in fitted.keys() - fixed.keys():
+            raise ValueError("The name 'weights' means the classes' own; rename that parameter.")
         result = {name: as_floats(value, name) for name, value in fitted.items()} | fixed
         for name, value in result.items():
             if value.shape[:1] != (self.n_classes,) or not np.isfinite(value).all():

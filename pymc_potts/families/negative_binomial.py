@@ -13,6 +13,7 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data, Group
 from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.built_in import OneClass
 from pymc_potts.families.counts import Counted
 from pymc_potts.kernels.counts import add_count_logs, add_count_sums
 from pymc_potts.kernels.states import memberships
@@ -94,11 +95,11 @@ class NegativeBinomial(Counted):
             np.bincount(self._kind_channel, times * (f(y + own) - f(own)), alpha.size)
             for f in (digamma, lambda x: polygamma(1, x))
         )
-        slope, curve = (
-            slope + (sums[:, 1] - by_count[0]).sum(axis=1),
-            curve + (sums[:, 2] + by_count[1]).sum(axis=1),
-        )
-        return by_count[0].T, sums[:, 0].T, slope, curve
+        count_shares, count_curves = by_count
+        mean_shares, zero_slopes, zero_curves = sums.swapaxes(0, 1)
+        slope = slope + (zero_slopes - count_shares).sum(axis=1)
+        curve = curve + (zero_curves + count_curves).sum(axis=1)
+        return count_shares.T, mean_shares.T, slope, curve
 
     def _weights(self, state: Array) -> Array:
         return memberships(self.data.graph, state, self._sites, self.n_classes).astype(float)
@@ -121,11 +122,19 @@ class NegativeBinomial(Counted):
         mu = np.where(
             used, (mu * counts / np.where(used, means, 1)).clip(1e-9 / self.totals[1]), mu
         )
-        information = np.maximum(-alpha * (slope + alpha * curve), np.abs(alpha * slope) + 1e-12)
-        return (
-            self._named(mu, (alpha * np.exp(alpha * slope / information)).clip(*ALPHA_RANGE))
-            | fixed
-        )
+        return self._named(mu, _next_alpha(alpha, slope, curve)) | fixed
+
+    def joined(self, classes: list[OneClass], weights: Array, previous: Params) -> Params:
+        """Take one step in ``alpha`` for all the classes."""
+        _, alpha = self.canonical(previous)
+        slope, curve = np.zeros((2, alpha.size))
+        for (family, own), shares in zip(classes, weights.astype(float), strict=True):
+            *_, own_slope, own_curve = family._derivatives(
+                shares[None], family.canonical(own)[0], alpha
+            )
+            slope, curve = slope + own_slope, curve + own_curve
+        params = super().joined(classes, weights, previous)
+        return params | self._named(self.canonical(params)[0], _next_alpha(alpha, slope, curve))
 
     def _named(self, mu: Array, alpha: Array) -> Params:
         params = {"mu": mu, "alpha": np.tile(alpha, (len(mu), 1))}
@@ -225,6 +234,11 @@ class NegativeBinomial(Counted):
 
         mu = by_site["mu"] * by_site["exposure"] if "exposure" in by_site else by_site["mu"]
         return pm.NegativeBinomial, {"mu": mu, "alpha": by_site["alpha"]}
+
+
+def _next_alpha(alpha: Array, slope: Array, curve: Array) -> Array:
+    information = np.maximum(-alpha * (slope + alpha * curve), np.abs(alpha * slope) + 1e-12)
+    return (alpha * np.exp(alpha * slope / information)).clip(*ALPHA_RANGE)
 
 
 def _zero_derivatives(mean: Array, alpha: Array) -> Array:

@@ -9,18 +9,20 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Group
 from pymc_potts.families.base import EMPTY_CLASS, MEAN_EFFECT, Declarable, Params
-from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.families.built_in import BuiltIn, OneClass
 from pymc_potts.families.effects import standardised, without_effect, without_trend
 from pymc_potts.kernels.states import as_state, memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
+_FARTHEST = 600  # in the log, which float64 must hold
 _WRITTEN_OUT = 2  # covariates, up to which the sampler can tabulate their terms
 
 
 class Regression(Declarable):
     """The family's first parameter is the mean where every covariate is 0, and ``slopes`` move it.
 
-    Given its slopes, a class is that family on data from which their effect is removed.
+    Given its slopes, a class is that family on data from which their effect is removed. The sums
+    are done at the covariates' average, since 0 may lie far from the data, as it does for a year.
     """
 
     def __init__(self, family: BuiltIn) -> None:
@@ -30,6 +32,7 @@ class Regression(Declarable):
         self._design, self._centre, self._spread = standardised(
             self._covariates, self.data.observed
         )
+        self._centred = self._covariates - self._centre[:, None]
         self._sites = np.arange(self.data.graph.n_sites)
         self.screens_outliers = family.screens_outliers
 
@@ -38,7 +41,7 @@ class Regression(Declarable):
 
     def _one_class(self, slopes: Array) -> tuple[BuiltIn, Array | float]:
         data, jacobian = without_effect(
-            self.data, self._link, slopes @ self._covariates, "exposure" in self._family.options
+            self.data, self._link, slopes @ self._centred, "exposure" in self._family.options
         )
         return self._family.for_one_class(replace(data, covariates=None)), jacobian
 
@@ -50,7 +53,7 @@ class Regression(Declarable):
         }
 
     def canonical(self, params: Params) -> Params:
-        return params
+        return self._at_average(params)
 
     def tabulate(self, canonical: Params, base: Array, table: Array) -> float:
         logs = np.empty((self.n_classes, self._sites.size))
@@ -67,41 +70,38 @@ class Regression(Declarable):
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Take a step of reweighted least squares, and then the family's own."""
         if params is None:
-            shape = (
-                self.n_classes,
-                *[self.data.n_channels][: self.data.has_channels],
-                len(self._covariates),
-            )
-            params = self._family.update(state, None, {}) | {"slopes": np.zeros(shape)}
+            params = self._family.update(state, None, {})
+            params["slopes"] = np.zeros((*_first(params)[1].shape, len(self._covariates)))
             for _ in range(4):
                 params = self.update(state, params, {})
             return params
         weights = (
             memberships(self.data.graph, state, self._sites, self.n_classes) * self.data.observed
         )
-        classes = [self._update_class(k, weights[k], params, fixed) for k in range(self.n_classes)]
-        joined = {name: np.concatenate([each[name] for each in classes]) for name in classes[0]}
-        return self._family.pooled(joined, weights.sum(axis=1, dtype=float)) | fixed
+        central = self._at_average(params)
+        classes = [self._update_class(k, weights[k], central, fixed) for k in range(self.n_classes)]
+        joined = self._family.joined(classes, weights, central)
+        return self._shifted(joined, -joined["slopes"] @ self._centre) | fixed
 
-    def _update_class(self, k: int, weights: Array, params: Params, fixed: Params) -> Params:
-        own, slopes, first = self._own(params, k), self._slopes(params)[k], next(iter(params))
+    def _update_class(self, k: int, weights: Array, central: Params, fixed: Params) -> OneClass:
+        own, slopes = self._own(central, k), self._slopes(central)[k]
+        first, mean = _first(own)
+        family = self._one_class(slopes)[0]
         if weights.sum() > EMPTY_CLASS:
             if "slopes" not in fixed:
-                step, shift = self._step(
-                    self._one_class(slopes)[0].scores(own), weights, first in fixed
-                )
-                slopes, shift = slopes + step, shift.reshape(own[first].shape)
-                own[first] = (
-                    own[first] + shift if self._link == "identity" else own[first] * np.exp(shift)
-                )
-            state = as_state(self.data.graph, weights[None])
-            own = self._one_class(slopes)[0].update(state, own, self._own(fixed, k))
-        return own | {"slopes": slopes.reshape(1, *params["slopes"].shape[1:])}
+                step, shift = self._step(family.scores(own), weights, first in fixed)
+                slopes, own = slopes + step, self._shifted(own, shift.reshape(mean.shape))
+                family = self._one_class(slopes)[0]
+            held = self._own(fixed, k)
+            if first in held:
+                held[first] = own[first]
+            own = family.update(as_state(self.data.graph, weights[None]), own, held)
+        return OneClass(family, own | {"slopes": slopes.reshape(1, *central["slopes"].shape[1:])})
 
     def _step(
         self, scores: tuple[Array, Array], weights: Array, holds_mean: bool
     ) -> tuple[Array, Array]:
-        """Give the change in each channel's slopes, and in its intercept."""
+        """Give the change in each channel's slopes, and in its mean at the average covariates."""
         design, steps = self._design, []
         if holds_mean:
             design = np.vstack([0 * design[0], self._covariates / self._spread[:, None]])
@@ -116,14 +116,31 @@ class Regression(Declarable):
                 step /= max(1.0, np.sqrt(np.average((step @ design) ** 2, weights=weights)))
             steps.append(step)
         slopes = np.array(steps)[:, 1:] / self._spread
-        return slopes, (np.array(steps)[:, 0] - slopes @ self._centre) * (not holds_mean)
+        return slopes, slopes @ self._centre if holds_mean else np.array(steps)[:, 0]
+
+    def _shifted(self, params: Params, shift: Array) -> Params:
+        """Move the mean, on the scale of the link."""
+        first, mean = _first(params)
+        if self._link == "identity":
+            return params | {first: mean + shift}
+        if np.abs(shift).max() > _FARTHEST:
+            raise ValueError(
+                "The covariates lie so far from 0 that the mean there overflows. Subtract their "
+                "means from them."
+            )
+        return params | {first: mean * np.exp(shift)}
 
     def _at_average(self, params: Params) -> Params:
-        first, value = next(iter(params.items()))
-        shift = params["slopes"] @ self._centre
-        return params | {
-            first: value + shift if self._link == "identity" else value * np.exp(shift)
-        }
+        return self._shifted(params, params["slopes"] @ self._centre)
+
+    def combined(self, estimates: list[Params], weights: Array) -> Params:
+        """Combine the means on the scale of the link, where they make up for the slopes."""
+        if self._link == "identity":
+            return super().combined(estimates, weights)
+        first, _ = _first(estimates[0])
+        logs = [each | {first: np.log(each[first].clip(1e-300))} for each in estimates]
+        result = super().combined(logs, weights)
+        return result | {first: np.exp(result[first])}
 
     def features(self) -> Array:
         return without_trend(self._family.features(), self.data)
@@ -141,14 +158,10 @@ class Regression(Declarable):
     def standardise(self, params: Params, reference: Params) -> Array:
         """Measure the means at the average covariates, and one spread of each away."""
         unit, centre = self._at_average(reference), self._at_average(params)
-        columns, first = [self._family.standardise(centre, unit)], next(iter(params))
+        columns = [self._family.standardise(centre, unit)]
         for shift in np.moveaxis(params["slopes"] * np.nan_to_num(self._spread, posinf=0), -1, 0):
-            moved = (
-                centre[first] + shift if self._link == "identity" else centre[first] * np.exp(shift)
-            )
-            columns.append(
-                self._family.standardise(centre | {first: moved}, unit)[:, : self.data.n_channels]
-            )
+            moved = self._family.standardise(self._shifted(centre, shift), unit)
+            columns.append(moved[:, : self.data.n_channels])
         return np.hstack(columns)
 
     def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
@@ -208,3 +221,8 @@ class Regression(Declarable):
 
     def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
         return self._family.distribution(by_site)
+
+
+def _first(params: Params) -> tuple[str, Array]:
+    """Give the name and value of the mean."""
+    return next(iter(params.items()))

@@ -39,10 +39,8 @@ class StudentT(Elliptical):
 
     def scores(self, params: Params) -> tuple[Array, Array]:
         """Weigh each site by ν / (ν + d²), which is a power of its density."""
-        (logs,), power = (
-            self.log_likelihoods(params)[0].T,
-            2 / (params["nu"][0] + self.data.n_channels),
-        )
+        (logs,) = self.log_likelihoods(params)[0].T
+        power = 2 / (params["nu"][0] + self.data.n_channels)
         weights = np.exp(power * (logs - logs[self.data.observed].max()).clip(max=0))
         slope, curvature = super().scores(params)
         return weights * slope, weights * curvature

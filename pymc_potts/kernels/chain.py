@@ -115,10 +115,8 @@ class Chain:
         elif not layout.offsets.size:
             sweep, args = draw_by_links, (target.lookup_weights, target.boosts, self.streams)
         else:
-            sweep, sizes = (
-                draw_by_lookup,
-                ((0,) * len(target.table), (0,) * layout.offsets.shape[1]),
-            )
+            sweep = draw_by_lookup
+            sizes = ((0,) * len(target.table), (0,) * layout.offsets.shape[1])
             args = (target.lookup_weights, target.boosts, self.streams, *sizes)
         batch = 1 if is_threaded(layout) else 1 + _SITES_PER_CALL // layout.active.size
         for done in range(0, n_sweeps, batch):

@@ -69,10 +69,8 @@ def _update(
                     total += weight
             else:
                 log_total += where(is_site(layout, slot), shift + log(total), 0)
-            scale, keep = (
-                where(is_site(layout, slot), 1 / total, 0),
-                where(is_site(layout, slot), cast(0, float32), 1),
-            )
+            scale = where(is_site(layout, slot), 1 / total, 0)
+            keep = where(is_site(layout, slot), cast(0, float32), 1)
             for k in range(len(table)):
                 old = load(q, (k, slot))
                 new = load(weights, (k, 0)) * scale + old * keep

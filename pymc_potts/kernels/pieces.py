@@ -65,10 +65,8 @@ def _table(
                 store(logs, (k, 0), read(base, k, slot))
             for row in range(len(pieces)):
                 for lane in range(LANES):
-                    piece, t = (
-                        pieces[row, np.uint64(slot + lane)],
-                        places[row, np.uint64(slot + lane)],
-                    )
+                    piece = pieces[row, np.uint64(slot + lane)]
+                    t = places[row, np.uint64(slot + lane)]
                     if piece < len(curves):
                         for k in range(len(table)):
                             c = curves[piece, k]

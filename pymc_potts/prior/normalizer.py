@@ -54,10 +54,8 @@ def log_normalizer(
     bounds = None if beta_range is None else as_betas(beta_range, "beta_range")
     if bounds is not None and (bounds.shape != (2,) or bounds[0] > bounds[1]):
         raise ValueError(f"beta_range must be (low, high) with low ≤ high, got {beta_range!r}.")
-    field, interaction = (
-        as_field(graph, field, n_classes),
-        Interaction.checked(graph, n_classes, 1.0, costs),
-    )
+    field = as_field(graph, field, n_classes)
+    interaction = Interaction.checked(graph, n_classes, 1.0, costs)
     normalizer = curve_along(graph, n_classes, field, interaction, method)
     if bounds is not None and normalizer.method == "mc":
         list(normalizer.pieces(*bounds.tolist()))

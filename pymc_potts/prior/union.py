@@ -15,7 +15,7 @@ class UnionNormalizer(MonteCarloNormalizer):
     """Adds up each distinct part's knots, times its number of copies.
 
     n copies multiply a knot's error by n, but sd(S) only by √n. So their one table is measured
-    about n / 4 times as long, which keeps the error within twice the usual share of sd(S).
+    n / 4 to n times as long, which keeps the error within twice the usual share of sd(S).
     """
 
     def __init__(

@@ -153,10 +153,8 @@ def changes(
     features: Features, labels: Array, n_classes: int, rng: np.random.Generator
 ) -> Iterator[Change]:
     """Yield merges, each with a split, the most promising first."""
-    merges, splits = (
-        _merges(features, labels, n_classes)[:3],
-        _splits(features, labels, n_classes, rng),
-    )
+    merges = _merges(features, labels, n_classes)[:3]
+    splits = _splits(features, labels, n_classes, rng)
     pairings = [
         (split.gain - loss, loss, a, b, split)
         for loss, a, b in merges

@@ -60,10 +60,8 @@ def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) 
     for view in [features.raw, *features.smoothed([1, 4, 16])]:
         yield cluster([view] * 3, features.sites, n_classes, rng)[0]
     n_codes = min(3 * n_classes, max(_MOST_CODES, n_classes))
-    codes, known = (
-        cluster([features.raw], features.sites, n_codes, rng)[0],
-        features.known.any(axis=0),
-    )
+    codes = cluster([features.raw], features.sites, n_codes, rng)[0]
+    known = features.known.any(axis=0)
     one_hot = (codes == np.arange(n_codes)[:, None]) & known
     (shares,) = local_means(features.graph, one_hot, known[None], [8])
     yield cluster([np.sqrt(shares)] * 2, features.sites, n_classes, rng)[0]

@@ -85,8 +85,10 @@ class Priors:
 
     def leaders(self, state: State) -> list[int]:
         """Give the class that fills each variable with a random field, or -1."""
+        if not self.can_store:
+            return []
         leaders = []
-        for each in self.potts if self.can_store else ():
+        for each in self.potts:
             k = each.spec.n_classes
             shares = class_sizes(each.graph, state.chains[each.name].state, k) / each.graph.n_sites
             filled = each.fixed_field is None and shares.max() > 0.5 + 0.25 / k

@@ -136,10 +136,8 @@ class Exchange(Move):
 
     def prepare(self, state: State) -> State:
         """Keep the auxiliary runs long enough and, while tuning, place anchors."""
-        clock, memory = (
-            state.clock,
-            state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites))),
-        )
+        clock = state.clock
+        memory = state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites)))
         if clock.draw < clock.settled:
             state = state if clock.draw else self._weakened(state)
             for _ in range(1 if clock.draw else _APPROACH_STEPS):
@@ -221,9 +219,12 @@ class Exchange(Move):
             n_moves = max(clock.n_cycles, n_moves)
         for _ in range(clock.cycle, n_moves, clock.n_cycles):
             state = self._update(state, memory)
-        # Without stored draws each drag needs an auxiliary run and a bridge of its own.
-        n_drags = _DRAGS if self._priors.can_store else clock.is_last_cycle and clock.draw % 2
-        for _ in range(n_drags if self._drag else 0):
+        if not self._drag:
+            return state
+        if self._priors.can_store:
+            for _ in range(_DRAGS):
+                state = self._update_together(state, memory)
+        elif clock.is_last_cycle and clock.draw % 2:  # each needs a run and a bridge of its own
             state = self._update_together(state, memory)
         return state
 
@@ -250,11 +251,9 @@ class Exchange(Move):
         drift = memory.reach if rng.random() < 0.9 else 0.0
         spread = math.sqrt(drift * (2 - drift)) or 1 / math.sqrt(q.size)
         rest, energy = Conditional(self._rest, state), Conditional(self._priors.energy, state)
-        here, first, noise = (
-            rest.evaluate(q),
-            anchors.items[old.anchor],
-            rng.standard_normal(q.size),
-        )
+        here = rest.evaluate(q)
+        first = anchors.items[old.anchor]
+        noise = rng.standard_normal(q.size)
         score = energy.evaluate(first.origin).gradient
         proposal = q + first.root @ (
             drift * _white_slope(first, q, here.gradient + score) + spread * noise
@@ -303,11 +302,9 @@ def _white_slope(anchor: Anchor, q: Array, gradient: Array) -> Array:
 
 def _is_near(variable: PottsVariable, old: State, new: State) -> bool:
     """Say whether no coupling and no entry of the field has moved far."""
-    k, (before, field), (after, new_field) = (
-        variable.spec.n_classes,
-        variable.prior_at(old),
-        variable.prior_at(new),
-    )
+    k = variable.spec.n_classes
+    (before, field) = variable.prior_at(old)
+    (after, new_field) = variable.prior_at(new)
     couplings = [
         np.multiply.outer(each.beta, 1 - affinities(each.costs, k)) for each in (before, after)
     ]

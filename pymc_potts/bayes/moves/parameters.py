@@ -160,11 +160,7 @@ class Parameters(Move):
 
 def _needs_trajectory(clock: Clock, memory: _Memory) -> bool:
     """Run NUTS on every draw while reflections mix poorly, and otherwise enough to tune it."""
-    if (
-        memory.reach <= _SUFFICIENT_REACH
-        or not memory.stats
-        or (clock.tuning and not clock.is_exploring)
-    ):
+    if memory.reach <= _SUFFICIENT_REACH or (clock.tuning and not clock.is_exploring):
         return True
     return clock.draw % (3 if clock.tuning else 12) == 0
 

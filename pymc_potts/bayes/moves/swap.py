@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.bayes.moves.base import Move, acceptance
-from pymc_potts.bayes.reader.joint import Joint, Plan, has_same_prior
+from pymc_potts.bayes.reader.joint import Joint, Renaming, has_same_prior
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.symmetry import Symmetry, are_equal, transposition
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -30,7 +30,7 @@ _REGION = 50  # sites
 class _Memory:
     """One chain's walls, by Potts variable and lower class, and the classes that crossed them."""
 
-    walls: dict[tuple[str, int], Plan] = field(default_factory=dict)
+    walls: dict[tuple[str, int], Renaming] = field(default_factory=dict)
     traded: dict[str, int] = field(default_factory=dict)
 
 
@@ -53,11 +53,18 @@ class Swap(Move):
 
     def prepare(self, state: State) -> State:
         clock, memory = state.clock, state.memory.setdefault(Swap, _Memory())
-        if (clock.adapts or clock.draw == clock.settled) and not self.reading.is_augmented:
+        if clock.adapts or clock.draw == clock.settled:
             with np.errstate(all="ignore"):
-                for each in self.reading.sampled:
-                    self._survey(each, state, memory)
+                for name in filter(self._may_swap, self._variables):
+                    self._survey(self._variables[name], state, memory)
         return state
+
+    def _may_swap(self, name: str) -> bool:
+        """Say whether this step samples all that a swap would change, and knows its density."""
+        reading = self.reading
+        ours = {reading.model.values_to_rvs[v].name for v in reading.smooth + reading.exchanged}
+        changed = self._symmetries[name].plan.keys() - self._variables.keys()
+        return changed <= ours and not reading.is_augmented
 
     def _survey(self, variable: PottsVariable, state: State, memory: _Memory) -> None:
         symmetry, joint, k = self._symmetries[variable.name], self._joint, variable.spec.n_classes
@@ -86,7 +93,7 @@ class Swap(Move):
                     memory.walls[variable.name, low] = plans[int(np.argmax(gains))]
 
     def _propose(
-        self, state: State, variable: PottsVariable, low: int, plan: Plan
+        self, state: State, variable: PottsVariable, low: int, plan: Renaming
     ) -> tuple[State, float]:
         """Give the swapped state and its log density.
 
@@ -134,7 +141,7 @@ class Swap(Move):
             f"{name}: swaps of any two classes that the ordering of {symmetry.ordered[0]} pins "
             "together"
             for name, symmetry in self._symmetries.items()
-            if symmetry.ordered and not self.reading.is_augmented
+            if symmetry.ordered and self._may_swap(name)
         ]
 
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:

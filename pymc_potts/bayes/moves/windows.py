@@ -24,10 +24,8 @@ def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
     windows, potts = dict(state.windows), {each.name: each for each in reading.potts}
     for name, _, normalizer in reading.tables:
         chain, scale = state.chains[name], normalizer.scale
-        coordinates, table = (
-            Strength(chain.graph, normalizer.n_classes, normalizer.interaction),
-            potts[name].fixed_table,
-        )
+        coordinates = Strength(chain.graph, normalizer.n_classes, normalizer.interaction)
+        table = potts[name].fixed_table
         beta = maximise(coordinates, chain.state, table, highest * scale)
         statistic = chain.statistic(normalizer.interaction.target(chain.graph, table))
         windows[name] = Parabola(beta, statistic, 0.5 * chain.graph.n_sites / scale**2)

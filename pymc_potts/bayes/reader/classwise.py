@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.assumptions import SpecifyAssumptions
 from pytensor.compile.builders import OpFromGraph
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
@@ -113,7 +114,7 @@ class Reader:
             )
         if isinstance(op, OpFromGraph) and len(variable.owner.outputs) == 1:
             return self.read(*tensors(op.fgraph.bind([source, *rest])))
-        if isinstance(op, SpecifyShape):
+        if isinstance(op, SpecifyShape | SpecifyAssumptions):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:
             shape = tuple(np.hstack(self.fixed_values(rest)))

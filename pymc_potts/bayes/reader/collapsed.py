@@ -33,11 +33,9 @@ class Collapsed(Reduced):
         self, labels: str, family: Matchable, canonical: tuple[Tensor, ...], point: Point
     ) -> None:
         self.family, self.canonical, self._labels = family, canonical, labels
-        self.is_sufficient, self.is_drawn, graph = (
-            family.is_sufficient,
-            family.is_drawn,
-            family.data.graph,
-        )
+        self.is_sufficient = family.is_sufficient
+        self.is_drawn = family.is_drawn
+        graph = family.data.graph
         self.route = f"the {family.name} family"
         values, blank = evaluate(canonical, point), as_state(graph, np.zeros(graph.n_sites))
         with np.errstate(all="ignore"):
@@ -161,10 +159,8 @@ def _as_data(
 def _split_offset(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Move the known terms of a mean over to the data."""
     terms = _summands(mean)
-    random, known = (
-        [each for each in terms if is_random(each)],
-        [each for each in terms if not is_random(each)],
-    )
+    random = [each for each in terms if is_random(each)]
+    known = [each for each in terms if not is_random(each)]
     if not (random and known):
         return mean, y
     return reduce(pt.add, random), y - sum(reader.fixed_values(known))

@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
 from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.reader.roles import is_imputed, is_potts
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Interpreted, Point, is_random, name_of, reads
@@ -18,7 +19,7 @@ from pymc_potts.data.class_axes import renamed
 from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.tables import make_table
 
-type Plan = dict[str, int]  # the code of each variable that follows the classes
+type Renaming = dict[str, int]  # the code of each variable that follows the classes
 
 
 class Joint:
@@ -33,8 +34,9 @@ class Joint:
         self._priors = Interpreted([term for term in terms if not reads(term, labels)])
         self._readers = Interpreted([term for term in terms if reads(term, labels)], inputs)
 
-        ours = {*reading.smooth, *reading.exchanged}
-        self._rvs = {rv.name: rv for rv in model.free_RVs if model.rvs_to_values[rv] in ours}
+        self._rvs = {
+            rv.name: rv for rv in model.free_RVs if not (is_potts(rv) or is_imputed(model, rv))
+        }
         self._natural = Interpreted(model.replace_rvs_by_values(model.free_RVs))
         self._transforms = {name: self._transform(rv) for name, rv in self._rvs.items()}
 
@@ -63,7 +65,7 @@ class Joint:
 
     @property
     def movable(self) -> list[str]:
-        """The continuous variables that a renaming may change."""
+        """The variables that a renaming may change, whichever step samples them."""
         return [name for name, transform in self._transforms.items() if transform]
 
     def value_name(self, name: str) -> str:
@@ -101,12 +103,17 @@ class Joint:
         }
         return list(plain), Interpreted(list(plain.values()))
 
+    def reads(self, deterministic: str, names: set[str]) -> bool:
+        """Say whether a Deterministic depends on any of some variables."""
+        model = self.reading.model
+        return reads(model[deterministic], {model[name] for name in names})
+
     def derived(self, natural: Point) -> Point:
         """Evaluate the Deterministics."""
         names, function = self._deterministics
         return dict(zip(names, function(natural.__getitem__), strict=True))
 
-    def renamed(self, state: State, plan: Plan, old_class: Array) -> tuple[State, float]:
+    def renamed(self, state: State, plan: Renaming, old_class: Array) -> tuple[State, float]:
         """Rename the classes in some variables, and give the rise in their log Jacobians."""
         natural, values, chains, rise = self.natural(state), {}, dict(state.chains), 0.0
         for name, code in plan.items():

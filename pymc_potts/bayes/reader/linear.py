@@ -171,11 +171,9 @@ class LinearMean(Reduced):
         y, graph, k = observations(model, rv), prior.spec.graph, prior.spec.n_classes
         if type(rv.owner.op) is not NormalRV:
             raise NotClasswise("it is not normal")
-        self._labels, self._key, reader = (
-            prior.name,
-            f"sums of {rv.name}",
-            Reader(prior.value, k, point),
-        )
+        self._labels = prior.name
+        self._key = f"sums of {rv.name}"
+        reader = Reader(prior.value, k, point)
         mean, sigma = simplified(
             model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner))), prior.value, []
         )

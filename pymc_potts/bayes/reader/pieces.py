@@ -88,10 +88,8 @@ class Pieces(NamedTuple):
         """Cut at some breaks."""
         lengths = np.diff(breaks)
         is_curve = lengths >= _FEWEST
-        curves, on_curve = (
-            np.column_stack([breaks[:-1], breaks[1:]])[is_curve],
-            is_curve.repeat(lengths),
-        )
+        curves = np.column_stack([breaks[:-1], breaks[1:]])[is_curve]
+        on_curve = is_curve.repeat(lengths)
         points = np.flatnonzero(~on_curve)
         piece = np.append(
             np.where(

@@ -1,7 +1,7 @@
 """Which classes a model treats alike, and what follows them when they are renamed.
 
 A graph's form cannot tell, since equal priors may be written in any way. So the density is tested
-at random points, where an accidental equality has probability 0.
+at random points, where smooth terms are never equal by accident.
 """
 
 from functools import cached_property
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.bayes.reader.joint import Joint, Plan, has_same_prior
+from pymc_potts.bayes.reader.joint import Joint, Renaming, has_same_prior
 from pymc_potts.bayes.reader.variable import PottsVariable
-from pymc_potts.bayes.state import Clock, State
-from pymc_potts.bayes.symbolic import inputs_of, name_of
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import Point, inputs_of, name_of
 from pymc_potts.checks import Array
 from pymc_potts.data.class_axes import STALE, UNCHANGED, class_code, possible_codes, renamed
 from pymc_potts.kernels.chain import Chain
@@ -27,6 +27,17 @@ class _Probe(NamedTuple):
     readers: Array
 
 
+class _Trial(NamedTuple):
+    """The Deterministics at one point, and after each of some renamings of it."""
+
+    before: Point
+    changes: list[tuple[Array, Point]]
+
+    def fits(self, name: str, code: int) -> bool:
+        value = self.before[name]
+        return all(are_equal(renamed(value, code, old), new[name]) for old, new in self.changes)
+
+
 def transposition(n_classes: int, first: int, second: int) -> Array:
     """Give the permutation that exchanges two classes."""
     result = np.arange(n_classes)
@@ -36,10 +47,12 @@ def transposition(n_classes: int, first: int, second: int) -> Array:
 
 def are_equal(first: Array, second: Array) -> bool:
     """Compare two evaluations that may have added the same numbers in another order."""
-    return first.shape == second.shape and np.allclose(first, second, 1e-9, 1e-9, equal_nan=True)
+    return first.shape == second.shape and np.allclose(
+        first, second, rtol=1e-9, atol=1e-9, equal_nan=True
+    )
 
 
-def _likeliest(options: dict[str, list[int]], n_plans: int) -> list[Plan]:
+def _likeliest(options: dict[str, list[int]], n_plans: int) -> list[Renaming]:
     """Combine each variable's codes, with the least departures from their first ones."""
     ranks = islice(product(*(range(len(codes)) for codes in options.values())), 10**4)
     return [
@@ -78,9 +91,12 @@ class Symmetry:
             if value.dtype.kind == "f":
                 centre = np.nan_to_num(value, posinf=0, neginf=0)
                 point[name] = np.asarray(rng.normal(centre, spread), value.dtype)
+            elif self._k in value.shape:  # equal whole numbers would pass under any renaming
+                steps = (-1) ** seed * (np.indices(value.shape).sum(axis=0) % 2)
+                point[name] = (value + steps).astype(value.dtype)
         for name in map(self._joint.value_name, self.ordered):
             point[name][..., 1:] = -40  # equal values need no renaming, which would unsort them
-        return State(point, chains, {}, {}, Clock(0, 0, 1, 0, False, 0), rng, {})
+        return State.detached(point, chains, rng)
 
     def _readers(self, state: State) -> Array:
         return self._joint.readers(state._replace(rng=np.random.default_rng(0), memory={}))
@@ -92,7 +108,7 @@ class Symmetry:
         finite = (each for each in probes if np.isfinite([*each.priors, *each.readers]).all())
         return list(islice(finite, 4 if self._variable.graph.n_sites < _TINY_GRAPH else 1))
 
-    def _keeps(self, plan: Plan, old_class: Array, priors_too: bool) -> bool:
+    def _keeps(self, plan: Renaming, old_class: Array, priors_too: bool) -> bool:
         """Say whether a renaming leaves the likelihood as it is, and perhaps every prior too."""
         joint = self._joint
         for state, priors, readers in self._probes:
@@ -109,10 +125,11 @@ class Symmetry:
         return bool(self._probes)
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> Renaming:
         """What must be renamed with the labels to keep the likelihood, or else a guess at it."""
         joint, k, own = self._joint, self._k, self._variable
         read = {name for each in joint.reading.potts for name in each.parents}
+        read |= {name for name, value in joint.reading.point.items() if value.dtype.kind != "f"}
         read |= {
             name_of(v) for each in joint.reading.potts for v in inputs_of(each.prior.parameters)
         }
@@ -139,11 +156,15 @@ class Symmetry:
             key=lambda each: sum(self._priors_kept(each, swap) for swap in swaps),
         )
 
-    def _priors_kept(self, plan: Plan, old_class: Array) -> int:
+    def _priors_kept(self, plan: Renaming, old_class: Array) -> int:
         """Count the priors that a renaming keeps."""
         moved = (self._joint.renamed(each.state, plan, old_class)[0] for each in self._probes[:1])
         return sum(
-            int(np.isclose(self._joint.priors(each), self._probes[0].priors, 1e-9, 1e-9).sum())
+            int(
+                np.isclose(
+                    self._joint.priors(each), self._probes[0].priors, rtol=1e-9, atol=1e-9
+                ).sum()
+            )
             for each in moved
         )
 
@@ -152,7 +173,9 @@ class Symmetry:
         """For each class, the lowest one that the model cannot tell from it."""
         k, table = self._k, self._variable.fixed_table
         lowest = np.arange(k)
-        for second in range(0 if self.ordered else k):
+        if self.ordered:
+            return lowest
+        for second in range(k):
             for first in np.unique(lowest[:second]):
                 is_alike = np.array_equal(table[first], table[second])
                 if is_alike and self._keeps(self.plan, transposition(k, first, second), True):
@@ -180,7 +203,28 @@ class Symmetry:
         del codes[self._variable.name]
         if not joint.reading.model.deterministics:
             return codes
-        before = joint.natural(self._random_state(0, 0.4))
+        trials = [self._trial(0, codes)]
+        n_values = sum(value.size for value in trials[0].before.values())
+        # A comparison or a threshold can pass one trial by chance.
+        trials += [self._trial(seed, codes) for seed in range(1, 12 if n_values < 10**4 else 2)]
+        renamed_names = {self._variable.name, *(name for name, code in codes.items() if code)}
+        for name, value in trials[0].before.items():
+            fitting = (
+                code
+                for code in [UNCHANGED, *possible_codes(value.shape, k)]
+                if all(each.fits(name, code) for each in trials)
+            )
+            code = next(fitting, STALE)
+            is_untested = all(are_equal(value, each.before[name]) for each in trials)
+            if is_untested and joint.reads(name, renamed_names):
+                code = STALE
+            if code or k in value.shape:
+                codes[name] = code
+        return codes
+
+    def _trial(self, seed: int, codes: dict[str, int]) -> _Trial:
+        joint, k = self._joint, self._k
+        before = joint.natural(self._random_state(seed, 0.4))
         for name in self.ordered:
             before[name] = before[name] + np.linspace(0, 0.3, k, dtype=before[name].dtype)
         changes = []
@@ -193,15 +237,7 @@ class Symmetry:
                 if each.name in self.plan:
                     after[each.name] = np.argsort(old_class)[before[each.name]]
             changes.append((old_class, joint.derived(after)))
-        for name, value in joint.derived(before).items():
-            fitting = (
-                code
-                for code in [UNCHANGED, *possible_codes(value.shape, k)]
-                if all(are_equal(renamed(value, code, old), new[name]) for old, new in changes)
-            )
-            if (code := next(fitting, STALE)) or k in value.shape:
-                codes[name] = code
-        return codes
+        return _Trial(joint.derived(before), changes)
 
     def _generators(self) -> list[Array]:
         """Give a cycle and a swap of each set of twins or, if there are none, of all classes."""

@@ -10,6 +10,7 @@ chain makes every value a point.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -21,13 +22,19 @@ from pymc_potts.bayes.reader.factors import simplified
 from pymc_potts.bayes.reader.pieces import FEW_VALUES, FROM_NODES, Pieces, Values, for_every_class
 from pymc_potts.bayes.reader.reduced import Reduced, features_by_site
 from pymc_potts.bayes.reader.roles import Prior
-from pymc_potts.bayes.state import State
+from pymc_potts.bayes.state import Clock, State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, reads
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.pieces import TERMS, sum_pieces, tabulate_pieces
 
 _TOLERANCE = 0.05  # nats, with no credit for errors that cancel
 _SWAY = 8.0  # nats by which neighbours may favour a class that a site's own data do not
+
+
+class _Memory(NamedTuple):
+    pieces: Pieces
+    thorough_draw: int | None = None  # on which every value was last checked
+    clock: Clock | None = None  # of the last check of any kind
 
 
 class Interpolated(Reduced):
@@ -42,12 +49,10 @@ class Interpolated(Reduced):
         point: Point,
         options: Options,
     ) -> None:
-        self._labels, self._key, self._graph, self._k = (
-            prior.name,
-            f"pieces of {name}",
-            prior.spec.graph,
-            prior.spec.n_classes,
-        )
+        self._labels = prior.name
+        self._key = f"pieces of {name}"
+        self._graph = prior.spec.graph
+        self._k = prior.spec.n_classes
         logs, elements = _by_rows(factor, Reader(prior.value, self._k, point))
         if elements.sites is None or np.bincount(
             elements.sites.ravel()
@@ -80,7 +85,7 @@ class Interpolated(Reduced):
     def _fitted(self, state: State) -> tuple[Pieces, Array, Array]:
         """Give pieces that are accurate here, their coefficients, and their points' values."""
         clock = state.clock
-        pieces, checked_on = state.memory.get(self._key, (self._first, None))
+        pieces, checked_on, _ = state.memory.get(self._key, _Memory(self._first))
         is_thorough = (clock.adapts or clock.draw == clock.settled) and checked_on != clock.draw
         if is_thorough and clock.draw == clock.settled:  # the way in may have needed other pieces
             pieces = self._first
@@ -101,7 +106,9 @@ class Interpolated(Reduced):
                     else np.zeros(0)
                 )
             if errors.sum() <= _TOLERANCE:
-                state.memory[self._key] = pieces, clock.draw if is_thorough else checked_on
+                state.memory[self._key] = _Memory(
+                    pieces, clock.draw if is_thorough else checked_on, clock
+                )
                 return pieces, curves, points
             pieces = self._cut(pieces.halved(~(errors < _TOLERANCE / (2 * errors.size))))
 
@@ -134,11 +141,11 @@ class Interpolated(Reduced):
         )
 
     def compute(self, state: State) -> Sequence[Array]:
-        pieces = state.memory[self._key][0] if self._key in state.memory else self._fitted(state)[0]
-        sums, counts = (
-            np.zeros((len(pieces.curves), self._k, TERMS)),
-            np.zeros((pieces.n_points + 1, self._k)),
-        )
+        pieces, _, clock = state.memory.get(self._key, _Memory(self._first))
+        if clock != state.clock:  # no table has checked them, as when another step has the labels
+            pieces, _, _ = self._fitted(state)
+        sums = np.zeros((len(pieces.curves), self._k, TERMS))
+        counts = np.zeros((pieces.n_points + 1, self._k))
         sum_pieces(
             self._graph,
             pieces.pieces,

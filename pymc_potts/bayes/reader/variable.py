@@ -54,10 +54,8 @@ class Membership(Statistics):
     """What multiplies the field: class sizes, or one-hot labels."""
 
     def __init__(self, prior: Prior) -> None:
-        self._prior, self.inputs = (
-            prior,
-            [pt.tensor(dtype="float64", shape=prior.parameters.field.type.shape)],
-        )
+        self._prior = prior
+        self.inputs = [pt.tensor(dtype="float64", shape=prior.parameters.field.type.shape)]
 
     def compute(self, state: State) -> Sequence[Array]:
         chain, n_classes = state.chains[self._prior.name], self._prior.spec.n_classes
@@ -127,7 +125,8 @@ class PottsVariable:
         canonical = [x for each in self.collapsed.values() for x in each.canonical]
         self._parameters, start = Compiled([*random.values(), *canonical], options), len(random)
         for each in self.collapsed.values():
-            each.attach(self._parameters, slice(start, start := start + len(each.canonical)))
+            each.attach(self._parameters, slice(start, start + len(each.canonical)))
+            start += len(each.canonical)
         self.general = None
         if is_sampled and self.slow:
             self.general = GeneralLikelihood(

@@ -1,0 +1,227 @@
+"""A fit that was read back from an ``xarray.DataTree``."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_potts.checks import Array
+from pymc_potts.data.axes import Axes
+from pymc_potts.data.observations import Data
+from pymc_potts.data.raster import Raster
+from pymc_potts.em.bias_field import BiasField
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.result import EMFit
+from pymc_potts.em.storage import OWN_EMISSION
+from pymc_potts.families.registry import family_of
+from pymc_potts.graph import Graph
+from pymc_potts.graph.graph import as_graph
+from pymc_potts.graph.parts import without_edges
+from pymc_potts.graph.storage import from_groups
+
+# The first release recorded no emission, but its parameters' names tell them apart.
+_BY_PARAMETERS = {
+    "mu sigma": "normal", "cov mu": "normal", "mu nu sigma": "student-t", "cov mu nu": "student-t",
+    "rate": "poisson", "p": "bernoulli",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RestoredFit(EMFit):
+    """Its maps come from the tree, since ``model`` has ones in place of the data."""
+
+    tree: Any = None
+
+    def _map(self, name: str, last_axis: str = "class") -> Any:
+        if name not in self.tree["fit"]:
+            return None
+        values = self.tree["fit"][name].data
+        return self.model.data.axes.wrap(
+            self.graph.unmask(values) if self.graph.parts else values, last_axis
+        )
+
+    @cached_property
+    def labels(self) -> Any:
+        """As stored."""
+        return self._map("labels")
+
+    @cached_property
+    def probabilities(self) -> Any:
+        """As stored."""
+        return self._map("probabilities")
+
+    @cached_property
+    def components(self) -> Any:
+        """As stored."""
+        return self._map("components")
+
+    @property
+    def fractions(self) -> Any:
+        """As stored."""
+        return self._map("fractions")
+
+    @property
+    def volumes(self) -> Array:
+        """The sums of the stored fractions or probabilities."""
+        name = "fractions" if self.model.emission == "partial-volume" else "probabilities"
+        if name not in self.tree["fit"]:
+            raise NotImplementedError("A raster that is fitted in chunks has no map of fractions.")
+        shares = self.tree["fit"][name]
+        return shares.sum(shares.dims[:-1], dtype=float).values
+
+    def _stored(self, name: str) -> float:
+        if "log_likelihood" not in (attrs := self.tree["fit"].attrs):
+            raise ValueError(
+                "The log-likelihood was not computed before the fit was saved, and a file has no "
+                "data."
+            )
+        return float(attrs.get(name, np.nan))
+
+    @cached_property
+    def _evidence(self) -> tuple[float, float]:
+        return self._stored("log_likelihood"), self._stored("log_likelihood_error")
+
+    @cached_property
+    def bic(self) -> float:
+        """As stored."""
+        return self._stored("bic")
+
+    @cached_property
+    def _usual(self) -> Array | None:
+        form = self.tree.get("model", {})
+        return form["usual"].values if "usual" in form else None
+
+    def _apply(self, y: Any, as_probabilities: bool, random_seed: Any = None, **inputs: Any) -> Any:
+        if not self.graph.n_edges and inputs.get("graph") is None and np.any(self.beta):
+            raise ValueError(
+                "The file does not record its graph, which may be no lattice. Pass graph=."
+            )
+        return super()._apply(y, as_probabilities, random_seed, **inputs)
+
+    def to_datatree(self) -> Any:
+        """Copy the tree."""
+        return self.tree.copy()
+
+
+def _by_site(values: Array, graph: Graph) -> Array:
+    return graph.at_sites(values, "The stored map", values.ndim - len(graph.full_shape))
+
+
+def restore(tree: Any, graph: Graph | None, emission: Any) -> EMFit:
+    """Rebuild a fit from whatever its file has."""
+    if not isinstance(tree, xr.DataTree) or not {"posterior", "fit", "history"} <= set(
+        tree.children
+    ):
+        raise ValueError(
+            "tree must be the DataTree of fit.to_datatree(), as xarray.open_datatree reads it."
+        )
+    maps = tree["fit"].to_dataset()
+    form = tree["model"].to_dataset() if "model" in tree.children else xr.Dataset()
+    params = {str(name): each.values[0, 0] for name, each in tree["posterior"].data_vars.items()}
+    k, beta = maps.sizes["class"], params.pop("beta")
+    costs = params.pop("costs", 1 - np.eye(k))
+    graph = _graph_of(tree) if graph is None else as_graph(graph)
+    model = _model_of(tree, form, params, graph, emission)
+    # A chunked fit stores only its neighbourhood, and maps that need not fit in memory.
+    is_whole = maps["labels"].shape == graph.full_shape
+    if not is_whole and "graph" not in tree.children:
+        raise ValueError(
+            f"graph has shape {graph.full_shape}, but the fit's labels have {maps['labels'].shape}."
+        )
+    probabilities = (
+        _by_site(maps["probabilities"].values, graph).T if is_whole else np.empty((k, 0))
+    )
+    probabilities = np.nan_to_num(probabilities, nan=1 / k)  # of a raster's gaps
+    bias = None
+    if model.bias:
+        values = np.atleast_2d(_by_site(maps["bias"].values, graph).T)
+        bias = BiasField(
+            model.bias,
+            values if model.bias == "additive" else np.log(values),
+            exposure=model.data.exposure,
+        )
+    first = [
+        name
+        for name in ("proportions", "mu", "rate", "p")
+        if name in params and isinstance(model.emission, str)
+    ]
+    return RestoredFit(
+        method=maps.attrs["method"],
+        beta=beta if beta.ndim else float(beta),
+        costs=costs,
+        params={name: params[name] for name in [*first, *params]},  # Zarr keeps no order
+        history={str(name): each.values for name, each in tree["history"].data_vars.items()},
+        converged=bool(maps.attrs["converged"]),
+        sigma_at_floor=np.asarray(form.get("sigma_at_floor", np.zeros(k, bool))),
+        beta_at_bound=bool(form.attrs.get("beta_at_bound")),
+        notes=tuple(filter(None, [maps.attrs.get("notes")])),
+        smoothing=maps.attrs.get("smoothing", "estimated"),
+        n_parameters=int(maps.attrs["n_parameters"]),
+        seconds=float(maps.attrs["seconds"]),
+        model=replace(model, bias=None),
+        site_probabilities=probabilities,
+        seed=int(maps.attrs.get("seed", 0)),
+        labels_by_site=probabilities.argmax(axis=0).astype(np.uint8),
+        nodata=form["nodata"].values if "nodata" in form else None,
+        bias_field=bias,
+        tree=tree.copy().load() if is_whole else tree,
+    )
+
+
+def _graph_of(tree: xr.DataTree) -> Graph:
+    if "graph" in tree.children:
+        return from_groups(tree)
+    mask = np.asarray(tree["fit"]["labels"]) >= 0
+    if mask.ndim == 1:  # which may have been any graph
+        return without_edges(mask.size)
+    return Graph.lattice(mask.shape, mask=None if mask.all() else mask)
+
+
+def _model_of(
+    tree: xr.DataTree, form: xr.Dataset, params: dict[str, Array], graph: Graph, emission: Any
+) -> HiddenPotts:
+    """Rebuild the model, with ones in place of its data."""
+    sizes, maps, attrs = tree["posterior"].sizes, tree["fit"].to_dataset(), form.attrs
+    recorded = attrs.get("emission") or _BY_PARAMETERS.get(
+        " ".join(sorted(params.keys() - {"weights"})), OWN_EMISSION
+    )
+    if emission is None and recorded == OWN_EMISSION:
+        raise ValueError(
+            "The fit had your own emission, which a file cannot hold. Pass it as emission=."
+        )
+    family_of(emission := recorded if emission is None else emission)
+
+    def ones(n_rows: int) -> Any:
+        return np.broadcast_to(1.0, (n_rows, graph.n_sites)) if n_rows else None
+
+    dims = tuple(map(str, maps["labels"].dims))
+    coords = {str(name): each.variable for name, each in maps["labels"].coords.items()}
+    axis = attrs.get("channel_axis", -1 if "channel" in sizes and not attrs else None)
+    levels = np.array(form["categories"].values.tolist()) if "categories" in form else None
+    raster = (
+        Raster(attrs["grid_mapping"], float(attrs["raster_fill"]))
+        if "grid_mapping" in attrs
+        else None
+    )
+    names = {
+        name: tuple(map(str, np.asarray(form.get(name, ()))))
+        for name in ("channel_names", "covariate_names")
+    }
+    data = Data(
+        graph,
+        ones(int(attrs.get("n_channels", sizes.get("channel", 1)))),
+        ones(int(attrs.get("has_exposure", 0))),
+        None if axis is None else int(axis),
+        Axes("xarray" if coords else "numpy", dims, coords, raster=raster),
+        covariates=ones(int(attrs.get("n_covariates", 0))),
+        levels=levels,
+        channel_names=names["channel_names"],
+        covariate_names=names["covariate_names"],
+    )
+    k, n_components = maps.sizes["class"], int(attrs.get("n_components", 0)) or None
+    field = np.asarray(form.get("field", np.zeros((1, k))))
+    return HiddenPotts(
+        data, k, emission, attrs.get("covariance", "full"), field, n_components, attrs.get("bias")
+    )
