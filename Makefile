@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint docs examples bench
+.PHONY: demo test test-thorough test-slow lint docs examples bench
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/test
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-thorough: .venv/test
+	$(BIN)/pytest -n 2 --dist worksteal -m thorough
 
 test-slow: .venv/test
 	$(BIN)/pytest -m slow

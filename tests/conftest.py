@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "agg"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which fill the cores themselves
+gc.set_threshold(50_000, 20, 20)  # collecting takes a sixth of the time of compiling
 settings.register_profile(
     "seeded",
     derandomize=True,

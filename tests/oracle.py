@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from scipy.special import logsumexp, softmax
 
 import pymc_potts as pp
@@ -81,3 +82,10 @@ def noisy_image(shape, n_classes=3, beta=0.9, sigma=0.5, seed=0):
 def stripes(shape=(30, 30), n_classes=3, sigma=0.3, seed=0):
     z = np.broadcast_to(np.arange(shape[-1]) * n_classes // shape[-1], shape).copy()
     return z, z + sigma * np.random.default_rng(seed).normal(size=shape)
+
+
+def cases(names, *quick):
+    """List parameters, of which ``make test`` runs only the quick ones."""
+    return [
+        name if name in quick else pytest.param(name, marks=pytest.mark.thorough) for name in names
+    ]

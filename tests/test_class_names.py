@@ -94,6 +94,7 @@ def test_whole_numbers_thresholds_and_other_steps_variables_follow_the_classes()
 
 
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_relabel_moves_exactly_what_follows_the_classes(rng):
     truth, _ = stripes((2, 3), 3)
     y = rng.normal(8.0 * truth[..., None] + np.arange(3), 0.1)

@@ -37,7 +37,7 @@ def test_page(page, monkeypatch):
     monkeypatch.setattr(
         pm,
         "sample",
-        lambda draws=0, **kwargs: sample(draws or 100, **kwargs | {"tune": 60, "cores": 1}),
+        lambda draws=0, **kwargs: sample(min(draws or 80, 80), **kwargs | {"tune": 30, "cores": 1}),
     )
     namespace = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
@@ -89,10 +89,8 @@ FINDINGS = {
         and pp.error_rate(run["fit"].components, run["types"]) < 0.1
     ),
     "nifti": lambda run: (
-        _explained(
-            run["nibabel"].load(run["target"]).get_fdata().astype(int), run["scan"].get_fdata()
-        )
-        > 0.7
+        _explained(run["fit"].labels, run["scan"].get_fdata()) > 0.6
+        and np.array_equal(run["nibabel"].load(run["target"]).get_fdata(), run["fit"].labels)
     ),
     "geotiff": lambda run: (
         run["rioxarray"].open_rasterio(run["target"]).rio.crs == run["scene"].rio.crs

@@ -171,7 +171,9 @@ LIKELIHOODS = {
 }
 
 
-@pytest.mark.parametrize("name", LIKELIHOODS)
+@pytest.mark.parametrize(
+    "name", oracle.cases(LIKELIHOODS, "normal", "poisson offset", "CustomDist, Potential")
+)
 def test_likelihoods(name, caplog, monkeypatch):
     collapsed, likelihood, logs = LIKELIHOODS[name]
     built = []
@@ -191,6 +193,7 @@ def plain(a, b, **options):
 PLAIN = total(normal(Y, MEAN, 0.7))
 
 
+@pytest.mark.thorough
 def test_stock_nuts_gives_the_same_posterior():
     check(plain, potts(A) + PLAIN, step=lambda m: [pp.PottsGibbs(), pm.NUTS([m["a"], m["b"]])])
 
@@ -236,6 +239,7 @@ def test_three_classes(name):
     )
 
 
+@pytest.mark.thorough
 def test_gaussian_process_added_to_the_means():
     kernel = 0.4 * np.exp(-(np.subtract.outer(X.ravel(), X.ravel()) ** 2)) + 0.01 * np.eye(6)
 
@@ -273,6 +277,7 @@ def test_blurred_likelihood_is_exact_and_named(caplog):
     assert "Matmul" in line
 
 
+@pytest.mark.thorough
 def test_hierarchical_beta_with_an_observed_image():
     def build(a, b):
         pp.Potts("seen", a * pt.sigmoid(b), 2, observed=Z[7])
@@ -310,6 +315,7 @@ def test_random_weights_of_three_classes(normalizer):
     assert ("exchange_cycles" in idata.sample_stats) == (normalizer == "exchange")
 
 
+@pytest.mark.thorough
 def test_exchange_with_a_covariate_beside_a_discrete_variable():
     def build(a, b):
         z = pp.Potts(
@@ -359,7 +365,7 @@ INTERACTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", INTERACTIONS)
+@pytest.mark.parametrize("name", oracle.cases(INTERACTIONS, "vector beta, either sign"))
 def test_interactions(name):
     normalizer, interaction = INTERACTIONS[name]
 

@@ -46,6 +46,7 @@ def test_density_and_prior_draws_match_enumeration(rng):
     )
 
 
+@pytest.mark.thorough
 def test_a_seed_fixes_the_draws_in_every_kind_of_process(tmp_path, monkeypatch):
     monkeypatch.setenv("PYMC_POTTS_CACHE", str(tmp_path))  # cold for the first run only
     with pp.threads(2):  # forking must survive a pool that has run
@@ -117,7 +118,7 @@ def test_a_printed_step_names_each_route_and_its_cause():
         pm.Potential("total", -(z.sum() ** 2))
         text = str(pp.PottsGibbs(model.free_RVs, compile_kwargs={"mode": "FAST_COMPILE"}))
     for line in [
-        r"z: site by site \(slow\), as Pow\(Sum\(z.* couples them",
+        r"z: site by site \(slow\), as Sum\(z\) couples them",
         "beta, mu, sigma: NUTS",
         "normaliser of z: a table",
         "y given z: the normal family",

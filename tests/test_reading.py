@@ -90,7 +90,7 @@ def test_table_and_coupled_terms_reproduce_the_density(steps, ending):
             assert likelihood.coupled is None
         ours, theirs = [], []
         for z in np.random.default_rng(0).integers(3, size=(12, 3, 3)):
-            rest = likelihood.coupled({"z": z}.get)[0] if likelihood.coupled else 0
+            rest = likelihood.coupled({"z": z}.get)[0].sum() if likelihood.coupled else 0
             ours.append(table[np.arange(9), z.ravel()].sum() + rest)
             theirs.append(density({"z": z}))
     possible = np.isfinite(theirs)

@@ -130,7 +130,9 @@ CASES = {
 
 
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")  # for PyTensor's convolution
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", oracle.cases(CASES, "offset", "linear", "histogram", "kink", "convolution")
+)
 def test_route_matches_enumeration_with_quadrature(name):
     route, build, exact = CASES[name]
     with pm.Model() as model:

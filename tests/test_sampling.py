@@ -99,7 +99,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", oracle.cases(CASES, "normal", "tied", "bernoulli"))
 def test_ready_made_models_agree_with_em(name):
     y, options = CASES[name]
     options = {"beta": 1.2, **options}

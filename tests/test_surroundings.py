@@ -146,6 +146,7 @@ def test_a_dask_cluster_gives_the_same_fits():
     np.testing.assert_array_equal(remote, run())
 
 
+@pytest.mark.thorough
 def test_properties_hold_with_bounds_checking(tmp_path):
     # numba's cache does not tell checked code from unchecked.
     env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
