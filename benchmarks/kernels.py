@@ -17,7 +17,7 @@ def tables():
         cases = {
             "Gibbs, K=2": (lattice, 2, None, "gibbs", 1e9, 10),
             "Gibbs, K=3, data term": (lattice, 3, data, "gibbs", 1e9, 8),
-            "Gibbs, K=3, Delaunay": (points, 3, None, "gibbs", 1e8, 1),
+            "Gibbs, K=3, Delaunay": (points, 3, None, "gibbs", 1e8, 3),
             "Swendsen-Wang, K=2": (lattice, 2, None, "swendsen-wang", 1e8, 2.5),
         }
         for name, (graph, k, field, method, work, goal) in cases.items():

@@ -42,11 +42,11 @@ def _standardise(model: HiddenPotts, coordinates: Coordinates, estimates: list[E
     The last row is the interaction.
     """
     params, theta = estimates[-1]
-    by_class = np.array([model.family.standardise(each.params, params) for each in estimates])
+    by_class = model.family.standardise_each([each.params for each in estimates], params)
     result = np.zeros((len(estimates), model.n_classes + 1, max(by_class.shape[2], theta.size)))
     result[:, :-1, : by_class.shape[2]] = by_class
     unit = np.maximum(coordinates.scale, np.abs(theta))
-    result[:, -1, : theta.size] = [each.theta / unit for each in estimates]
+    result[:, -1, : theta.size] = np.array([each.theta for each in estimates]) / unit
     return result
 
 

@@ -172,9 +172,8 @@ class GibbsDraws(LabelStep):
         """Average over draws. One is plenty on a large graph."""
         tabulated = self._tabulate(estimate)
         target = tabulated.target
-        self.chain.gibbs(
-            target, 2 if target.boosts is None else self.cheap_sweeps
-        )  # a lookup sweep costs far less
+        has_lookups = target.boosts is not None  # which cost far less
+        self.chain.gibbs(target, self.cheap_sweeps if has_lookups else 2)
         n_draws = min(1 + self.sites_per_step // self.graph.n_sites, 8)
         state, found = self.chain.state, []
         for draw in range(n_draws):
@@ -185,10 +184,8 @@ class GibbsDraws(LabelStep):
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
-        target = self._tabulate(estimate).target
-        for sweep in range(int(np.clip(self.sites_at_the_end / self.graph.n_sites, 20, 2000))):
-            self.chain.gibbs(target, 1)
-            self.chain.sweep(target, DRAW, self.q, 1 / (sweep + 1))
+        n_draws = int(np.clip(self.sites_at_the_end / self.graph.n_sites, 20, 2000))
+        self.chain.average(self._tabulate(estimate).target, self.q, n_draws)
         return self.q
 
 

@@ -104,6 +104,10 @@ class Family(ABC):
         scaled = (params[name] / (np.abs(value).mean() or 1) for name, value in reference.items())
         return np.hstack([value.reshape(self.n_classes, -1) for value in scaled])
 
+    def standardise_each(self, estimates: list[Params], reference: Params) -> Array:
+        """Do that for several estimates, on a new first axis."""
+        return np.array([self.standardise(each, reference) for each in estimates])
+
     def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
         """Count the free parameters."""
         return sum(value.size for name, value in params.items() if name not in fixed)

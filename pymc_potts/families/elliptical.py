@@ -210,12 +210,16 @@ class Elliptical(BuiltIn):
 
     def standardise(self, params: Params, reference: Params) -> Array:
         """Measure in units of each class's own spread."""
-        mu, cov, nu = self.canonical(params)
+        return self.standardise_each([params], reference)[0]
+
+    def standardise_each(self, estimates: list[Params], reference: Params) -> Array:
+        """Work on all at once, since on a small graph these calls outweigh the sweeps."""
+        mu, cov, nu = map(np.array, zip(*map(self.canonical, estimates), strict=True))
         centre, unit, _ = self.canonical(reference)
         sd = np.sqrt(unit.diagonal(axis1=1, axis2=2))
         spread = cov / (2 * sd[:, :, None] * sd[:, None, :])
-        columns = [(mu - centre) / sd, spread.reshape(self.n_classes, -1)]
-        return np.hstack([*columns, 0.5 / nu[:, None]] if nu.size else columns)
+        columns = [(mu - centre) / sd, spread.reshape(len(mu), self.n_classes, -1)]
+        return np.concatenate([*columns, 0.5 / nu[..., None]] if nu.size else columns, axis=2)
 
     def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
         """Count each symmetric or shared entry once."""

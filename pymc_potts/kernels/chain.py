@@ -18,6 +18,7 @@ from pymc_potts.kernels.tables import blank_table, read_table
 from pymc_potts.kernels.target import Target
 
 _NO_MEAN = np.empty((0, 0), np.float32)
+_SITES_PER_BATCH = 8000  # fewer take less time than the call itself
 _SITES_PER_CALL = 10**7  # a compiled call cannot be interrupted, so each is kept short
 
 
@@ -94,11 +95,12 @@ class Chain:
         mean: Array = _NO_MEAN,
         share: float = 0.0,
         blocks: tuple[int, int] | None = None,
+        n_sweeps: int = 1,
     ) -> float:
         """Update each site once, or only those of some blocks; see ``update_labels``."""
         log_totals = np.zeros(self.layout.n_blocks)
         model = (target.table, target.couplings)
-        args = (self.state, *model, action, self.streams, mean, share, log_totals, 1)
+        args = (self.state, *model, action, self.streams, mean, share, log_totals, n_sweeps)
         if blocks:
             update_labels(target.layout, *blocks, *args)
         else:
@@ -121,6 +123,14 @@ class Chain:
         batch = 1 if is_threaded(layout) else 1 + _SITES_PER_CALL // layout.active.size
         for done in range(0, n_sweeps, batch):
             over_colours(sweep, layout, self.state, *args, min(batch, n_sweeps - done))
+
+    def average(self, target: Target, mean: Array, n_draws: int) -> None:
+        """Average the conditionals of some draws, with as many plain sweeps between them."""
+        batch = 1 + _SITES_PER_BATCH // self.graph.n_sites
+        for done in range(0, n_draws, batch):
+            size = min(batch, n_draws - done)
+            self.gibbs(target, size)
+            self.sweep(target, DRAW, mean, 1 / (done + 1), n_sweeps=size)
 
     def update_clusters(self, target: Target) -> None:
         """Do a Swendsen-Wang update or, where that is not valid, swap two classes in clusters."""

@@ -97,3 +97,4 @@ def update_labels(
                     relabel_group(layout, labels, slot, _mode(weights))
             log_totals[block] = lane_sum(log_total)
             ghost = refresh_ghosts(layout, labels, block, ghost)
+        share /= 1 + share  # from 1 / n to 1 / (n + 1), which keeps a running mean
