@@ -37,7 +37,8 @@ class Components(Mixture):
         own = noise_scale(features)[:, None]
         scale = np.clip(np.median(own), own / 3, own * 3)
         points = np.nan_to_num((features - medians(features)) / scale).astype(np.float32)
-        codes, _ = cluster([points] * 3, sites, n, np.random.default_rng(0))
+        n_starts = int(np.clip(400 // n, 3, 20))  # most starts merge a rare type with another
+        codes, _ = cluster([points] * n_starts, sites, n, np.random.default_rng(0))
         sizes = np.bincount(codes[sites], minlength=n) + 1.0
         params = self._shrunk(self.components.update(as_state(graph, codes), None, {}), sizes)
         params |= {"proportions": sizes[None] / sizes.sum()}
