@@ -12,6 +12,12 @@ NAMES = [
 ]  # fmt: skip
 
 
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    info = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return f"{info['model name']}, family {info['cpu family']}"
+
+
 def markdown(rows: list[dict]) -> str:
     def cell(value: object) -> str:
         if not isinstance(value, float):
@@ -31,6 +37,6 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:
         with pp.threads(1):
             tables = list(importlib.import_module(f"benchmarks.{name}").tables())
-        text = "\n".join(map(markdown, tables))
+        text = "\n".join([*map(markdown, tables), f"Measured on {processor()}.\n"])
         print(f"\n{name}\n\n{text}", flush=True)
         (Path(__file__).parent / "results" / f"{name}.md").write_text(text)

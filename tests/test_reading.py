@@ -14,7 +14,7 @@ from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.collapsed import match_family
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import read_priors
-from pymc_potts.bayes.symbolic import evaluate
+from pymc_potts.bayes.symbolic import Compiled, evaluate
 from pymc_potts.kernels.states import as_state
 
 pytestmark = pytest.mark.usefixtures("interpreted")
@@ -190,3 +190,16 @@ def test_statistics_reproduce_the_density_or_are_not_used(name, rng):
         np.testing.assert_allclose(gradient, 0, atol=1e-4)
         gaps.append(value)
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-4)
+
+
+def test_stand_ins_for_sums_and_splits_give_numpys_values(rng):
+    x, values = pt.tensor("x", shape=(2, 3, 4)), rng.normal(size=(2, 3, 4))
+    outputs = [x.sum(axis=(0, 2)), x.sum(axis=1), x[:, ::2].sum(), *pt.split(x, [1, 3], axis=-1)]
+    expected = [values.sum(axis=(0, 2)), values.sum(axis=1), values[:, ::2].sum()]
+    compiled = Compiled(outputs, {"mode": "NUMBA"})
+    kinds = {type(node.op).__name__ for node in compiled.function.maker.fgraph.apply_nodes}
+    assert "LastAxesSum" in kinds and "Split" not in kinds
+    for found, exact in zip(
+        compiled({"x": values}.get), expected + np.split(values, [1], axis=-1), strict=True
+    ):
+        np.testing.assert_allclose(found, exact)

@@ -15,6 +15,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
 
+from pymc_potts.bayes.rewrites import quick_to_compile
 from pymc_potts.checks import Array, Tensor
 
 type Point = dict[str, Array]
@@ -94,6 +95,7 @@ class Compiled:
     ) -> None:
         rest = [each for each in inputs_of(outputs) if each not in leading]
         self.names = [name_of(each) for each in rest]
+        options = {**options, "mode": quick_to_compile(options.get("mode"))}
         self.function = pm.compile(
             [*leading, *rest], list(outputs), on_unused_input="ignore", **options
         )
