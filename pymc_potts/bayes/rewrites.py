@@ -52,7 +52,7 @@ def _compiled_sum(op: LastAxesSum, **_: Any) -> tuple[Any, str]:
     def last_axes_sum(values: Array) -> Array:
         sums = np.empty(values.shape[:n_kept])
         for kept in np.ndindex(values.shape[:n_kept]):
-            total = 0.0
+            total: Any = 0.0
             for summed in np.ndindex(values.shape[n_kept:]):
                 total += values[kept + summed]
             sums[kept] = total
