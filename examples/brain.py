@@ -8,7 +8,7 @@ from scipy import ndimage
 import pymc_potts as pp
 
 args = options(__doc__)
-stride = 10 if args.small else 2
+stride = 10 if args.small else 3
 image, grey, white, mask = (
     np.rot90(
         getattr(datasets, f"load_mni152_{name}")(resolution=1).get_fdata()[
@@ -30,7 +30,7 @@ settings = {"graph": graph, "field": atlas, "beta": 0.7, "bias": "multiplicative
 fit = pp.fit_em(y, 3, random_seed=0, **settings)
 print(f"The bias field is off by {np.nanstd(np.log(fit.bias / coil)):.1%}")
 with pp.hidden_potts_model(y, 3, **settings):
-    idata = pp.sample(**{"draws": 300, "tune": 300} | args.sampling)
+    idata = pp.sample(**{"draws": 2000, "tune": 400} | args.sampling)
 
 print_summary(idata, ["mu", "sigma"])
 print(pp.class_sizes(idata))

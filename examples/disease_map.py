@@ -16,15 +16,16 @@ expected = (births * deaths.sum() / births.sum()).to_numpy()
 share = ((counties["NWBIR74"] + counties["NWBIR79"]) / births).to_numpy()  # of non-white births
 
 with pm.Model(coords={"county": counties["NAME"]}):
-    z = pp.Potts("z", pm.Uniform("beta", 0, 1), 2, graph, dims="county")
-    level = pm.Normal("level", [-0.2, 0.2], 0.5, transform=pm.distributions.transforms.ordered)
+    z = pp.Potts("z", pm.Uniform("beta", 0, 0.7), 2, graph, dims="county")
+    # With no gap the labels would mean nothing, and chains would linger there.
+    base, gap = pm.Normal("base", -0.2, 0.3), pm.Gamma("gap", mu=0.4, sigma=0.1)
     slope = pm.Normal("slope", 0, 2)
     own = pm.HalfNormal("tau", 0.3) * pm.Normal("own", dims="county")
-    risk = pm.math.exp(level[z] + own + slope * (share - share.mean()))
+    risk = pm.math.exp(base + gap * z + own + slope * (share - share.mean()))
     pm.Poisson("deaths", expected * risk, observed=deaths, dims="county")
     idata = pm.sample(**{"draws": 10_000, "target_accept": 0.95} | args.sampling)
 
-print_summary(idata, ["beta", "level", "slope", "tau"])
+print_summary(idata, ["beta", "base", "gap", "slope", "tau"])
 raised = np.asarray(pp.class_probabilities(idata))[:, 1]
 top, bottom = panels(2, 1, size=2.6)
 top.figure.set_figwidth(8)
