@@ -116,6 +116,8 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
     graph = graph or Graph.lattice(site_shape)
     _check_channels(n_channels, form)
     check_limit(math.prod(shape), MAX_CELLS, "values")
+    if has_channels and shape == graph.full_shape and site_shape != (graph.n_sites,):
+        raise ValueError(f"y has the shape of the sites, {shape}, but should have channels too.")
     graph.check_site_shape(site_shape, "y", shape)
     rows = graph.at_sites(as_floats(aligned, "y"), "y", int(has_channels))
     is_wide = (
