@@ -1,7 +1,6 @@
-"""A fit that was read back from an ``xarray.DataTree``."""
+"""Read a fit back from an ``xarray.DataTree``."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from pymc_potts.data.observations import Data
 from pymc_potts.data.raster import Raster
 from pymc_potts.em.bias_field import BiasField
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.result import EMFit
 from pymc_potts.em.storage import OWN_EMISSION
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
@@ -28,89 +26,12 @@ _BY_PARAMETERS = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class RestoredFit(EMFit):
-    """Its maps come from the tree, since ``model`` has ones in place of the data."""
-
-    tree: Any = None
-
-    def _map(self, name: str, last_axis: str = "class") -> Any:
-        if name not in self.tree["fit"]:
-            return None
-        values = self.tree["fit"][name].data
-        return self.model.data.axes.wrap(
-            self.graph.unmask(values) if self.graph.parts else values, last_axis
-        )
-
-    @cached_property
-    def labels(self) -> Any:
-        """As stored."""
-        return self._map("labels")
-
-    @cached_property
-    def probabilities(self) -> Any:
-        """As stored."""
-        return self._map("probabilities")
-
-    @cached_property
-    def components(self) -> Any:
-        """As stored."""
-        return self._map("components")
-
-    @property
-    def fractions(self) -> Any:
-        """As stored."""
-        return self._map("fractions")
-
-    @property
-    def volumes(self) -> Array:
-        """The sums of the stored fractions or probabilities."""
-        name = "fractions" if self.model.emission == "partial-volume" else "probabilities"
-        if name not in self.tree["fit"]:
-            raise NotImplementedError("A raster that is fitted in chunks has no map of fractions.")
-        shares = self.tree["fit"][name]
-        return shares.sum(shares.dims[:-1], dtype=float).values
-
-    def _stored(self, name: str) -> float:
-        if "log_likelihood" not in (attrs := self.tree["fit"].attrs):
-            raise ValueError(
-                "The log-likelihood was not computed before the fit was saved, and a file has no "
-                "data."
-            )
-        return float(attrs.get(name, np.nan))
-
-    @cached_property
-    def _evidence(self) -> tuple[float, float]:
-        return self._stored("log_likelihood"), self._stored("log_likelihood_error")
-
-    @cached_property
-    def bic(self) -> float:
-        """As stored."""
-        return self._stored("bic")
-
-    @cached_property
-    def _usual(self) -> Array | None:
-        form = self.tree.get("model", {})
-        return form["usual"].values if "usual" in form else None
-
-    def _apply(self, y: Any, as_probabilities: bool, random_seed: Any = None, **inputs: Any) -> Any:
-        if not self.graph.n_edges and inputs.get("graph") is None and np.any(self.beta):
-            raise ValueError(
-                "The file does not record its graph, which may be no lattice. Pass graph=."
-            )
-        return super()._apply(y, as_probabilities, random_seed, **inputs)
-
-    def to_datatree(self) -> Any:
-        """Copy the tree."""
-        return self.tree.copy()
-
-
 def _by_site(values: Array, graph: Graph) -> Array:
     return graph.at_sites(values, "The stored map", values.ndim - len(graph.full_shape))
 
 
-def restore(tree: Any, graph: Graph | None, emission: Any) -> EMFit:
-    """Rebuild a fit from whatever its file has."""
+def stored_fields(tree: Any, graph: Graph | None, emission: Any) -> dict[str, Any]:
+    """Give the fields of a fit, from whatever its file has."""
     if not isinstance(tree, xr.DataTree) or not {"posterior", "fit", "history"} <= set(
         tree.children
     ):
@@ -147,7 +68,7 @@ def restore(tree: Any, graph: Graph | None, emission: Any) -> EMFit:
         for name in ("proportions", "mu", "rate", "p")
         if name in params and isinstance(model.emission, str)
     ]
-    return RestoredFit(
+    return dict(  # noqa: C408
         method=maps.attrs["method"],
         beta=beta if beta.ndim else float(beta),
         costs=costs,

@@ -289,9 +289,9 @@ class EMFit:
         emission : Emission, optional
             Your own emission, if the fit had one.
         """
-        from pymc_potts.em.restored import restore
+        from pymc_potts.em.restored import stored_fields
 
-        return restore(tree, graph, emission)
+        return RestoredFit(**stored_fields(tree, graph, emission))
 
     @property
     def result_axes(self) -> Axes:
@@ -336,6 +336,83 @@ class EMFit:
         if self.smoothing not in ("estimated", "held"):
             lines.append(f"  smoothing: {self.smoothing}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RestoredFit(EMFit):
+    """Its maps come from the tree, since ``model`` has ones in place of the data."""
+
+    tree: Any = None
+
+    def _map(self, name: str, last_axis: str = "class") -> Any:
+        if name not in self.tree["fit"]:
+            return None
+        values = self.tree["fit"][name].data
+        return self.model.data.axes.wrap(
+            self.graph.unmask(values) if self.graph.parts else values, last_axis
+        )
+
+    @cached_property
+    def labels(self) -> Any:
+        """As stored."""
+        return self._map("labels")
+
+    @cached_property
+    def probabilities(self) -> Any:
+        """As stored."""
+        return self._map("probabilities")
+
+    @cached_property
+    def components(self) -> Any:
+        """As stored."""
+        return self._map("components")
+
+    @property
+    def fractions(self) -> Any:
+        """As stored."""
+        return self._map("fractions")
+
+    @property
+    def volumes(self) -> Array:
+        """The sums of the stored fractions or probabilities."""
+        name = "fractions" if self.model.emission == "partial-volume" else "probabilities"
+        if name not in self.tree["fit"]:
+            raise NotImplementedError("A raster that is fitted in chunks has no map of fractions.")
+        shares = self.tree["fit"][name]
+        return shares.sum(shares.dims[:-1], dtype=float).values
+
+    def _stored(self, name: str) -> float:
+        if "log_likelihood" not in (attrs := self.tree["fit"].attrs):
+            raise ValueError(
+                "The log-likelihood was not computed before the fit was saved, and a file has no "
+                "data."
+            )
+        return float(attrs.get(name, np.nan))
+
+    @cached_property
+    def _evidence(self) -> tuple[float, float]:
+        return self._stored("log_likelihood"), self._stored("log_likelihood_error")
+
+    @cached_property
+    def bic(self) -> float:
+        """As stored."""
+        return self._stored("bic")
+
+    @cached_property
+    def _usual(self) -> Array | None:
+        form = self.tree.get("model", {})
+        return form["usual"].values if "usual" in form else None
+
+    def _apply(self, y: Any, as_probabilities: bool, random_seed: Any = None, **inputs: Any) -> Any:
+        if not self.graph.n_edges and inputs.get("graph") is None and np.any(self.beta):
+            raise ValueError(
+                "The file does not record its graph, which may be no lattice. Pass graph=."
+            )
+        return super()._apply(y, as_probabilities, random_seed, **inputs)
+
+    def to_datatree(self) -> Any:
+        """Copy the tree."""
+        return self.tree.copy()
 
 
 def _normalised(probabilities: Array) -> Array:
