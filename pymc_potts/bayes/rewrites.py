@@ -3,6 +3,7 @@
 PyTensor's sums sort their axes at run time, and its splits build lists. Most gradients have both.
 """
 
+import math
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from pytensor.tensor.math import Sum
 from pymc_potts.checks import Array
 from pymc_potts.graph.graph import digest
 
+_LARGEST = 10_000  # values, past which a sum repays following the memory's order
 _LAST = 200  # among PyTensor's rewrites, so that it has fused all that it can
 
 
@@ -65,6 +67,8 @@ def _compiled_sum(op: LastAxesSum, **_: Any) -> tuple[Any, str]:
 def _plain_sum(_: Any, node: Any) -> Any:
     (values,) = node.inputs
     if values.ndim < 2 or not values.dtype == node.outputs[0].dtype == "float64":
+        return None
+    if math.prod(filter(None, values.type.shape)) > _LARGEST:
         return None
     summed = range(values.ndim) if node.op.axis is None else node.op.axis
     kept = [axis for axis in range(values.ndim) if axis not in summed]
