@@ -19,6 +19,9 @@ MAX_SITES = 200_000_000
 MAX_EDGES = 1_000_000_000
 MAX_CELLS = 2_000_000_000  # in an array of sites × classes, or of draws × sites
 
+# The standard errors by which a difference must stand out to count. Chance does so once in 160.
+CLEAR = 2.5
+
 
 class ConvergenceWarning(UserWarning):
     """A fit or a chain had not settled when it stopped."""

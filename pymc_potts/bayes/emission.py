@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.bayes.recorded import Parts, observe_recorded
 from pymc_potts.bayes.symbolic import Point, evaluate
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data, Group
@@ -26,27 +27,36 @@ def declare_emission(
     held: Params,
     ordered: bool,
     dims: tuple[str, ...],
+    tables: dict[str, Array],
 ) -> None:
-    """Observe the sites with all their channels, and then each group that lacks the same ones."""
-    family, data = problem.family, problem.data.dense()
+    """Observe the sites with all their channels, and then each group that lacks the same ones.
+
+    ``tables`` are those of ``held_tables``, if there are mixed sites or outliers.
+    """
+    family, data = problem.classes, problem.data.dense()
     assert isinstance(family, Declarable)
     parameters = family.priors(like, held, ordered)
     channel_dims = ("channel",) if data.has_channels else ()
     effect = _bias(problem, (*dims, *channel_dims)) if problem.bias else None
     groups, shares = _groups(data), []
+    held_logs = [pm.Data(name, table) for name, table in tables.items()]
     for number, group in enumerate(groups):
         is_whole = group.sites.size == data.graph.n_sites and group.channels.size == data.n_channels
-        by_site = family.at_sites(parameters, z if is_whole else z.ravel()[group.sites], group)
+        labels = z if is_whole else z.ravel()[pt.constant(group.sites)]
+        by_site = family.at_sites(parameters, labels, group)
         if effect is not None and problem.bias:
             own = effect if is_whole else _picked(effect, data, group)
             by_site = family.with_effect(by_site, LINKS[problem.bias], own)
-        (kind, arguments), y = family.distribution(by_site), data.pick(data.values, group)
-        kind(
-            f"y_{number}" if number else "y",
-            **arguments,
-            observed=y,
-            dims=dims + channel_dims if is_whole else None,
-        )
+        name, y = f"y_{number}" if number else "y", data.pick(data.values, group)
+        own_dims = dims + channel_dims if is_whole else None
+        if tables or data.is_inexact[group.sites].any():
+            parts = Parts(
+                by_site, labels, tuple(each[pt.constant(group.sites)] for each in held_logs)
+            )
+            observe_recorded(name, family, data, group, parts, own_dims)
+        else:
+            kind, arguments = family.distribution(by_site)
+            kind(name, **arguments, observed=y, dims=own_dims)
         if isinstance(family, Mixture):
             shares.append((group.sites, family.posterior_shares(by_site, y)))
     if isinstance(family, Mixture):
@@ -143,7 +153,7 @@ def _report_mixture(
 
 def starting_values(model: pm.Model, problem: HiddenPotts, fit: EMFit) -> Point:
     """Give a fit's estimates as value variables, where the labels alone would not find them."""
-    family, found = problem.family, {}
+    family, found = problem.classes, {}
     if isinstance(family, Mixture):
         found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
     if fit.bias_field is not None:

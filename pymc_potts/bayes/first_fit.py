@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from pymc_potts.bayes.recorded import held_tables
 from pymc_potts.checks import Array
 from pymc_potts.data.sparse import SparseData
 from pymc_potts.em import pipeline
 from pymc_potts.em.adequacy import one_beta_suffices
 from pymc_potts.em.arguments import read_request
-from pymc_potts.em.auto import FEWEST_SITES
+from pymc_potts.em.bias_field import with_correction
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
-from pymc_potts.em.screening import find_outliers
 from pymc_potts.families.base import Params
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.prior.interaction import Interaction
@@ -22,13 +22,14 @@ from pymc_potts.search.matching import match_clusters
 from pymc_potts.search.proposals import class_moments
 from pymc_potts.search.starts import Features
 
+FEWEST_SITES = 200  # with data, below which a chain crosses between modes by itself
 _APART = 6.0  # standard errors
 
 
 def first_fit(
     problem: HiddenPotts, start: EMFit | None, may_hold: bool, **options: Any
 ) -> EMFit | None:
-    """Fit the model, unless it is too small to need a start, or to choose anything by."""
+    """Fit the model. Give None if it is too small to need a start, and has no outliers."""
     if start is not None:
         shapes = [
             (each.graph.shape, each.n_classes, each.data.n_channels, each.emission)
@@ -38,39 +39,47 @@ def first_fit(
             raise ValueError(
                 "start must be a fit of the same sites, classes, channels and emission."
             )
-    needs_a_start = problem.bias or isinstance(problem.family, Mixture)
-    if problem.data.observed.sum() < FEWEST_SITES and not (
-        needs_a_start or find_outliers(problem).size
-    ):
-        return None
     request = read_request(problem, start=start, **options)
-    if not may_hold:
+    is_small = problem.data.observed.sum() < FEWEST_SITES
+    if is_small or not may_hold:
         request = replace(request, may_learn_pairs=False, max_iter=40)
+    if is_small and not (problem.bias or isinstance(problem.classes, Mixture)):
+        fit = pipeline.fit(replace(request, may_blur=False), np.random.default_rng(0))
+        return fit if fit.model.has_outliers else None
     return pipeline.fit(request, np.random.default_rng(0))
 
 
-def without_outliers(problem: HiddenPotts, fit: EMFit) -> HiddenPotts:
-    """Treat as missing what a fit did."""
-    screened = problem.without(np.flatnonzero(problem.data.observed & ~fit.model.data.observed))
-    return replace(screened, data=replace(screened.data, notes=fit.model.data.notes))
+def fitted_tables(problem: HiddenPotts, fit: EMFit | None) -> dict[str, Array]:
+    """Give what the ready-made model holds of a fit's mixed sites and outliers, if it has any."""
+    if fit is None or not (fit.model.has_outliers or fit.model.is_blurred):
+        return {}
+    field = fit.bias_field
+    jacobian = with_correction(problem, field.kind, field.effect)[1] if field else 0.0
+    return held_tables(fit.model.without_buffers(), fit.all_params, fit.labels_by_site, jacobian)
+
+
+def tables_under(problem: HiddenPotts, fit: EMFit, params: Params) -> dict[str, Array]:
+    """Give those tables for other classes than the fit's, such as another image's."""
+    params = fit.params | {name: params[name] for name in params.keys() & fit.params.keys()}
+    model = replace(problem, is_blurred=fit.model.is_blurred)
+    labeller = replace(fit, params=params).labeller
+    model, probabilities, field = labeller.apply(model, np.random.default_rng(0))
+    model = model.with_parts(has_outliers=fit.model.has_outliers)
+    labels = probabilities.argmax(axis=0)
+    return fitted_tables(
+        problem, replace(fit, params=params, model=model, labels_by_site=labels, bias_field=field)
+    )
 
 
 def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interaction | None:
-    """Give the fit's interaction and say so, unless one β can be inferred.
-
-    A fit may choose one strength to estimate the emission and another to label the sites. A
-    posterior does both at once, so it takes their mean.
-    """
+    """Give the fit's interaction and say so, unless one β can be inferred."""
     if one_beta_suffices(fit, rest, fixed, np.random.default_rng(0)):
         return None
-    beta, costs = (fit.history["beta"][-1] + fit.beta) / 2, fit.costs
-    if "costs" in fit.history:
-        costs = (fit.history["beta"][-1] * fit.history["costs"][-1] + fit.beta * costs) / (2 * beta)
-    held = Interaction.of(beta, costs)
+    held = fit.interaction
     log.info(
         "An inferred beta would describe this image poorly, so beta is held at fit_em's choice of "
         "%.3g%s; interaction='potts' infers it instead.",
-        beta, " with its pair costs" if held.costs is not None else "",
+        fit.beta, " with its pair costs" if held.costs is not None else "",
     )  # fmt: skip
     return held
 
@@ -80,7 +89,7 @@ def means_are_apart(fit: EMFit) -> bool:
     model = fit.model.without_buffers()
     if model.n_components or model.emission == "categorical" or isinstance(model.data, SparseData):
         return False  # their features are not the first channel
-    features = Features(model.graph, model.family.features())
+    features = Features(model.graph, model.classes.features())
     sizes, means, variances = class_moments(features, fit.labels_by_site, fit.n_classes)
     order = np.argsort(means[:, 0])
     errors = (variances[:, 0] / sizes.clip(1))[order]
@@ -88,8 +97,8 @@ def means_are_apart(fit: EMFit) -> bool:
 
 
 def segmentations(fit: EMFit, is_ordered: bool) -> list[Array]:
-    """Give the fit's labels, and those of each close rival."""
-    rivals = [each.finish() for each in fit.rivals if each.deserves_a_chain]
+    """Give the fit's labels, and each rival's unless the fit's boundaries are to be held."""
+    rivals = [] if fit.model.is_blurred else [finish() for finish in fit.rivals]
     if is_ordered:
         return [each.labels_by_site for each in [fit, *rivals]]
     names = (match_clusters(each.site_probabilities @ fit.site_probabilities.T) for each in rivals)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from pymc_potts.bayes.distribution import Potts
 from pymc_potts.bayes.emission import declare_emission, starting_values
 from pymc_potts.bayes.first_fit import (
     first_fit,
+    fitted_tables,
     interaction_to_hold,
     means_are_apart,
     segmentations,
-    without_outliers,
+    tables_under,
 )
 from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
@@ -44,6 +46,7 @@ def hidden_potts_model(
     beta: Any = None,
     costs: Any = None,
     interaction: str | None = None,
+    boundaries: str = "auto",
     fixed: Mapping[str, Any] | None = None,
     field: Any = None,
     exposure: Any = None,
@@ -64,7 +67,7 @@ def hidden_potts_model(
         As in :func:`fit_em`. By default β is inferred, unless one β predicts held-out sites
         clearly worse than that function's choice, which is then held. ``interaction="potts"``
         always infers it.
-    covariates, n_components, bias, channel_axis, nodata
+    boundaries, covariates, n_components, bias, channel_axis, nodata
         As in :func:`fit_em`.
     categories : array_like, optional
         With ``"categorical"``, every category, if ``y`` may lack some.
@@ -86,7 +89,7 @@ def hidden_potts_model(
     Warns
     -----
     UserWarning
-        If fill values or scattered outliers were treated as missing, as in :func:`fit_em`.
+        If a fill value was guessed, as in :func:`fit_em`.
     """
     check_choice(emission, "emission", families())
     if categories is not None and emission != "categorical":
@@ -105,9 +108,16 @@ def hidden_potts_model(
     coordinates, learns = read_interaction(problem, interaction, beta, costs, None)
     may_hold = learns and interaction is None and normalizer == "auto"
     fit = first_fit(
-        problem, start, may_hold, beta=beta, costs=costs, interaction=interaction, fixed=fixed
+        problem,
+        start,
+        may_hold,
+        beta=beta,
+        costs=costs,
+        interaction=interaction,
+        boundaries=boundaries,
+        fixed=fixed,
     )
-    problem = problem if fit is None else without_outliers(problem, fit)
+    tables = fitted_tables(problem, fit)
     for note in problem.data.notes:
         warnings.warn(note, stacklevel=2)
     graph, family = problem.graph, problem.family
@@ -117,13 +127,14 @@ def hidden_potts_model(
     is_named = (
         bool(Known(held, held, family.shared(held)).distinct)
         or problem.field.any()
+        or bool(tables)
         or (chosen or coordinates.rest).costs is not None
     )
     ordered = not is_named and (fit is None or means_are_apart(fit))
     labels = (
         None
         if start is None
-        else _starting_labels(start, fit, ordered, bool(chosen) and not ordered)
+        else _starting_labels(start, fit, ordered, bool(chosen or tables) and not ordered)
     )
     hints = Hints(
         segmentations(fit, ordered) if fit else [],
@@ -132,6 +143,9 @@ def hidden_potts_model(
         costs=coordinates.rest.costs,
         means=next((like[name] for name in ("mu", "rate") if name in like), None),
         bias=problem.bias,
+        tables_under=partial(tables_under, problem.without_buffers(), fit)
+        if fit and tables
+        else None,
     )
     dims, coords = _dims_and_coords(problem, like)
 
@@ -158,7 +172,7 @@ def hidden_potts_model(
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
-        declare_emission(problem, z, like, held, ordered, dims)
+        declare_emission(problem, z, like, held, ordered, dims, tables)
     if fit:
         hints.values.update(starting_values(model, problem, fit))
     return model
@@ -234,5 +248,7 @@ def _starting_labels(start: EMFit, fit: EMFit | None, ordered: bool, holds: bool
         return match_clusters(start.site_probabilities @ fit.site_probabilities.T)[
             start.labels_by_site
         ]
-    order = start.model.without_buffers().family.class_order(start.params, start.site_probabilities)
+    order = start.model.without_buffers().classes.class_order(
+        start.params, start.site_probabilities
+    )
     return np.argsort(order)[start.labels_by_site] if ordered else start.labels_by_site

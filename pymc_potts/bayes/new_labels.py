@@ -219,6 +219,10 @@ def _given(model: pm.Model, given: xr.Dataset) -> pm.Model:
     }
     if "bias_factors" in copy:  # a new image has a level of its own
         held["bias_factors"] = np.append(_LEVEL_REACH, copy["bias_factors"].get_value()[1:])
+    for hints in filter(None, (rv.owner.op.spec.hints for rv in filter(is_potts, model.free_RVs))):
+        if hints.tables_under:  # they came from the new image's own fit, whose classes may differ
+            means = {str(name): each.values.mean(axis=(0, 1)) for name, each in given.items()}
+            held |= hints.tables_under(means)
     return pm.do(copy, held)
 
 

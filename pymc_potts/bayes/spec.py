@@ -1,5 +1,6 @@
 """What defines a Potts variable besides β and the field."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -32,6 +33,8 @@ class Hints(NamedTuple):
     costs: Array | None  # the user's own, which its trace may lack
     means: Array | None  # the fit's (K, channels), by which a bias field finds its level
     bias: str | None
+    # Gives its held tables of mixed sites and outliers, if it has any, under other parameters.
+    tables_under: Callable[[dict[str, Array]], dict[str, Array]] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,36 +8,8 @@ from pymc_potts.checks import Array, as_floats
 from pymc_potts.data.scales import bulk_range
 
 _ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "nodatavals")
-_SMALL_FILLS = (-128, 127, 255, -99)
-_LARGE_FILLS = (
-    -999,
-    999,
-    -9999,
-    9999,
-    -99999,
-    99999,
-    -999999,
-    -32768,
-    -32767,
-    32767,
-    65535,
-    -999.9,
-    -9999.9,
-)
-_HUGE_FILLS = (
-    2**31,
-    2**32,
-    2**63,
-    2**64,
-    1e20,
-    1e30,
-    1e35,
-    9.96921e36,
-    1e38,
-    3.4e38,
-    3.402823e38,
-    np.finfo(float).max,
-)
+_INTEGER_BOUNDS = 2.0 ** np.array([31, 32, 63, 64])
+_HUGE = 1e19  # its square overflows float32
 
 
 def declared_fills(y: Any, nodata: Any) -> Array:
@@ -57,24 +29,29 @@ def declared_fills(y: Any, nodata: Any) -> Array:
         return fills.astype(y.dtype).astype(float)
 
 
-def undeclared_fills(values: Array) -> list[float]:
-    """Find conventional fill values that lie far from the rest of (channels, sites) data."""
-    found: list[float] = []
-    for channel in values:
-        for extreme in np.fmin, np.fmax:
-            rest = channel
-            while _is_conventional(end := float(extreme.reduce(rest))) and _is_far(
-                end, others := rest[rest != end], extreme
-            ):
-                found += [] if end in found else [end]
-                rest = others
-    return found
+def blank_undeclared_fills(values: Array, usual: Array | None = None) -> list[float]:
+    """Put NaN in place of (C, n) values that cannot be measurements, and list them.
 
-
-def fills_beyond(values: Array, usual: Array) -> list[float]:
-    """Do the same given each channel's usual (low, high), for a tile that may hold nothing else."""
-    ends = [extreme.reduce(values, axis=1, keepdims=True) for extreme in (np.fmin, np.fmax)]
-    return undeclared_fills(np.hstack([usual.repeat(10, axis=1), *ends], dtype=float))
+    Such a value is huge, a bound of 32- or 64-bit integers, or a negative row of nines. It is also
+    about a deviation or more from all the other values of its own channel. A tile may hold nothing
+    else, so it is compared with each channel's ``usual`` (low, high).
+    """
+    guessed = []
+    for number, channel in enumerate(values):
+        ends = (float(extreme.reduce(channel)) for extreme in (np.fmin, np.fmax))
+        if not any(map(_looks_like_a_fill, ends)):
+            continue
+        suspects = list(filter(_looks_like_a_fill, _outermost(channel)))
+        others = channel[~np.isnan(channel) & ~np.isin(channel, suspects)]
+        others = others if usual is None else np.append(others, usual[number])
+        if not others.size or np.abs(others).max() >= _HUGE:
+            continue
+        low, high = bulk_range(others[None]) if usual is None else usual[number]
+        for suspect in suspects:
+            if max(others.min() - suspect, suspect - others.max()) > (high - low) / 4 > 0:
+                channel[channel == suspect] = np.nan
+                guessed.append(suspect)
+    return list(dict.fromkeys(guessed))
 
 
 def guess_note(fill: float) -> str:
@@ -85,25 +62,18 @@ def guess_note(fill: float) -> str:
     )
 
 
-def _is_conventional(value: float) -> bool:
-    near = np.isclose(value, _SMALL_FILLS + _LARGE_FILLS, rtol=1e-7, atol=0)
-    return bool(
-        near.any()
-        or np.isclose(abs(value) / np.array(_HUGE_FILLS, float), 1, rtol=1e-6, atol=0).any()
-    )
+def _outermost(channel: Array) -> list[float]:
+    """List the two lowest and the two highest values, since a merged file may have two fills."""
+    found: list[float] = []
+    for extreme in np.fmin, np.fmin, np.fmax, np.fmax:
+        found.append(float(extreme.reduce(channel[~np.isin(channel, found)], initial=np.nan)))
+    return found
 
 
-def _is_far(value: float, others: Array, extreme: Any) -> bool:
-    """Say whether a value lies further from the others than they spread.
-
-    Levels may be all there is.
-    """
-    others = others[~np.isnan(others)]
-    others = others[~np.isin(others, _LARGE_FILLS) & (np.abs(others) < 1e19)]
-    if not others.size:
-        return False
-    low, high = (each.item() for each in bulk_range(others[None]))
-    distance, gap = min(abs(value - low), abs(value - high)), abs(value - extreme.reduce(others))
-    return bool(
-        0 < (3 if value in _SMALL_FILLS else 1) * (high - low) < distance and gap > distance / 4
+def _looks_like_a_fill(value: float) -> bool:
+    is_nines = value <= -999 and set(f"{value:.7g}") <= set("-9.")
+    return (
+        is_nines
+        or _HUGE <= abs(value) < np.inf
+        or bool(np.any(abs(abs(value) - _INTEGER_BOUNDS) <= 1))
     )

@@ -8,6 +8,7 @@ import numpy as np
 from pymc_potts.checks import Array, as_floats
 from pymc_potts.data.axes import Axes
 from pymc_potts.data.columns import Names
+from pymc_potts.data.recording import Recording
 from pymc_potts.graph.graph import Graph
 
 MAX_CHANNELS = 256
@@ -32,9 +33,10 @@ class Data:
     notes: tuple[str, ...] = ()  # what was done to the values, in words
     covariates: Array | None = None  # (covariates, n_sites)
     levels: Array | None = None  # what categorical values are the numbers of
-    fills: tuple[float, ...] = ()  # the values that were taken to mean missing
     channel_names: Names = ()
     covariate_names: Names = ()
+    recording: Recording | None = None  # without one, every value is exact
+    margins: Array | None = None  # see ``Recording.margins``
 
     @property
     def has_channels(self) -> bool:
@@ -50,6 +52,23 @@ class Data:
     def observed(self) -> Array:
         """Whether each site has any data."""
         return ~np.isnan(self.values).all(axis=0)
+
+    def recorded(self, recording: Recording) -> "Data":
+        """Let the rounded and clipped values stand for intervals."""
+        return replace(self, recording=recording, margins=recording.margins(self.values))
+
+    @property
+    def is_inexact(self) -> Array:
+        """Whether each site has a value that stands for an interval."""
+        if self.margins is None:
+            return np.zeros(self.graph.n_sites, bool)
+        return (self.margins.any(axis=0) & ~np.isnan(self.values)).any(axis=0)
+
+    def limits(self, sites: Array) -> tuple[Array, Array]:
+        """Give the (C, len(sites)) ends of some sites' intervals, which are infinite at a gap."""
+        values = self.values[:, sites]
+        below, above = (0, 0) if self.margins is None else self.margins[:, :, sites]
+        return np.fmax(values - below, -np.inf), np.fmin(values + above, np.inf)
 
     def aligned(self, values: Any, name: str) -> Any:
         """Put other per-site input in the order of the sites, if both have labels."""
@@ -102,6 +121,7 @@ class Data:
             values=self._columns(sites),
             exposure=kept(self.exposure),
             covariates=kept(self.covariates),
+            margins=None if self.margins is None else self.margins.take(sites, axis=2),
             axes=Axes(),
             notes=(),
         )
@@ -116,12 +136,6 @@ class Data:
     def is_same(self, other: "Data") -> bool:
         """Say whether other data have the same values."""
         return type(other) is Data and np.array_equal(self.values, other.values, equal_nan=True)
-
-    def without(self, sites: Array) -> "Data":
-        """Make some sites' data missing."""
-        values = self.values.copy()
-        values[:, sites] = np.nan
-        return replace(self, values=values)
 
     def pick(self, rows: Array, group: Group) -> Array:
         """Select from what broadcasts against the values, and put any channels last."""

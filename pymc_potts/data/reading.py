@@ -10,7 +10,7 @@ from pymc_potts.checks import MAX_CELLS, Array, as_count, as_floats, check_limit
 from pymc_potts.data.axes import Axes, read_axes
 from pymc_potts.data.columns import Names, column_names, in_order
 from pymc_potts.data.containers import LARGEST_WHOLE, is_chunked, unwrapped
-from pymc_potts.data.fills import declared_fills, guess_note, undeclared_fills
+from pymc_potts.data.fills import blank_undeclared_fills, declared_fills, guess_note
 from pymc_potts.data.levels import named_levels, numbered_levels
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MAX_COUNT_CHANNELS, MOST_DENSE_CHANNELS, SparseData
@@ -89,9 +89,8 @@ def _read_images(images: Any, graph: Graph, form: Form) -> Data:
         else np.hstack(blocks)
     )
     axes = Axes("list", ("site",), parts=tuple(each.axes for each in parts))
-    fills = tuple({fill for each in parts for fill in each.fills})
     notes = tuple(dict.fromkeys(note for each in parts for note in each.notes))
-    return replace(parts[0], graph=graph, values=values, axes=axes, notes=notes, fills=fills)
+    return replace(parts[0], graph=graph, values=values, axes=axes, notes=notes)
 
 
 def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
@@ -120,12 +119,10 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
         raise ValueError(f"y has the shape of the sites, {shape}, but should have channels too.")
     graph.check_site_shape(site_shape, "y", shape)
     rows = graph.at_sites(as_floats(aligned, "y"), "y", int(has_channels))
-    is_wide = (
-        n_channels > MOST_DENSE_CHANNELS and form.kind == "counts"
-    )  # where one count of 255 is no fill
     values = np.array(rows.T, order="C", ndmin=2)
-    guessed = [] if fills.size or is_wide else undeclared_fills(values)
-    notes = _make_gaps(values, fills, guessed)
+    may_guess = not fills.size and form.kind != "categories"
+    guessed = blank_undeclared_fills(values) if may_guess else []
+    _make_gaps(values, fills)
     if has_channels and channel_axis in (None, len(shape) - 1):
         channel_axis = -1
     axes = read_axes(given, y, aligned, graph, site_shape, fills)
@@ -135,9 +132,8 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
         None,
         channel_axis,
         axes,
-        notes,
+        tuple(map(guess_note, guessed)),
         levels=levels,
-        fills=(*fills, *guessed),
         channel_names=column_names(aligned) if has_channels else (),
     )
 
@@ -168,7 +164,7 @@ def _read_sparse(y: Any, graph: Graph | None, form: Form, fills: Array) -> Data:
         )
     graph.check_site_shape(y.shape[:1], "y", y.shape)
     values = y.T.tocsc().astype(float)
-    _make_gaps(values.data, fills, [])
+    _make_gaps(values.data, fills)
     axes = read_axes(y, y, y, graph, y.shape[:1], fills)
     return Data(graph, values, None, axis, axes)
 
@@ -216,13 +212,12 @@ def with_channels_last(y: Any, axis: int | None) -> Any:
     )
 
 
-def _make_gaps(values: Array, declared: Array, guessed: list[float]) -> tuple[str, ...]:
-    """Put NaN in place of fill values, and say which were only guessed."""
-    for fill in [*declared, *guessed]:
+def _make_gaps(values: Array, fills: Array) -> None:
+    """Put NaN in place of the declared fill values."""
+    for fill in fills:
         values[values == fill] = np.nan
     if np.isinf(values).any():
         raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
-    return tuple(map(guess_note, guessed))
 
 
 def has_extra_axis(shape: tuple[int, ...], graph: Graph | None) -> bool:

@@ -1,12 +1,11 @@
 """Scales of (channels, n_sites) data that outliers do not sway."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from pymc_potts.checks import Array
 
 _SAMPLE = 20_000
+_EXTREME = 0.05  # the share of the values at each end that may be outliers
 
 
 def thinned(values: Array) -> Array:
@@ -34,6 +33,12 @@ def medians(values: Array) -> Array:
     return np.array([[np.median(each) if each.size else 0.0] for each in known])
 
 
+def winsorised(values: Array) -> Array:
+    """Pull in each channel's extremes, which may be outliers."""
+    ends = np.nanquantile(thinned(values), [_EXTREME, 1 - _EXTREME], axis=1, keepdims=True)
+    return values.clip(*ends.astype(values.dtype))
+
+
 def bulk_range(values: Array) -> tuple[Array, Array]:
     """Give each channel's range without the most extreme 0.1% of values, and at least one."""
     bounds = []
@@ -45,41 +50,3 @@ def bulk_range(values: Array) -> tuple[Array, Array]:
         bounds.append((known[cut], known[-1 - cut]))
     low, high = np.array(bounds).T
     return low[:, None], high[:, None]
-
-
-class Clip(NamedTuple):
-    """A bound at which a channel's values pile up."""
-
-    channel: int
-    bound: float
-    noise: float  # of the values beside it
-
-
-def rounding_step(values: Array, n_classes: int) -> Array:
-    """Give each channel's gap between levels; 0 if it has few ties, or a level for each class."""
-    steps = []
-    for channel in values:
-        known = thinned(channel)
-        levels = np.unique(known := known[~np.isnan(known)])
-        steps.append(
-            np.median(np.diff(levels)) if n_classes < levels.size <= known.size / 2 else 0.0
-        )
-    return np.array(steps)
-
-
-def find_clips(values: Array) -> list[Clip]:
-    """Find where noise was cut off. A constant region that stands apart from the rest was not."""
-    clips = []
-    for number, (channel, scale) in enumerate(zip(values, noise_scale(values), strict=True)):
-        first, second = thinned(channel[1:]), thinned(channel[:-1])
-        for bound in np.fmin.reduce(channel), np.fmax.reduce(channel):
-            piled = first == bound
-            if piled.sum() < 10:
-                continue
-            gaps = np.abs(first - second)[piled != (second == bound)]
-            gaps = gaps[~np.isnan(gaps)]
-            if gaps.size < 10 or (noise := float(np.median(gaps))) > 3 * scale:
-                continue
-            if piled.sum() > 3 * np.count_nonzero(np.abs(first - bound) == gaps.min()):
-                clips.append(Clip(number, float(bound), 1.3 * noise))
-    return clips

@@ -82,12 +82,6 @@ class SparseData(Data):
     def _columns(self, sites: Array) -> Any:
         return self.values[:, sites]
 
-    def without(self, sites: Array) -> Data:
-        """Make some sites' data missing."""
-        absent = self.absent.copy()
-        absent[sites] = True
-        return replace(self, absent=absent)
-
     def dense(self) -> Data:
         """List every value."""
         check_limit(

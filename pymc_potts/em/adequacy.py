@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_potts.em.auto import FEWEST_SITES, Trial
+from pymc_potts.em.auto import ESTIMATED, FOR_DOMAINS, HELD, Candidate
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import Patches
-from pymc_potts.em.loop import QUICK, Settings, run_em
+from pymc_potts.em.held_out import HeldOut
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.start import Known
 from pymc_potts.families.base import Params
@@ -15,34 +15,34 @@ from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.rough import rough_strength
-from pymc_potts.search.held_out import is_clearly_better
-from pymc_potts.search.modes import Mode
+from pymc_potts.search.noise_range import noise_range
+from pymc_potts.search.paired import is_clearly_better
 
-_ROUNDS, _ITERATIONS = 5, 10
-_HELD_OUT = 15_000  # sites in all
+_ROUNDS = 3  # of solving for β and running EM at it
+_SAME = 0.1  # critical values, within which two estimates of β smooth alike
 
 
 def one_beta_suffices(
     fit: EMFit, rest: Interaction, fixed: Params, rng: np.random.Generator
 ) -> bool:
     """Run EM on to the likelihood's β, and compare how well the two predict held-out sites."""
+    if fit.smoothing == FOR_DOMAINS:
+        return False  # held-out sites would reward following the clusters within a domain
     explorer = Patches(fit.model.without_buffers(), Known(fixed, fixed), rng).explorer()
     model, sites = explorer.model, explorer.sites
-    if explorer.features.sites.size < FEWEST_SITES:
-        return True
-    if fit.smoothing == "set for domains":
-        return False  # held-out sites would reward following the clusters within a domain
     labels = fit.labels_by_site if sites is None else fit.labels_by_site[sites]
     one = Strength(model.graph, model.n_classes, rest)
-    settings = Settings(QUICK, one, False, fixed, _ITERATIONS, None)
-    chain, params = Chain(model.graph, labels, rng), fit.params
-    for _ in range(_ROUNDS):
-        beta = np.array([rough_strength(chain, rest, model.field_table, rng)])
-        outcome = run_em(model, settings, chain.labels(), Estimate(params, beta), rng)
-        chain, params = outcome.step.chain, outcome.estimate.params
-    if fit.smoothing == "estimated" and abs(fit.beta - beta[0]) < 0.1 * one.scale:
-        return True
-    trial = Trial(explorer, Mode(0.0, labels, fit.params, np.empty(0)), rng, _HELD_OUT)
     own = replace(one, rest=fit.interaction)
-    chosen = trial.score(own, Estimate(fit.params, own.read(fit.interaction)))
-    return not is_clearly_better(chosen, trial.score(one, Estimate(params, beta)))
+    chosen = Candidate(
+        model, own, Estimate(model.used(fit.all_params), own.read(fit.interaction)), labels, HELD
+    )
+    inferred = chosen.refitted(fixed, rng)  # whose labels are a draw, and rougher than the fit's
+    for _ in range(_ROUNDS):
+        beta = rough_strength(
+            Chain(model.graph, inferred.labels, rng), rest, model.field_table, rng
+        )
+        inferred = inferred.under(replace(one, rest=rest.at(beta))).refitted(fixed, rng)
+    if fit.smoothing == ESTIMATED and abs(fit.beta - beta) < _SAME * one.scale:
+        return True
+    held_out = HeldOut(model, rng, noise_range(explorer.features, labels))
+    return not is_clearly_better(chosen.scores(held_out), inferred.scores(held_out))

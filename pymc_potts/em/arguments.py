@@ -20,6 +20,7 @@ def read_request(
     beta: Any = None,
     costs: Any = None,
     interaction: str | None = None,
+    boundaries: str = "auto",
     fixed: Mapping[str, Any] | None = None,
     start: Any = None,
     search: bool = True,
@@ -31,6 +32,7 @@ def read_request(
 ) -> Request:
     """Check these arguments of ``fit_em`` against the model and each other."""
     check_choice(method, "method", METHODS)
+    check_choice(boundaries, "boundaries", ("auto", "sharp"))
     if tol is not None and not as_floats(tol, "tol") > 0:
         raise ValueError(f"tol must be positive, got {tol!r}.")
     fixed = dict(fixed or {})
@@ -54,6 +56,7 @@ def read_request(
         coordinates=coordinates,
         learns_interaction=learns,
         may_learn_pairs=interaction is None and costs is None and isinstance(coordinates, Strength),
+        may_blur=boundaries == "auto",
         fixed=fixed,
         start=values,
         start_labels=labels,

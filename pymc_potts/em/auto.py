@@ -1,12 +1,6 @@
-"""``method="auto"``: smooth as much as predicts held-out sites best.
+"""``method="auto"``: keep the simplest model, unless held-out sites clearly prefer another."""
 
-The pseudo-likelihood's β is right for a Potts image, but on an ordinary one it feeds on its own
-smoothing. And one β cannot serve both a flat background and a fine texture. So the emission is
-estimated under a capped interaction, and held-out sites choose what multiple of it labels the
-image.
-"""
-
-from collections.abc import Sequence
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,174 +8,137 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, DOMAINS, Explorer
-from pymc_potts.em.label_steps import LabelStep, QuickDraws
-from pymc_potts.em.loop import QUICK, Settings, run_em
+from pymc_potts.em.explore import CAP, DOMAINS, Exploration, short_run
+from pymc_potts.em.held_out import HeldOut
+from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.request import Request
-from pymc_potts.em.start import labels_from
 from pymc_potts.families.base import Params
-from pymc_potts.graph.parts import without_edges
-from pymc_potts.kernels.states import memberships
-from pymc_potts.prior.coordinates import Coordinates, Pairs
-from pymc_potts.search.held_out import (
-    best_strength,
-    folds,
-    is_clearly_better,
-    log_scores,
-    misleading_share,
-)
+from pymc_potts.families.blurred import FIRST_SHARE, MIXED_SHARE
+from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.search.modes import Mode
+from pymc_potts.search.paired import is_clearly_better
 
-_STRENGTHS = (0.42, 0.56, 0.75, 1.0, 1.33, 1.78)  # times the capped pseudo-likelihood's
-_ITERATIONS = 30
-_IN_DOMAINS = 1.0  # critical values, past which classes that are mixtures form large regions
-_BURN_IN = 30  # sweeps
-FEWEST_SITES = 200  # with data, below which held-out sites can show nothing
+ESTIMATED, CHOSEN, FOR_DOMAINS, HELD = (
+    "estimated",
+    "chosen by held-out sites",
+    "set for domains",
+    "held",
+)
+_STEP = 4 / 3  # between the multiples of an interaction that are tried
+_MOST_STEPS = 3
+_NEARLY_ALL = 0.9
 
 
-class Choice(NamedTuple):
-    """How to estimate the emission, and how to smooth the labels."""
+class Candidate(NamedTuple):
+    """A model of the explored sites, with its estimate."""
 
+    model: HiddenPotts
     coordinates: Coordinates
     estimate: Estimate
-    scores: Array  # of the held-out sites
-    smoothing: Array | None = None  # θ for the labels; without it, θ goes on being learnt
-    is_for_domains: bool = False
+    labels: Array
+    smoothing: str = ESTIMATED  # where the interaction comes from; only this kind goes on changing
+
+    def scores(self, held_out: HeldOut) -> Array:
+        """Give the log-density of each held-out site."""
+        interaction = self.coordinates.interaction(self.estimate.theta)
+        return held_out.scores(self.model, self.estimate.params, interaction, self.labels)
 
     @property
     def strength(self) -> float:
-        """How strongly the labels are smoothed, in critical values."""
-        theta = self.estimate.theta if self.smoothing is None else self.smoothing
-        return float(np.abs(theta).mean() / self.coordinates.scale)
+        """The largest coordinate of the interaction, in critical values."""
+        return float(np.abs(self.estimate.theta).max(initial=0) / self.coordinates.scale)
 
-    @property
-    def is_ordered(self) -> bool:
-        """Whether a Potts prior as strong as the estimate would fill the graph with one class."""
-        return bool(np.abs(self.estimate.theta).mean() > 1.15 * self.coordinates.scale)
+    def times(self, factor: float, smoothing: str = CHOSEN) -> "Candidate":
+        """Multiply the interaction."""
+        estimate = self.estimate._replace(theta=factor * self.estimate.theta)
+        return self._replace(estimate=estimate, smoothing=smoothing)
 
+    def under(self, coordinates: Coordinates) -> "Candidate":
+        """Change to another kind of interaction, at its starting value."""
+        estimate = self.estimate._replace(theta=coordinates.read(coordinates.rest))
+        return self._replace(coordinates=coordinates, estimate=estimate)
 
-class Trial:
-    """Scores candidates on the same held-out sites."""
-
-    def __init__(
-        self, explorer: Explorer, mode: Mode, rng: np.random.Generator, n_hidden: int = 2500
-    ) -> None:
-        model, self._fixed, self._rng = explorer.model, explorer.known.fixed, rng
-        sites = explorer.features.sites
-        misleading = misleading_share(
-            model.log_likelihoods(mode.params)[0][sites], mode.labels[sites]
+    def refitted(self, fixed: Params, rng: np.random.Generator) -> "Candidate":
+        """Do a short run."""
+        learns = self.smoothing == ESTIMATED
+        estimate, labels = short_run(
+            self.model, self.coordinates, learns, fixed, self.labels, self.estimate, rng
         )
-        self._noisiness = float(np.interp(misleading, [0.1, 0.19], [0, 1]))
-        self._sites = folds(sites, n_hidden, rng)
-        self._seen = [model.without(sites) for sites in self._sites]
-        self._unseen = [model.part(without_edges(sites.size), sites) for sites in self._sites]
-
-    def _steps(self, coordinates: Coordinates, estimate: Estimate) -> list[LabelStep]:
-        """Draw labels afresh in each fold, since a mode's own have seen the hidden data."""
-        interaction = coordinates.interaction(estimate.theta)
-        return [
-            QuickDraws(
-                model,
-                coordinates,
-                labels_from(model, estimate.params, interaction, self._rng),
-                self._rng,
-            )
-            for model in self._seen
-        ]
-
-    def scores(self, steps: list[LabelStep], estimate: Estimate) -> Array:
-        """Give log p(y_i | the visible data) of every hidden site."""
-        found = []
-        for step, sites, unseen in zip(steps, self._sites, self._unseen, strict=True):
-            step.settle(estimate, _BURN_IN)
-            shares = memberships(step.graph, step.probabilities(estimate), sites, unseen.n_classes)
-            found.append(log_scores(shares.T, unseen.log_likelihoods(estimate.params)[0]))
-        return np.concatenate(found)
-
-    def score(self, coordinates: Coordinates, estimate: Estimate) -> Array:
-        """Give :meth:`scores` from a fresh start."""
-        return self.scores(self._steps(coordinates, estimate), estimate)
-
-    def learn(self, coordinates: Coordinates, params: Params) -> Choice:
-        """Let the pseudo-likelihood choose, from the visible data of the first fold."""
-        model, estimate = self._seen[0], Estimate(params, coordinates.read(coordinates.rest))
-        settings = Settings(QUICK, coordinates, True, self._fixed, _ITERATIONS, None)
-        labels = labels_from(model, params, coordinates.rest, self._rng)
-        estimate = run_em(model, settings, labels, estimate, self._rng).estimate
-        return Choice(coordinates, estimate, self.score(coordinates, estimate))
-
-    def rescale(
-        self, coordinates: Coordinates, learnt: Estimate, strengths: Sequence[float]
-    ) -> Choice:
-        """Try ever stronger multiples of an interaction, each from the labels of the last."""
-        cap, theta = CAP * coordinates.scale, learnt.theta
-        is_pairs = isinstance(coordinates, Pairs)
-        shape = (
-            theta.clip(-cap, cap)
-            if is_pairs
-            else theta * min(cap / np.abs(theta).max(initial=1e-9), 1)
-        )
-        # Where some pairs reach the cap and others do not, the first hardly touch, and stay apart.
-        apart = (shape > 0.9 * cap) & (is_pairs and shape.min() < 0.8 * cap)
-
-        def at(strength: float) -> Estimate:
-            return Estimate(
-                learnt.params, np.where(apart, cap * max(strength, 1.5), strength * shape)
-            )
-
-        steps, found = self._steps(coordinates, at(strengths[0])), []
-        for strength in strengths:
-            found.append(self.scores(steps, at(strength)))
-            best = max(found, key=np.mean)
-            if is_clearly_better(best, found[-1]):
-                break
-        # The peak is flat, but the cost of missing it is not even. Where a site's own data seldom
-        # mislead, smoothing erases detail and biases the emission. Where they often do, too little
-        # lets a class widen to take in its neighbours' noise.
-        strength = best_strength(strengths, found) * (0.85 + 0.15 * self._noisiness)
-        own = found[strengths.index(1.0) :][:1]
-        has_texture = is_pairs and shape.min() < 1.15 * coordinates.scale
-        if has_texture and own and not is_clearly_better(best, own[0], 1.5):
-            strength = min(strength, 0.9)  # these costs describe the image, and are a little high
-        theta = at(strength).theta
-        # A strength that predicts clearly worse would let one class swallow another.
-        safe = max(
-            each
-            for each, scores in zip(strengths, found, strict=False)
-            if not is_clearly_better(best, scores)
-        )
-        safe *= 1.33 if is_pairs else 1  # pairs that are kept apart give some protection
-        for_emission = self._noisiness * min(safe, 1.0) * shape + (1 - self._noisiness) * theta
-        return Choice(coordinates, learnt._replace(theta=for_emission), best, theta)
+        return self._replace(estimate=estimate, labels=labels)
 
 
-def choose_interaction(
-    request: Request, explorer: Explorer, mode: Mode, rng: np.random.Generator
-) -> Choice | None:
-    """Keep the pseudo-likelihood's interaction, unless another predicts clearly better."""
-    if explorer.features.sites.size < FEWEST_SITES or not explorer.model.graph.n_edges:
+def choose(
+    request: Request, exploration: Exploration, mode: Mode, rng: np.random.Generator
+) -> Candidate:
+    """Decide whether boundaries are blurred, and how strongly to smooth."""
+    explorer, lags = exploration.explorer, exploration.lags
+    model, fixed = explorer.model, explorer.known.fixed
+    asked = replace(request.coordinates, graph=model.graph, bound=CAP)
+    start = Candidate(model, explorer.coordinates, Estimate(mode.params, mode.theta), mode.labels)
+    if not request.learns_interaction:
+        start = start.under(asked)._replace(smoothing=HELD)
+    # Correlated noise would lead the classes astray before any interaction could hold them.
+    held = fixed if lags is None else mode.params
+    if not model.has_domains:
+        start = start.refitted(held, rng)  # without the search's class weights, or its lags
+    if request.may_blur and model.can_blur and (blurred := _blurred(start, exploration, rng)):
+        start, held = blurred, fixed
+    if not request.learns_interaction:
+        return start
+
+    plain = start.under(asked).refitted(held, rng)
+    if model.has_domains and plain.strength > 1:
+        plain = plain._replace(estimate=plain.estimate._replace(params=mode.params))
+        return plain.times(max(DOMAINS / plain.strength, 1), FOR_DOMAINS)
+    held_out = HeldOut(model, rng, lags)
+    # Correlated noise makes the data's evidence look stronger than it is, and never weaker.
+    factors = (1 / _STEP, _STEP) if lags is None else (_STEP,)
+    plain_scores = plain.scores(held_out)
+    rivals = [_best_multiple(plain, plain_scores, factors, held_out)]
+    if request.may_learn_pairs and model.n_classes > 2:
+        rivals.append(_best_multiple(start.times(1), start.scores(held_out), factors, held_out))
+    best, scores = max(rivals, key=lambda rival: rival[1].sum())
+    if is_clearly_better(scores, plain_scores):
+        return best
+    if lags is not None:  # where more learning would only follow the noise
+        return plain.times(1)
+    # The pseudo-likelihood feeds on its own smoothing, so it may rise only half a step further.
+    bound = math.sqrt(_STEP) * max(plain.strength, 1)
+    return plain._replace(coordinates=replace(asked, bound=bound))
+
+
+def _blurred(
+    sharp: Candidate, exploration: Exploration, rng: np.random.Generator
+) -> Candidate | None:
+    """Fit mixed sites, and keep them if that fit predicts clearly worse without them.
+
+    Mixing acts between adjacent sites, so these folds leave no gap round a site. Labels that follow
+    correlated noise then make some sites look mixed. But a blur that is wide enough to correlate
+    the noise mixes nearly all the sites of a boundary, so that is asked of it.
+    """
+    explorer, (params, theta) = exploration.explorer, sharp.estimate
+    params = params | {MIXED_SHARE: np.full(sharp.model.n_classes, FIRST_SHARE)}
+    model = sharp.model.with_parts(is_blurred=True)
+    blurred = sharp._replace(model=model, estimate=Estimate(params, theta))
+    blurred = blurred.refitted(explorer.known.fixed, rng)
+    if exploration.lags is not None and blurred.estimate.params[MIXED_SHARE][0] < _NEARLY_ALL:
         return None
-    coordinates = replace(request.coordinates, graph=explorer.model.graph)
-    trial = Trial(explorer, mode, rng)
-    chosen = trial.learn(coordinates, mode.params)
-    is_ordered = chosen.is_ordered  # then the image is no Potts draw, and the emission has drifted
-    if explorer.model.has_domains and chosen.strength > _IN_DOMAINS:
-        theta = chosen.estimate.theta * max(DOMAINS / chosen.strength, 1)
-        return Choice(
-            coordinates, Estimate(mode.params, theta), chosen.scores, theta, is_for_domains=True
-        )
-    params = mode.params if is_ordered else chosen.estimate.params
-    candidates = [(coordinates, chosen.estimate._replace(params=params))]
-    if request.may_learn_pairs and explorer.model.n_classes > 2:
-        candidates.append((explorer.coordinates, Estimate(mode.params, mode.theta)))
-    own = chosen
-    for kind, learnt in candidates:
-        candidate = trial.rescale(kind, learnt, _STRENGTHS if is_ordered else _STRENGTHS[1:])
-        errors = 1.5 if is_ordered else 2.5
-        if kind is not coordinates and chosen.strength >= CAP:
-            errors = 2.5  # an image that is smooth everywhere has no texture to serve
-        elif chosen is not own:
-            errors = 1.0  # between two departures
-        if is_clearly_better(candidate.scores, chosen.scores, errors):
-            chosen = candidate
-    return chosen
+    unmixed, held_out = blurred._replace(model=sharp.model), explorer.held_out
+    is_needed = is_clearly_better(blurred.scores(held_out), unmixed.scores(held_out))
+    return blurred if is_needed else None
+
+
+def _best_multiple(
+    candidate: Candidate, scores: Array, factors: tuple[float, ...], held_out: HeldOut
+) -> tuple[Candidate, Array]:
+    """Multiply an interaction by the first factor that helps, for as long as it predicts better."""
+    best = candidate
+    for factor in factors:
+        for _ in range(_MOST_STEPS):
+            trial = best.times(factor)
+            if not (trial_scores := trial.scores(held_out)).sum() > scores.sum():
+                break
+            best, scores = trial, trial_scores
+        if best is not candidate:
+            break
+    return best, scores

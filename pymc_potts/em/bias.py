@@ -13,23 +13,24 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.data.clusters import cluster
-from pymc_potts.data.scales import noise_scale, thinned
+from pymc_potts.data.scales import noise_scale, thinned, winsorised
 from pymc_potts.em.bias_field import BiasField, prior_scale, with_correction
 from pymc_potts.em.bias_trends import image_signals, trend_within_regions
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import CAP
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.screening import find_outliers
+from pymc_potts.em.outliers import has_far_values, sample_with_extremes
 from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
 from pymc_potts.families.base import Params
+from pymc_potts.families.contaminated import OUTLIER_SHARE
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.graph.surfaces import Surfaces, smooth_surfaces
 from pymc_potts.kernels.states import memberships
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction, critical_scale
-from pymc_potts.search.starts import Features
+from pymc_potts.search.starts import Features, single_start
 
 _SAMPLE = 30_000  # sites, at least, that a step of the field looks at
 _ITERATIONS = 3  # of EM, between two steps of the field
@@ -259,17 +260,31 @@ class _Alternation:
         )
 
 
+def _allowing_outliers(model: HiddenPotts) -> HiddenPotts:
+    """Allow outliers if the corrected data can have them, which counts with an exposure cannot."""
+    assert model.bias is not None
+    corrected, _ = with_correction(model, model.bias, np.zeros((1, 1)))
+    return replace(model, has_outliers=corrected.allowing_outliers().has_outliers)
+
+
 def first_bias(
     model: HiddenPotts, surfaces: list[Surfaces], given: Array | None, rng: np.random.Generator
 ) -> BiasField:
     """Find the field before the search, with a plain emission, from k-means or given labels."""
-    screened = model.without(find_outliers(model))
     is_mixed = model.emission == "partial-volume"
-    plain = replace(screened, n_components=None, emission="normal" if is_mixed else model.emission)
+    plain = replace(model, n_components=None, emission="normal" if is_mixed else model.emission)
+    plain = _allowing_outliers(plain)
+    if plain.has_outliers:
+        sample, _ = sample_with_extremes(plain)
+        clusters = single_start(
+            Features(sample.graph, sample.family.features()), model.n_classes, rng
+        )
+        plain = replace(plain, has_outliers=has_far_values(plain, estimate_from(sample, clusters)))
     alternation, starts = _Alternation(plain, None, {}, rng, surfaces), []
     for effect in (effects := alternation.first_effects()):
         corrected, _ = with_correction(plain, alternation.kind, effect)
-        features, k = Features(model.graph, corrected.family.features()), model.n_classes
+        values, k = corrected.family.features(), model.n_classes
+        features = Features(model.graph, winsorised(values) if plain.has_outliers else values)
         views = features.smoothed([1, 8] if model.graph.n_sites < _TRIAL_SITES else [1])
         for labels, _ in (cluster([view] * 3, features.sites, k, rng) for view in views):
             classes = name_classes(corrected, labels, Known({}, {}))  # to suit any atlas
@@ -291,9 +306,8 @@ def improved_bias(
 ) -> BiasField | None:
     """Go on from a fit, and give a new field if it differs enough to matter."""
     params = {name: value for name, value in params.items() if name != "weights"}
-    alternation = _Alternation(
-        model.without(find_outliers(field.corrected(model))), interaction, {}, rng, surfaces
-    )
+    model = replace(model, has_outliers=OUTLIER_SHARE in params)
+    alternation = _Alternation(model, interaction, {}, rng, surfaces)
     run = alternation.advance(_Attempt(field.effect, params, labels), 1)
     if run.last_step < _WORTH_REFITTING / 4:
         return None
@@ -307,8 +321,7 @@ def new_bias(
 ) -> BiasField:
     """Find the field of new data, given the classes. It may include a change of overall level."""
     held = {name: value for name, value in params.items() if name != "weights"}
-    screened = model.without(find_outliers(model))
-    alternation = _Alternation(screened, interaction, held, rng)
+    alternation = _Alternation(model, interaction, held, rng)
     level, starts = np.zeros(model.data.n_channels), []
     if (
         isinstance(model.emission, str)
@@ -317,11 +330,11 @@ def new_bias(
     ):
         means = next(held[name] for name in ("mu", "rate") if name in held)
         old = means.reshape(len(means), -1).mean(axis=0)
-        new = np.nanmean(screened.data.values, axis=1)
+        new = np.nanmean(winsorised(model.data.values), axis=1)
         level = new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))
     flat, *guesses = alternation.first_effects()
     effects = [flat, *(alternation.levelled(each, level, held) for each in guesses)]
     for effect in effects:
-        corrected, _ = with_correction(screened, alternation.kind, effect)
+        corrected, _ = with_correction(model, alternation.kind, effect)
         starts.append(_Attempt(effect, held, labels_from(corrected, held, interaction, rng)))
     return alternation.field(alternation.best(starts, effects[-1]))

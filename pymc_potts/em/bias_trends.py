@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.data.scales import medians, thinned
+from pymc_potts.data.scales import bulk_range, medians, thinned
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.graph import Graph
 from pymc_potts.graph.surfaces import Surfaces
@@ -17,6 +17,7 @@ def image_signals(model: HiddenPotts) -> tuple[list[Array], Array]:
     values, exposure = model.data.values, model.data.exposure
     if exposure is not None:
         values = values / np.where(exposure, exposure, np.nan)
+    values = values.clip(*bulk_range(values))
     known = ~np.isnan(values)
     centre = medians(values) if model.bias == "additive" else 0
     signals = local_means(model.graph, np.nan_to_num(values - centre), known, [2, 8])

@@ -10,6 +10,7 @@ from pymc_potts.families.base import Params
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
+_SITES_AVERAGED = 10**6
 _MOMENTUM = 0.6
 _ONWARD = np.array([1 + _MOMENTUM, -_MOMENTUM])
 
@@ -72,6 +73,7 @@ class Momentum:
         params = model.family.combined([updated.params, previous.params], _ONWARD)
         if any(model.family.check_parameter(*item) for item in params.items()):
             return updated
+        params |= {name: updated.params[name] for name in params.keys() & {"weights"}}
         theta = updated.theta + _MOMENTUM * (updated.theta - previous.theta)
         largest = np.maximum(np.abs(updated.theta), self._coordinates.largest)
         return Estimate(params, theta.clip(-largest, largest))
@@ -81,12 +83,19 @@ class Monitor:
     """Compares stretches of the history, since one step says little when progress is slow."""
 
     def __init__(
-        self, model: HiddenPotts, coordinates: Coordinates, tol: float | None, stochastic: bool
+        self,
+        model: HiddenPotts,
+        coordinates: Coordinates,
+        tol: float | None,
+        stochastic: bool,
+        is_warm: bool,
     ) -> None:
         self._model, self._coordinates = model, coordinates
         self._tol = tol
         self._stochastic = stochastic
         self._next_check = 24 if stochastic else 6
+        if is_warm:  # then iterations only average out noise, of which a large graph has little
+            self._next_check = int(np.clip(_SITES_AVERAGED / model.graph.n_sites, 8, 24))
 
     def has_settled(self, history: list[Estimate], objectives: list[float], state: Array) -> bool:
         """Say whether the run may stop."""

@@ -6,35 +6,57 @@ from functools import cached_property, partial
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.convergence import Estimate, average
+from pymc_potts.em.convergence import Estimate
+from pymc_potts.em.held_out import HeldOut
 from pymc_potts.em.loop import QUICK, Settings, run_em
-from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.model import FIRST_STRENGTH, HiddenPotts
 from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
 from pymc_potts.families.base import Params
-from pymc_potts.graph.parts import neighbourhoods
-from pymc_potts.prior.coordinates import Pairs
+from pymc_potts.graph.parts import interleaved, neighbourhoods
+from pymc_potts.prior.coordinates import Coordinates, Pairs
 from pymc_potts.prior.interaction import Interaction, critical_scale
-from pymc_potts.search.modes import Mode, find_modes, rivals
+from pymc_potts.search.modes import Mode, find_modes, ranked, with_rivals
+from pymc_potts.search.noise_range import noise_range
+from pymc_potts.search.paired import is_clearly_better
 from pymc_potts.search.proposals import class_moments, indistinct_pairs
-from pymc_potts.search.sample import part_size, patch_centres, worst_fit
+from pymc_potts.search.sample import WORSE, part_size, patch_centres, worst_fit
 from pymc_potts.search.starts import Features, by_composition, single_start, varied_starts
 
-_ITERATIONS = 20
-# The pseudo-likelihood feeds on its own smoothing, so these runs cap it, in critical values.
+ITERATIONS = 20  # of a short run
+# The pseudo-likelihood feeds on its own smoothing, so short runs cap it, in critical values.
 CAP = 2.0
 # Cells of a type cluster within a domain too. With less smoothing than this, in critical values,
 # classes that are mixtures follow those clusters.
 DOMAINS = 1.7
-_WORSE = 1.5  # times the worst misfit in the part, which suggests a class that it lacks
+
+
+def short_run(
+    model: HiddenPotts,
+    coordinates: Coordinates,
+    learns: bool,
+    fixed: Params,
+    labels: Array,
+    estimate: Estimate,
+    rng: np.random.Generator,
+) -> tuple[Estimate, Array]:
+    """Give the estimate and the labels after enough iterations to compare a run with others."""
+    settings = Settings(QUICK, coordinates, learns, fixed, max_iter=ITERATIONS, tol=None)
+    outcome = run_em(model, settings, labels, estimate, rng)
+    return outcome.estimate, outcome.step.chain.labels()
 
 
 @dataclass(frozen=True, eq=False)
 class Explorer:
-    """Runs that learn a cost for each pair of classes, which suits more images than one β does."""
+    """Runs that learn a cost for each pair of classes, and a weight for each class.
+
+    The costs suit more images than one β does. Without the weights, a rare class spreads into the
+    noise of a large one until both are about the same size.
+    """
 
     model: HiddenPotts
     known: Known
-    sites: Array | None = None  # of the whole model that this one has, unless it has all
+    seed: int  # of the folds
+    sites: Array | None = None  # of the whole model that this one has, unless it is that model
 
     @cached_property
     def features(self) -> Features:
@@ -42,104 +64,114 @@ class Explorer:
         return Features(self.model.graph, self.model.family.features())
 
     @cached_property
+    def held_out(self) -> HeldOut:
+        """The folds that rank the runs."""
+        return HeldOut(self.model, np.random.default_rng(self.seed))
+
+    @cached_property
     def coordinates(self) -> Pairs:
         """The interaction of the runs."""
         graph, k = self.model.graph, self.model.n_classes
-        return Pairs(
-            graph,
-            k,
-            Interaction((DOMAINS if self.model.has_domains else 0.7) * critical_scale(graph, k)),
-            CAP,
-        )
+        first = DOMAINS if self.model.has_domains else FIRST_STRENGTH
+        return Pairs(graph, k, Interaction(first * critical_scale(graph, k)), CAP)
 
-    def run(
-        self,
-        labels: Array,
-        rng: np.random.Generator,
-        params: Params | None = None,
-        theta: Array | None = None,
-    ) -> Mode:
-        """Run from some labels and, if they are known, the estimates that go with them."""
-        model, coordinates, fixed = self.model, self.coordinates, self.known.fixed
+    def run(self, labels: Array, rng: np.random.Generator, params: Params | None = None) -> Mode:
+        """Run from some labels and, if they are known, the parameters that go with them."""
+        model, coordinates = self.model, self.coordinates
         if params is None:
             classes = name_classes(model, labels, Known({}, {}))
             labels = labels if classes is None else classes[labels]
             params = estimate_from(model, labels)
-            params |= {name: value for name, value in fixed.items() if name in params}
-        estimate = Estimate(params, coordinates.read(coordinates.rest) if theta is None else theta)
-        fixed = {name: value for name, value in fixed.items() if name in params}
+        fixed = {name: value for name, value in self.known.fixed.items() if name in params}
         learns = model.graph.n_edges > 0 and not model.has_domains
-        settings = Settings(QUICK, coordinates, learns, fixed, _ITERATIONS, None)
-        outcome = run_em(model, settings, labels, estimate, rng)
-        score = float(np.mean(outcome.objectives[-_ITERATIONS // 3 :]))
-        return Mode(
-            score,
-            outcome.step.chain.labels(),
-            *average(model, outcome.history[-_ITERATIONS // 3 :]),
-        )
+        if learns:
+            params = params | {"weights": np.full(model.n_classes, 1 / model.n_classes)}
+        first = Estimate(params | fixed, coordinates.read(coordinates.rest))
+        (params, theta), labels = short_run(model, coordinates, learns, fixed, labels, first, rng)
+        scores = self.held_out.scores(model, params, coordinates.interaction(theta), labels)
+        weights = params.pop("weights", np.ones(model.n_classes))
+        return Mode(scores, labels, params, theta, weights)
 
-    def search(self, rng: np.random.Generator, earlier: Mode | None = None) -> list[Mode]:
-        """Look for the best mode, from varied starts or from an earlier estimate."""
-        model = self.model
-        if earlier is not None:
-            starts = [
-                labels_from(model, earlier.params, self.coordinates.interaction(earlier.theta), rng)
-            ]
-        else:
-            kind = by_composition if model.has_domains else varied_starts
-            starts = list(kind(self.features, model.n_classes, rng))
-            if len(model.field) > 1:
-                starts.append(model.field.argmax(axis=1))
-        return find_modes(self.features, model.n_classes, starts, partial(self.run, rng=rng), rng)
+    def labels_at(self, mode: Mode, rng: np.random.Generator) -> Array:
+        """Draw labels at the estimates of a mode, which may be another explorer's."""
+        return labels_from(
+            self.model,
+            mode.params | {"weights": mode.weights},
+            self.coordinates.interaction(mode.theta),
+            rng,
+        )
 
     def once(self, rng: np.random.Generator) -> list[Mode]:
         """Run from one start."""
         return [self.run(single_start(self.features, self.model.n_classes, rng), rng)]
 
+    def search(self, rng: np.random.Generator, modes: list[Mode]) -> list[Mode]:
+        """Look for the best mode, from varied starts and from some modes that are known."""
+        model = self.model
+        kind = by_composition if model.has_domains else varied_starts
+        starts = list(kind(self.features, model.n_classes, rng))
+        if len(model.field) > 1:
+            starts.append(model.field.argmax(axis=1))
+        return self.improve([*modes, *(self.run(labels, rng) for labels in starts)], rng)
+
+    def improve(self, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
+        """Split and merge the classes of the best mode."""
+        run = partial(self.run, rng=rng)
+        return find_modes(self.features, self.model.n_classes, modes, run, rng)
+
     def finalists(self, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
-        """Give the best mode and its rivals, once they have run long enough to be compared."""
-        for _ in range(2):
-            modes = sorted(modes, key=lambda mode: -mode.score)
-            modes = [modes[0], *rivals(self.features, self.model.n_classes, modes)[:3]]
-            if len(modes) == 1:
-                return modes
-            modes = [self._continued(mode, rng) for mode in modes]
-        modes.sort(key=lambda mode: -mode.score)
-        return [modes[0], *rivals(self.features, self.model.n_classes, modes)]
+        """Give the best mode, and then its rivals.
 
-    def _continued(self, mode: Mode, rng: np.random.Generator) -> Mode:
-        """Run on, keeping the best score so far, since EM by pseudo-likelihood can drift down."""
-        later = self.run(mode.labels, rng, mode.params, mode.theta)
-        return later._replace(score=max(mode.score, later.score))
+        Two classes that the data do not tell apart are one class with noise of a better shape, such
+        as a skewed background. That gain says nothing about regions. So a mode with fewer such
+        pairs wins if it is clearly better than the best mode would be with the pair merged.
+        """
+        modes = ranked(modes)
+        if pairs := self.indistinct(modes[0]):
+            merged = self._merged(modes[0], *pairs[0], rng)
+            supported = [
+                mode
+                for mode in modes
+                if is_clearly_better(mode.scores, merged.scores)
+                and len(self.indistinct(mode)) < len(pairs)
+            ]
+            if supported:
+                return self.finalists(supported, rng)
+        return with_rivals(self.features, self.model.n_classes, modes)
 
-    def deserves_a_chain(self, mode: Mode, best: Mode) -> bool:
-        """Ask more than of a rival, since a chain in a poor mode spoils the posterior."""
-        return bool(mode.score >= best.score - np.sqrt(self.features.sites.size))
+    def _merged(self, mode: Mode, kept: int, emptied: int, rng: np.random.Generator) -> Mode:
+        field = self.model.field.copy()
+        field[:, kept], field[:, emptied] = field[:, [kept, emptied]].max(axis=1), -np.inf
+        labels = np.where(mode.labels == emptied, kept, mode.labels)
+        fewer = replace(self, model=replace(self.model, field=field))
+        return fewer.run(labels, rng, estimate_from(self.model, labels))
 
     def indistinct(self, mode: Mode) -> list[tuple[int, int]]:
         """List the pairs of a mode's classes that the data do not tell apart."""
-        return indistinct_pairs(
-            self.features, mode.labels, self.model.log_likelihoods(mode.params)[0]
-        )
+        logs, _ = self.model.log_likelihoods(mode.params)
+        return indistinct_pairs(self.features, mode.labels, logs)
 
 
 class Patches:
     """Chooses the part of a model that is explored."""
 
     def __init__(self, model: HiddenPotts, known: Known, rng: np.random.Generator) -> None:
-        self._whole = Explorer(model, known)
+        self._whole = Explorer(model, known, int(rng.integers(2**63)))
         size = part_size(model.graph, model.n_classes)
         self._centres = None
         if model.graph.n_sites > 2 * size:
             self._centres = patch_centres(self._whole.features, model.n_classes, rng)
             self._size = size // self._centres.size
 
-    def explorer(self) -> Explorer:
-        """Give the explorer of the patches so far."""
-        if self._centres is None:
-            return self._whole
+    def explorer(self, lags: Array | None = None) -> Explorer:
+        """Give the explorer of the patches so far, whose neighbours lie some lags apart."""
         model = self._whole.model
-        graph, sites = neighbourhoods(model.graph, self._centres, self._size)
+        if self._centres is not None:
+            graph, sites = neighbourhoods(model.graph, self._centres, self._size, lags)
+        elif lags is not None:
+            graph, sites = interleaved(model.graph, lags)
+        else:
+            return self._whole
         return replace(self._whole, model=model.part(graph, sites), sites=sites)
 
     def add_misfit(self, explorer: Explorer, mode: Mode) -> bool:
@@ -153,10 +185,19 @@ class Patches:
             features, labels, k, explorer.sites[explorer.features.sites]
         )
         site, misfit = worst_fit(features, means[sizes > 0], variances[sizes > 0])
-        if misfit[site] <= _WORSE * misfit[explorer.sites].max():
+        if misfit[site] <= WORSE * misfit[explorer.sites].max():
             return False
         self._centres = np.append(self._centres, site)
         return True
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """What a search found."""
+
+    explorer: Explorer  # whose neighbours are the model's own
+    modes: list[Mode]  # on its sites: the best, and then its rivals
+    lags: Array | None  # at which the noise stops being correlated; see ``noise_range``
 
 
 def explore(
@@ -166,29 +207,60 @@ def explore(
     search: bool = True,
     n_init: int = 1,
     n_jobs: int | None = None,
-) -> tuple[Explorer, list[Mode]]:
-    """Give the best mode, and then its rivals."""
-    if simpler := model.stand_in():
-        other, modes = explore(simpler, Known({}, {}), rng, search, n_init, n_jobs)
-        part = model if other.sites is None else model.part(other.model.graph, other.sites)
-        explorer = Explorer(part, known, other.sites)
-        return explorer, [
-            explorer.run(each.labels, rng, None, None)._replace(score=each.score) for each in modes
-        ]
-    patches = Patches(model, known, rng)
-    explorer = patches.explorer()
-    attempt = explorer.search if search else explorer.once
-    if n_init == 1:
-        modes = attempt(rng)
-    else:
-        from joblib import Parallel, delayed
+) -> Exploration:
+    """Find the best mode and its rivals.
 
-        attempts = Parallel(n_jobs)(map(delayed(attempt), rng.spawn(n_init)))
-        modes = [mode for found in attempts for mode in found]
+    Patches of correlated noise look like regions, and a large background would gain more from
+    being split along them than small classes gain from being kept apart. So the search treats as
+    neighbours only sites that lie far enough apart for their noise to be independent.
+    """
+    if simpler := model.stand_in():
+        found = explore(simpler, Known({}, {}), rng, search, n_init, n_jobs)
+        sites = found.explorer.sites
+        part = model if sites is None else model.part(found.explorer.model.graph, sites)
+        explorer = replace(found.explorer, model=part, known=known)
+        return Exploration(
+            explorer, [explorer.run(each.labels, rng) for each in found.modes], found.lags
+        )
+    patches = Patches(model, known, rng)
+    explorer = near = patches.explorer()
+    modes = near.once(rng)
+    lags = None if model.has_domains else noise_range(near.features, modes[0].labels)
+    if lags is not None:
+        explorer, modes = patches.explorer(lags), []
+    modes = _attempts(explorer, modes, search, n_init, n_jobs, rng)
     modes = explorer.finalists(modes, rng)
     for _ in range(model.n_classes if search else 0):
         if not patches.add_misfit(explorer, modes[0]):
             break
-        explorer = patches.explorer()
-        modes = explorer.finalists(explorer.search(rng, earlier=modes[0]), rng)
-    return explorer, modes
+        explorer = patches.explorer(lags)
+        modes = explorer.improve([explorer.run(explorer.labels_at(modes[0], rng), rng)], rng)
+        modes = explorer.finalists(modes, rng)
+    if lags is None:
+        return Exploration(explorer, modes, None)
+    near = patches.explorer()
+    return Exploration(
+        near, [each._replace(labels=near.labels_at(each, rng)) for each in modes], lags
+    )
+
+
+def _attempts(
+    explorer: Explorer,
+    modes: list[Mode],
+    search: bool,
+    n_init: int,
+    n_jobs: int | None,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """Search, or run from one start, ``n_init`` times. ``modes`` may hold one such run."""
+    if search:
+        attempt = partial(explorer.search, modes=modes)
+        modes = []
+    else:
+        attempt, n_init = partial(explorer.once), n_init - len(modes)
+    if n_init <= 1:
+        return modes + attempt(rng) if n_init else modes
+    from joblib import Parallel, delayed
+
+    attempts = Parallel(n_jobs)(map(delayed(attempt), rng.spawn(n_init)))
+    return modes + [mode for found in attempts for mode in found]

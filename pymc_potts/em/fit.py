@@ -39,6 +39,7 @@ def fit_em(
     beta: Any = None,
     costs: Any = None,
     interaction: str | None = None,
+    boundaries: str = "auto",
     fixed: Mapping[str, Any] | None = None,
     start: Any = None,
     field: Any = None,
@@ -69,8 +70,8 @@ def fit_em(
     graph : Graph, optional
         By default, the first-order lattice of the data's shape.
     method : str
-        ``"auto"`` is ``"gibbsian"``, unless another strength or a cost for each pair of classes
-        predicts held-out sites clearly better. The others are ``"gibbsian"``, ``"mc2em"``,
+        ``"auto"`` is ``"gibbsian"``, unless mixed sites, another strength or a cost for each
+        pair of classes predict held-out sites clearly better. The others are ``"gibbsian"``, ``"mc2em"``,
         ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``, ``"icm"``, ``"independent"`` or, on
         narrow graphs, ``"vem"`` and ``"exact"``.
     emission : str or Emission
@@ -86,6 +87,9 @@ def fit_em(
         ``interaction="pairs"`` the finite costs are only a start.
     interaction : {"potts", "directions", "pairs"}, optional
         What is learnt: one β, a β for each edge type, or β and a cost for each pair of classes.
+    boundaries : {"auto", "sharp"}
+        By default, ``method="auto"`` lets a site on a boundary hold some of its neighbour's class,
+        if held-out sites show that normal or Student-t data are blurred.
     fixed : dict, optional
         Emission parameters to hold, such as ``{"mu": [0, 1]}``.
     start : dict, array_like or EMFit, optional
@@ -105,8 +109,8 @@ def fit_em(
         The axis of ``y`` that holds channels. Given a graph, an extra last axis is taken as one.
     nodata : float or list of float, optional
         Values that mean missing, besides those in the data's ``_FillValue`` or ``nodata``
-        attribute. Without any, a conventional fill value that is far from the rest is guessed, with
-        a warning.
+        attribute. Without any, a value that cannot be a measurement, such as −9999 far from the
+        rest, is taken for one, with a warning.
     search : bool
         Whether to look for the best mode. ``False`` runs once, from one start.
     n_init : int
@@ -133,7 +137,7 @@ def fit_em(
     ConvergenceWarning
         If the estimates had not settled after ``max_iter`` iterations, or β has run away.
     UserWarning
-        If values were treated as missing, a class holds only zeros, or the data do not support K
+        If a fill value was guessed, a class holds only zeros, or the data do not support K
         classes.
     """
     fit = partial(
@@ -147,6 +151,7 @@ def fit_em(
         beta=beta,
         costs=costs,
         interaction=interaction,
+        boundaries=boundaries,
         fixed=fixed,
         start=start,
         search=search,
@@ -239,7 +244,6 @@ def select_n_classes(
     rngs = np.random.default_rng(kwargs.pop("random_seed", None)).spawn(len(sizes))
     job = partial(delayed(_with_log_likelihood), y, **kwargs)
     fits = Parallel(n_jobs)(job(k, random_seed=rng) for k, rng in zip(sizes, rngs, strict=True))
-    fits = _on_common_sites(fits)
     columns = ("bic", "log_likelihood", "log_likelihood_error", "n_parameters", "beta", "converged")
     table = {name: [getattr(fit, name) for fit in fits] for name in columns} | {"fit": fits}
     return pd.DataFrame(table, pd.Index(sizes, name="n_classes")).sort_values("bic")
@@ -252,13 +256,3 @@ def _with_log_likelihood(y: Any, n_classes: int, **options: Any) -> EMFit:
         result = fit_em(y, n_classes, **options)
     result.log_likelihood  # noqa: B018
     return result
-
-
-def _on_common_sites(fits: list[EMFit]) -> list[EMFit]:
-    """Leave out every outlier that any fit did, so that the likelihoods are of the same data."""
-    common = np.all([fit.model.data.observed for fit in fits], axis=0)
-    extras = (np.flatnonzero(fit.model.data.observed & ~common) for fit in fits)
-    return [
-        replace(fit, model=fit.model.without(sites)) if sites.size else fit
-        for fit, sites in zip(fits, extras, strict=True)
-    ]

@@ -8,17 +8,18 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.em.convergence import Estimate, default_tolerance
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.mean_field import start_mean_field, sweep_mean_field
 from pymc_potts.kernels.pseudo import by_strength
 from pymc_potts.kernels.states import as_state, by_site
+from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.sweeps import DRAW, KEEP, MODE
-from pymc_potts.kernels.tables import blank_table, make_table
+from pymc_potts.kernels.tables import blank_table
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.coordinates import Coordinates
 
 _RAMP = (0.4, 0.55, 0.75, 1.0)
+_ROUNDS = 5  # of tabulating and drawing, for a likelihood that reads the neighbours' labels
 
 
 class Expectation(NamedTuple):
@@ -41,6 +42,7 @@ class LabelStep(ABC):
     """Holds the labels' state from one iteration to the next."""
 
     stochastic = False
+    is_warm = False  # whether its runs start close to where they will end
     accelerated = False  # extrapolation can lower an objective, so monotone methods go without
 
     def __init__(
@@ -66,21 +68,33 @@ class LabelStep(ABC):
         """Forget the starting labels, if the method draws them."""
         if self.stochastic:
             anneal(self.chain, self._tabulate(estimate).target, 100)
-
-    def settle(self, estimate: Estimate, n_sweeps: int) -> None:
-        """Let drawn labels adjust to a nearby estimate."""
-        self.chain.gibbs(self._tabulate(estimate).target, n_sweeps)
+            for _ in range(_ROUNDS if self.model.family.reads_neighbours else 0):
+                self.chain.gibbs(self._tabulate(estimate).target, GibbsDraws.cheap_sweeps)
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Give the final (K, slots) class probabilities."""
         self.chain.sweep(self._tabulate(estimate).target, KEEP, self.q, 1.0)
         return self.q
 
-    def _field(self, params: Params) -> Array:
-        return self.model.field_table
+    def next_weights(self, estimate: Estimate, state: Array) -> Array:
+        """Scale each class's weight by its size in a state, over its size under the prior.
+
+        The latter is given the neighbours' labels, so this raises the pseudo-likelihood. It takes
+        half a step where neighbours interact, since the interaction moves at the same time.
+        """
+        graph, k = self.graph, self.model.n_classes
+        interaction = self.coordinates.interaction(estimate.theta)
+        prior = interaction.target(graph, self.model.prior_table(estimate.params))
+        self.chain.sweep(prior, KEEP, self._buffer, 1.0)
+        ratios = class_sizes(graph, state, k) / class_sizes(graph, self._buffer, k).clip(1e-30)
+        weights = (
+            estimate.params["weights"] * ratios ** (0.5 if interaction.strength else 1) + 1e-300
+        )
+        return weights / weights.sum()
 
     def _tabulate(self, estimate: Estimate) -> _Tabulated:
-        family, field = self.model.family, self._field(estimate.params)
+        family, field = self.model.family, self.model.prior_table(estimate.params)
+        family.look_around(self.chain.state)
         shift = family.tabulate(family.canonical(estimate.params), field, self.table)
         interaction = self.coordinates.interaction(estimate.theta)
         target = interaction.target(self.graph, self.table, self._buffer)
@@ -112,9 +126,6 @@ def anneal(chain: Chain, target: Target, n_sweeps: int) -> None:
 
 class Responsibilities(LabelStep):
     """An ordinary mixture. The class weights act as a field."""
-
-    def _field(self, params: Params) -> Array:
-        return make_table(self.graph, self.model.field + np.log(params["weights"].clip(1e-300)))
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Find the responsibilities; the objective is the log-likelihood."""
@@ -185,14 +196,17 @@ class GibbsDraws(LabelStep):
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
         n_draws = int(np.clip(self.sites_at_the_end / self.graph.n_sites, 20, 2000))
-        self.chain.average(self._tabulate(estimate).target, self.q, n_draws)
+        n_rounds = max(_ROUNDS, n_draws // _ROUNDS) if self.model.family.reads_neighbours else 1
+        for done in range(n_rounds):
+            size = n_draws // n_rounds
+            self.chain.average(self._tabulate(estimate).target, self.q, size, done * size)
         return self.q
 
 
 class WarmDraws(GibbsDraws):
     """Fewer sweeps, for a run that starts close to where it will end."""
 
-    cheap_sweeps = 4
+    is_warm, cheap_sweeps = True, 4
 
 
 class QuickDraws(GibbsDraws):

@@ -59,7 +59,7 @@ def _label_tile(
         dtype,
     )
     if observed.any():
-        _, probabilities = labeller.apply(model, np.random.default_rng([seed, *place]))
+        _, probabilities, _ = labeller.apply(model, np.random.default_rng([seed, *place]))
         found = (
             most_probable(probabilities) if is_labels else probabilities / probabilities.sum(axis=0)
         )

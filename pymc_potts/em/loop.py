@@ -19,7 +19,6 @@ from pymc_potts.em.prior_steps import (
     held,
 )
 from pymc_potts.families.base import Params
-from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
 
@@ -75,15 +74,6 @@ def _prior_step(model: HiddenPotts, settings: Settings, rng: np.random.Generator
     return by_likelihood(model, settings.coordinates, normalizer, rng)
 
 
-def _next_weights(model: HiddenPotts, weights: Array, state: Array) -> Array:
-    """Scale each class weight by its posterior over its prior size, which allows for a field."""
-    sizes = class_sizes(model.graph, state, model.n_classes)
-    prior = np.exp(model.field) * weights
-    expected = (prior / prior.sum(axis=1, keepdims=True)).mean(axis=0)
-    weights = weights * sizes / expected.clip(1e-300) + 1e-300
-    return weights / weights.sum()
-
-
 def run_em(
     model: HiddenPotts,
     settings: Settings,
@@ -101,7 +91,7 @@ def run_em(
     prior_step = _prior_step(model, settings, rng)
     noisy_prior = isinstance(prior_step, StochasticNewton)
     stochastic = step.stochastic or noisy_prior
-    monitor = Monitor(model, coordinates, settings.tol, stochastic)
+    monitor = Monitor(model, coordinates, settings.tol, stochastic, step.is_warm)
     momentum = Momentum(model, coordinates) if step.accelerated and not noisy_prior else None
     history: list[Estimate] = []
     objectives: list[float] = []
@@ -112,10 +102,8 @@ def run_em(
         history.append(estimate)
         objectives.append(found.objective)
         params = model.family.update(found.weights, estimate.params, settings.fixed)
-        if "weights" in estimate.params.keys() - settings.fixed.keys() and isinstance(
-            step, label_steps.Responsibilities
-        ):
-            params["weights"] = _next_weights(model, estimate.params["weights"], found.weights)
+        if "weights" in estimate.params.keys() - settings.fixed.keys():
+            params["weights"] = step.next_weights(estimate, found.weights)
         updated = Estimate(params, prior_step(estimate.theta, found))
         estimate = momentum(estimate, updated) if momentum else updated
         converged = monitor.has_settled(history, objectives, found.weights)

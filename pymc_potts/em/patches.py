@@ -25,6 +25,7 @@ from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.smoothing import local_means
 from pymc_potts.parallel import threads
+from pymc_potts.search.sample import WORSE
 
 _SIDE = {1: 10_000, 2: 96, 3: 24}  # of a patch, by the number of axes
 _PATCHES = 48
@@ -32,7 +33,6 @@ _MOST_SURVEYED = 512  # tiles, for the random patches
 _OFFERS = 2  # from each tile
 _ADDED = 4  # in each round
 _WORST_SITE = 20.0  # nats; the cap lets a region outweigh one wild value
-_WORSE = 1.5
 
 
 def fit_in_chunks(fit: Callable[..., EMFit], tiles: Tiles, rng: np.random.Generator) -> EMFit:
@@ -46,7 +46,7 @@ def fit_in_chunks(fit: Callable[..., EMFit], tiles: Tiles, rng: np.random.Genera
     for _ in range(result.n_classes):
         judge = _Judge.of(result, contents)
         worst = max(judge.misfit(patch).max() for patch in patches)
-        bar = min(_WORSE * worst, (worst + _WORST_SITE) / 2 + 1e-3)
+        bar = min(WORSE * worst, (worst + _WORST_SITE) / 2 + 1e-3)
         offers = dask.compute(*(dask.delayed(judge.worst_patches)(each, bar) for each in blocks))
         # One misfit can hide another, so a tile with any is asked again under the next fit.
         blocks = [block for block, own in zip(blocks, offers, strict=True) if own]
@@ -55,13 +55,7 @@ def fit_in_chunks(fit: Callable[..., EMFit], tiles: Tiles, rng: np.random.Genera
         ranked = sorted((each for own in offers for each in own), key=lambda each: -each[0])
         patches += [patch for _, patch in ranked[:_ADDED]]
         result = _fit_patches(fit, patches, contents, seed)
-    tiles = tiles._replace(contents=_settled(contents, result))
     return with_lazy_maps(result, tiles=tiles, rivals=(), seconds=time.perf_counter() - started)
-
-
-def _settled(contents: Contents, fit: EMFit) -> Contents:
-    """Give every tile the fill values that a fit found, and let none guess others."""
-    return contents._replace(fills=(*fit.model.data.fills, np.nan))
 
 
 def _fit_patches(
@@ -140,12 +134,10 @@ class _Judge:
     def of(cls, fit: EMFit, contents: Contents) -> "_Judge":
         model = fit.model.without_buffers()
         typical = float(np.median(_best_logs(model, fit.params)[model.data.observed]))
-        return cls(
-            fit.labeller.without_data(contents.neighbourhood), _settled(contents, fit), typical
-        )
+        return cls(fit.labeller.without_data(contents.neighbourhood), contents, typical)
 
     def misfit(self, block: Array) -> Array:
-        model = self.labeller.read_tile(block, self.contents)
+        model = self.labeller.read_tile(block, self.contents, guesses_more=False)
         with threads(1):
             own = (
                 np.fmin(self.typical - _best_logs(model, self.labeller.params), _WORST_SITE).clip(0)
@@ -165,4 +157,7 @@ class _Judge:
 
 
 def _best_logs(model: HiddenPotts, params: Params) -> Array:
-    return model.log_likelihoods(params)[0].T.max(axis=0) + model.family.site_constants(slice(None))
+    """Use the classes' own densities, since the outliers' would hide a class that is lacking."""
+    plain = model.with_parts(has_outliers=False, is_blurred=False)
+    logs, _ = plain.log_likelihoods(plain.used(params))
+    return logs.T.max(axis=0) + plain.family.site_constants(slice(None))

@@ -1,4 +1,4 @@
-"""The stages of a fit: set outliers aside, find the mode, choose the smoothing, and converge."""
+"""The stages of a fit: find the mode, choose the smoothing, and converge."""
 
 import time
 from collections.abc import Callable
@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.em.auto import Choice, choose_interaction
+from pymc_potts.em.auto import CHOSEN, ESTIMATED, HELD, Candidate, choose
 from pymc_potts.em.bias import first_bias, improved_bias
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import Explorer, Patches, explore
+from pymc_potts.em.explore import Exploration, Explorer, Patches, explore
 from pymc_potts.em.loop import METHODS, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.outliers import has_far_values, has_heavy_tails, sample_with_extremes
 from pymc_potts.em.report import Findings, make_fit
 from pymc_potts.em.request import Request
-from pymc_potts.em.result import EMFit, Rival
-from pymc_potts.em.screening import find_outliers, without_unexplained
+from pymc_potts.em.result import EMFit
 from pymc_potts.em.start import (
     Known,
     estimate_from,
@@ -27,17 +27,14 @@ from pymc_potts.em.start import (
     with_weights,
 )
 from pymc_potts.families.base import Params
-from pymc_potts.graph import Graph
 from pymc_potts.graph.surfaces import smooth_surfaces
-from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.progress import progress
 from pymc_potts.search.modes import Mode
+from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.starts import Features, single_start
 
-_SETTLING = 32  # sweeps
 _BIAS_ROUNDS = 2
-_BRIEF = 20  # iterations
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,10 @@ class _Beginning:
     known: Known
     params: Params
     labels: Array | None = None  # of the whole model, if there are any yet
-    explorer: Explorer | None = None
+    exploration: Exploration | None = None
     mode: Mode | None = None
     indistinct: tuple[tuple[int, int], ...] = ()
     is_named: bool = False  # whether the user's input tells the classes apart
-    deserves_a_chain: bool = True
 
 
 def fit(request: Request, rng: np.random.Generator) -> EMFit:
@@ -65,8 +61,9 @@ def fit(request: Request, rng: np.random.Generator) -> EMFit:
     result = _fit_unbiased(replace(request, model=field.corrected(model)), rng)
     for _ in range(_BIAS_ROUNDS):
         # The best mode may differ from the one that the field was found in.
+        params = result.model.with_parts(is_blurred=False).used(result.all_params)
         better = improved_bias(
-            model, surfaces, field, result.params, result.interaction, result.labels_by_site, rng
+            model, surfaces, field, params, result.interaction, result.labels_by_site, rng
         )
         if better is None:
             break
@@ -78,27 +75,16 @@ def fit(request: Request, rng: np.random.Generator) -> EMFit:
 
 
 def _fit_unbiased(request: Request, rng: np.random.Generator) -> EMFit:
-    started, model = time.perf_counter(), request.model
+    started = time.perf_counter()
     with progress(f"Fitting {request.method}", request.progressbar) as report:
         report("finding a start")
-        outliers = find_outliers(model)
-        first, *others = _begin(request, model.without(outliers), rng)
-        if outliers.size and first.indistinct:  # a spare class may have been meant for them
-            with_outliers = _begin(request, model, rng)
-            if not with_outliers[0].indistinct:
-                (first, *others), outliers = with_outliers, outliers[:0]
-        model = without_unexplained(model, outliers, first.params)
-        result = _finish(request, replace(first, model=model), rng, started, report)
-    rivals = (
-        ()
-        if first.indistinct
-        else tuple(replace(each, model=model.without_buffers()) for each in others)
-    )
-    if not rivals:
+        first, *rivals = _begin(request, request.model.allowing_outliers(), rng)
+        result = _finish(request, first, rng, started, report)
+    if not rivals or first.indistinct:
         return result
     note = f"{len(rivals)} different segmentation(s) scored about as well; see fit.alternatives."
     finishers = tuple(
-        Rival(partial(_finish, request, each, seed), each.deserves_a_chain)
+        partial(_finish, request, replace(each, model=each.model.without_buffers()), seed)
         for each, seed in zip(rivals, rng.spawn(len(rivals)), strict=True)
     )
     return replace(result, notes=(*result.notes, note), rivals=finishers)
@@ -110,21 +96,19 @@ def _begin(request: Request, model: HiddenPotts, rng: np.random.Generator) -> li
     is_given = request.start_labels is not None or bool(set(known.distinct) - {"weights"})
     if is_given or not (request.search or request.n_init > 1 or request.method == "auto"):
         return [_without_search(request, model, known, rng)]
-    explorer, modes = explore(model, known, rng, request.search, request.n_init, request.n_jobs)
-    whole = explorer.sites is None
+    exploration = explore(model, known, rng, request.search, request.n_init, request.n_jobs)
+    explorer = exploration.explorer
     return [
         _Beginning(
             model,
             known,
             mode.params,
-            mode.labels if whole else None,
-            explorer,
-            mode,
-            tuple(explorer.indistinct(mode)),
-            bool(model.field.any()),
-            explorer.deserves_a_chain(mode, modes[0]),
+            exploration=exploration,
+            mode=mode,
+            indistinct=tuple(explorer.indistinct(mode)),
+            is_named=bool(model.field.any()),
         )
-        for mode in (_by_costs(request, explorer, mode) for mode in modes)
+        for mode in (_by_costs(request, explorer, mode) for mode in exploration.modes)
     ]
 
 
@@ -143,10 +127,11 @@ def _by_costs(request: Request, explorer: Explorer, mode: Mode) -> Mode:
     ]
     theta = explorer.coordinates.read(Interaction(1.0, None, matrix))
     return Mode(
-        mode.score,
+        mode.scores,
         classes[ranks][mode.labels],
         model.family.reordered(mode.params, old),
         theta,
+        mode.weights[old],
     )
 
 
@@ -158,7 +143,7 @@ def _without_search(
         labels = single_start(Features(model.graph, model.family.features()), model.n_classes, rng)
         classes = name_classes(model, labels, known, request.coordinates.rest.costs)
         labels = labels if classes is None else classes[labels]
-    params = estimate_from(model, labels)
+    params = _first_params(model, labels)
     params |= {name: value for name, value in known.given.items() if name in params}
     if labels.min() < 0:
         labels = np.where(
@@ -171,11 +156,23 @@ def _without_search(
         labels,
         is_named=classes is not None or request.start_labels is not None,
     )
-    if request.method != "auto" or not request.learns_interaction:
+    if request.method != "auto":
         return beginning
     explorer = Patches(model, known, rng).explorer()
     mode = explorer.run(labels if explorer.sites is None else labels[explorer.sites], rng, params)
-    return replace(beginning, explorer=explorer, mode=mode)
+    exploration = Exploration(explorer, [mode], noise_range(explorer.features, mode.labels))
+    return replace(beginning, exploration=exploration, mode=mode)
+
+
+def _first_params(model: HiddenPotts, labels: Array) -> Params:
+    """Fit the emission to labels. Only if a sample shows outliers must every site allow for them."""
+    if not model.has_outliers:
+        return estimate_from(model, labels)
+    sample, sites = sample_with_extremes(model)
+    params = estimate_from(sample, labels[sites])
+    if has_far_values(model, params):
+        return estimate_from(model, labels)
+    return params | estimate_from(model.with_parts(has_outliers=False), labels)
 
 
 def _finish(
@@ -185,56 +182,63 @@ def _finish(
     started: float | None = None,
     report: Callable[[str], None] = lambda _: None,
 ) -> EMFit:
-    """Choose the smoothing, and run the method on the whole model."""
-    started = started or time.perf_counter()
-    model = beginning.model
-    known = beginning.known
-    explorer = beginning.explorer
-    mode = beginning.mode
-    coordinates, learns = request.coordinates, request.learns_interaction
-    settings = Settings(
-        METHODS[request.method], coordinates, learns, known.fixed, request.max_iter, request.tol
-    )
-    estimate = Estimate(beginning.params | known.given, coordinates.read(coordinates.rest))
-    first = explorer.coordinates.interaction(mode.theta) if explorer and mode else coordinates.rest
-    choice, indistinct = None, list(beginning.indistinct) if request.method == "auto" else []
-    if request.method == "auto" and learns and explorer and mode:
-        report("choosing the smoothing")
-        choice = choose_interaction(request, explorer, mode, rng)
-    if choice:
-        settings, estimate = _following(choice, settings, model.graph), choice.estimate
-        first = settings.coordinates.interaction(estimate.theta)
-    labels = (
-        labels_from(model, estimate.params, first, rng)
-        if beginning.labels is None
-        else beginning.labels
-    )
+    """Choose the model, and run the method on all of its sites."""
+    started, known = started or time.perf_counter(), beginning.known
+    report("choosing the smoothing")
+    start, spare = _final_start(request, beginning, rng)
+    model, smoothing, estimate = start.model, start.smoothing, start.estimate
     if request.method == "independent":
-        estimate = estimate._replace(
-            params=with_weights(estimate.params, labels, model.n_classes) | known.given
-        )
-    # Under a strong prior the largest class slowly takes over the others, and classes that the
-    # data do not tell apart never settle. Held-out sites vouched only for where the run starts.
-    is_brief = indistinct or (choice and (choice.smoothing is not None or choice.is_ordered))
-    if is_brief and request.tol is None and request.max_iter >= _BRIEF:
-        outcome = run_em(
-            model, replace(settings, max_iter=_BRIEF), labels, estimate, rng, report
-        )._replace(converged=True)
-    else:
-        outcome = run_em(model, settings, labels, estimate, rng, report)
-    smoothing = "estimated" if learns else "held"
-    if choice and choice.smoothing is not None:
-        smoothing = "set for domains" if choice.is_for_domains else "chosen by held-out sites"
-        outcome = outcome._replace(estimate=outcome.estimate._replace(theta=choice.smoothing))
-        outcome.step.settle(outcome.estimate, _SETTLING)
-    is_named = beginning.is_named or bool(known.distinct) or coordinates.rest.costs is not None
-    findings = Findings(learns, smoothing, is_named, indistinct, started)
+        params = with_weights(estimate.params, start.labels, model.n_classes) | known.given
+        estimate = estimate._replace(params=params)
+    settings = Settings(
+        method=METHODS[request.method],
+        coordinates=start.coordinates,
+        learns_interaction=smoothing == ESTIMATED,
+        fixed=known.fixed,
+        max_iter=request.max_iter,
+        tol=request.tol,
+    )
+    outcome = run_em(model, settings, start.labels, estimate, rng, report)
+    is_auto, largest = request.method == "auto", np.abs(outcome.estimate.theta).max(initial=0)
+    if is_auto and smoothing == ESTIMATED and largest > 0.99 * start.coordinates.largest:
+        smoothing = CHOSEN  # it stopped at the most that held-out sites allowed
+    has_costs = request.coordinates.rest.costs is not None
+    findings = Findings(
+        learns_interaction=request.learns_interaction,
+        smoothing=smoothing,
+        is_identified=beginning.is_named or bool(known.distinct) or has_costs,
+        indistinct=list(beginning.indistinct) if is_auto else [],
+        started=started,
+        spare=spare,
+    )
     return make_fit(request.method, model, settings, outcome, findings, rng)
 
 
-def _following(choice: Choice, settings: Settings, graph: Graph) -> Settings:
-    """Hold a chosen interaction. One that goes on being learnt may grow only a little further."""
-    reach = 1.1 * np.abs(choice.estimate.theta).max() / choice.coordinates.scale
-    bound = float(np.clip(reach, 1.15, Coordinates.bound))
-    coordinates = replace(choice.coordinates, graph=graph, bound=bound)
-    return replace(settings, coordinates=coordinates, learns_interaction=choice.smoothing is None)
+def _final_start(
+    request: Request, beginning: _Beginning, rng: np.random.Generator
+) -> tuple[Candidate, Params]:
+    """Give the whole model with only the parts that it needs, and the parameters of the others."""
+    model, labels, exploration = beginning.model, beginning.labels, beginning.exploration
+    coordinates, smoothing = request.coordinates, ESTIMATED if request.learns_interaction else HELD
+    params, theta = beginning.params | beginning.known.given, coordinates.read(coordinates.rest)
+    interaction, has_outliers = coordinates.rest, False
+    if exploration and (mode := beginning.mode):
+        explorer, estimate = exploration.explorer, Estimate(mode.params, mode.theta)
+        part = Candidate(explorer.model, explorer.coordinates, estimate, mode.labels)
+        if request.method == "auto":
+            part = choose(request, exploration, mode, rng)
+            model = model.with_parts(is_blurred=part.model.is_blurred)
+            coordinates, smoothing = replace(part.coordinates, graph=model.graph), part.smoothing
+            params, theta = part.estimate
+        interaction = part.coordinates.interaction(part.estimate.theta)
+        labels = part.labels if explorer.sites is None else labels
+        has_outliers = model.has_outliers and has_heavy_tails(
+            part.model, part.estimate.params, interaction, part.labels
+        )
+    if model.has_outliers and not has_outliers:
+        model = model.with_parts(has_outliers=has_far_values(model, params))
+    used = model.used(params)
+    if labels is None:
+        labels = labels_from(model, used, interaction, rng)
+    spare = {name: value for name, value in params.items() if name not in used}
+    return Candidate(model, coordinates, Estimate(used, theta), labels, smoothing), spare

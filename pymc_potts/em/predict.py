@@ -8,15 +8,18 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.data.containers import resized_for
-from pymc_potts.data.fills import fills_beyond, guess_note
+from pymc_potts.data.fills import blank_undeclared_fills, guess_note
 from pymc_potts.data.reading import Form, read_data
+from pymc_potts.data.recording import find_recording
 from pymc_potts.data.tiles import Contents, Tiles, read_tiles
 from pymc_potts.em.bias import new_bias
+from pymc_potts.em.bias_field import BiasField
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.loop import METHODS
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.screening import find_outliers, without_unexplained
+from pymc_potts.em.outliers import has_far_values
 from pymc_potts.families.base import Params
+from pymc_potts.families.contaminated import OUTLIER_SHARE, Contaminated
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
 from pymc_potts.graph.graph import as_graph
@@ -34,6 +37,7 @@ class Labeller(NamedTuple):
     interaction: Interaction
     nodata: Any
     usual: Array | None  # each channel's (low, high) in the old data
+    notes: tuple[str, ...]  # that the user has already been given
 
     def read(
         self,
@@ -81,10 +85,16 @@ class Labeller(NamedTuple):
             raise ValueError("The fit had a per-site field, so a new graph needs one too.")
         check_beta_shape(data.graph, np.shape(self.interaction.beta), "The fit's beta")
         field = old.field.squeeze() if field is None else field
+        if family_of(old.emission).reads_intervals:
+            # A tile may lie within one flat region, which would look like a clipped bound.
+            values = data.values[:, :0] if is_tile else data.values
+            recording = find_recording(values, old.n_components or old.n_classes)
+            earlier = old.data.recording
+            data = data.recorded(earlier.extended(recording) if earlier else recording)
         model = HiddenPotts.checked(
             data, old.n_classes, old.emission, old.covariance, field, None, old.bias
         )
-        return replace(model, n_components=old.n_components)
+        return replace(model, n_components=old.n_components, is_blurred=old.is_blurred)
 
     def tiles(
         self,
@@ -117,13 +127,20 @@ class Labeller(NamedTuple):
             raise ValueError("The fit had a per-site field, so new data in chunks need one too.")
         return tiles
 
-    def read_tile(self, block: Array, contents: Contents) -> HiddenPotts:
-        """Read one tile, or a patch of one. Fill values are guessed from the old data's range."""
+    def read_tile(self, block: Array, contents: Contents, guesses_more: bool = True) -> HiddenPotts:
+        """Read one tile, or a patch of one. Fill values are guessed from the old data's range.
+
+        A fill value that the fit did not meet is a measurement, unless it ``guesses_more``.
+        """
         arguments, fills = contents.arguments(block), contents.fills
         if not fills and self.usual is not None:
-            fills = tuple(fills_beyond(arguments["y"].reshape(-1, len(self.usual)).T, self.usual))
-            for fill in fills:
-                warnings.warn(guess_note(fill), stacklevel=2)
+            y = arguments["y"].astype(float, order="C")
+            guessed = blank_undeclared_fills(y.reshape(-1, len(self.usual)).T, self.usual)
+            news = [note for note in map(guess_note, guessed) if note not in " ".join(self.notes)]
+            if guesses_more or not news:
+                arguments["y"] = y
+                for note in news:
+                    warnings.warn(note, stacklevel=2)
         return self.read(
             **arguments,
             graph=contents.graph(block),
@@ -151,19 +168,39 @@ class Labeller(NamedTuple):
         )
         return graph if parts == graph.parts else Graph.union(parts)
 
-    def apply(self, model: HiddenPotts, rng: np.random.Generator) -> tuple[HiddenPotts, Array]:
-        """Give the model without any bias or outliers, and its (K, n_sites) class probabilities."""
+    def apply(
+        self, model: HiddenPotts, rng: np.random.Generator
+    ) -> tuple[HiddenPotts, Array, BiasField | None]:
+        """Give the model without its bias, its (K, n_sites) probabilities, and that bias."""
+        field = None
+        params = _with_rare_outliers(model, self.params)
+        model = model.with_parts(has_outliers=OUTLIER_SHARE in params)
         if model.bias:
-            model = new_bias(model, self.params, self.interaction, rng).corrected(model)
-        model = without_unexplained(model, find_outliers(model), self.params)
-        logs, _ = model.log_likelihoods(self.params)
+            sharp = model.with_parts(is_blurred=False)
+            field = new_bias(sharp, sharp.used(params), self.interaction, rng)
+            model = field.corrected(model)
+        if model.has_outliers and not self.like.has_outliers:
+            model = model.with_parts(has_outliers=has_far_values(model, params))
+        logs, _ = model.log_likelihoods(params := model.used(params))
         coordinates = Strength(model.graph, model.n_classes, self.interaction)
-        estimate = Estimate(self.params, coordinates.read(self.interaction))
+        estimate = Estimate(params, coordinates.read(self.interaction))
         step = METHODS[self.method].label_step(
             model, coordinates, most_probable((logs + model.field).T), rng
         )
         step.burn_in(estimate)
-        return model, by_site(model.graph, step.probabilities(estimate))
+        return model, by_site(model.graph, step.probabilities(estimate)), field
+
+
+def _with_rare_outliers(model: HiddenPotts, params: Params) -> Params:
+    """Add an outlier component to estimates from a file that has none, if the emission takes one."""
+    if (
+        OUTLIER_SHARE in params
+        or model.bias
+        or not (wider := model.allowing_outliers()).has_outliers
+    ):
+        return params
+    assert isinstance(wider.family, Contaminated)
+    return params | wider.family.first_outliers(np.full(model.graph.n_sites, -1))
 
 
 def needs_every_site(method: str, emission: Any, bias: str | None) -> str | None:

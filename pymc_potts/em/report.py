@@ -8,15 +8,15 @@ import numpy as np
 from pymc_potts.checks import Array, ConvergenceWarning
 from pymc_potts.data.scales import thinned
 from pymc_potts.em.loop import Outcome, Settings
-from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.model import ADDED, HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import Params
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import as_state, by_site, most_probable
 from pymc_potts.kernels.statistics import class_pairs
 from pymc_potts.prior.coordinates import Coordinates, Pairs
-from pymc_potts.search.held_out import misleading_share
 
+_COMMON_FILLS = (0, -32768, 65535)  # which could also be measurements
 _RUNAWAY = 2.5  # critical values
 
 
@@ -28,6 +28,7 @@ class Findings(NamedTuple):
     is_identified: bool  # whether the user's input names the classes
     indistinct: list[tuple[int, int]]
     started: float
+    spare: Params  # of an outlier component that the data did not need, but new data may
 
 
 def _betas_and_costs(
@@ -52,20 +53,26 @@ def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: f
         return False
     sites = thinned(np.flatnonzero(model.data.observed))
     logs, _ = model.part(without_edges(sites.size), sites).log_likelihoods(params)
-    return misleading_share(logs, labels[sites]) > 0.15
+    # Sites whose data leave no doubt, such as those of a distant background, do not count.
+    second, first = np.sort(logs, axis=1)[:, -2:].T
+    contested = first < second + 7
+    n_overruled = np.sum(logs.argmax(axis=1)[contested] != labels[sites][contested])
+    return bool(n_overruled > 0.15 * max(contested.sum(), 0.1 * sites.size))
 
 
 def _doubts(model: HiddenPotts, labels: Array, indistinct: list[tuple[int, ...]]) -> list[str]:
-    """Describe classes that hold only zeros, or that the data do not support."""
+    """Describe classes that may hold only a fill value, or that the data do not support."""
     doubts, k, values = [], model.n_classes, model.data.values
-    if not model.family.expects_zeros and (zero := (values == 0).all(axis=0)).any():
-        zeros, sizes = (
-            np.bincount(labels[each], minlength=k) for each in (zero, model.data.observed)
-        )
-        doubts += [
-            f"Class {each} holds only zeros. If they mean that there are no data, pass nodata=0."
-            for each in np.flatnonzero((zeros > 0.99 * sizes) & (zeros > 1))
-        ]
+    for value in () if model.family.expects_zeros else _COMMON_FILLS:
+        if (is_flat := (values == value).all(axis=0)).any():
+            flat, sizes = (
+                np.bincount(labels[each], minlength=k) for each in (is_flat, model.data.observed)
+            )
+            doubts += [
+                f"Class {each} holds only {f'the value {value}' if value else 'zeros'}. If that "
+                f"means that there are no data, pass nodata={value}."
+                for each in np.flatnonzero((flat > 0.99 * sizes) & (flat > 1))
+            ]
     if indistinct:
         pairs = ", ".join(f"{a} and {b}" for a, b in sorted(indistinct)[:3])
         doubts.append(
@@ -134,6 +141,8 @@ def make_fit(
     )
     if "weights" in params.keys() - settings.fixed.keys():  # they add up to 1
         n_parameters -= 1
+    added = {name: params.pop(name) for name in ADDED if name in params}
+    added |= {name: value[order] for name, value in findings.spare.items()}
     iterates = [model.family.reordered(each.params, order) for each in outcome.history]
     history = {name: np.array([each[name] for each in iterates]) for name in params}
     history |= {"beta": betas[:-1], "objective": np.array(outcome.objectives)}
@@ -144,6 +153,7 @@ def make_fit(
         beta=betas[-1] if betas.ndim > 1 else float(betas[-1]),
         costs=costs[-1],
         params=params,
+        added_params=added,
         history=history,
         converged=outcome.converged,
         sigma_at_floor=at_floor,

@@ -18,6 +18,7 @@ class Request:
     coordinates: Coordinates  # whose ``rest`` is where the interaction starts, or is held
     learns_interaction: bool
     may_learn_pairs: bool  # if nothing says what interaction to learn
+    may_blur: bool  # whether boundaries may hold mixed sites
     fixed: Mapping[str, Any]
     start: Mapping[str, Any]
     start_labels: Array | None  # with -1 where there is none

@@ -10,8 +10,9 @@ from pymc_potts.checks import Array
 from pymc_potts.data.axes import Axes
 from pymc_potts.data.observations import Data
 from pymc_potts.data.raster import Raster
+from pymc_potts.data.recording import Recording
 from pymc_potts.em.bias_field import BiasField
-from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.model import ADDED, HiddenPotts
 from pymc_potts.em.storage import OWN_EMISSION
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
@@ -85,6 +86,7 @@ def stored_fields(tree: Any, graph: Graph | None, emission: Any) -> dict[str, An
         site_probabilities=probabilities,
         seed=int(maps.attrs.get("seed", 0)),
         labels_by_site=probabilities.argmax(axis=0).astype(np.uint8),
+        added_params={name: form[name].values for name in ADDED if name in form},
         nodata=form["nodata"].values if "nodata" in form else None,
         bias_field=bias,
         tree=tree.copy().load() if is_whole else tree,
@@ -140,9 +142,24 @@ def _model_of(
         levels=levels,
         channel_names=names["channel_names"],
         covariate_names=names["covariate_names"],
+        recording=_recording_of(form),
     )
     k, n_components = maps.sizes["class"], int(attrs.get("n_components", 0)) or None
     field = np.asarray(form.get("field", np.zeros((1, k))))
     return HiddenPotts(
-        data, k, emission, attrs.get("covariance", "full"), field, n_components, attrs.get("bias")
+        data,
+        k,
+        emission,
+        attrs.get("covariance", "full"),
+        field,
+        n_components,
+        attrs.get("bias"),
+        has_outliers=bool(attrs.get("has_outliers")),
+        is_blurred=bool(attrs.get("is_blurred")),
     )
+
+
+def _recording_of(form: xr.Dataset) -> Recording | None:
+    if "recording_step" not in form:
+        return None
+    return Recording(*(form[f"recording_{name}"].values for name in Recording._fields))

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,17 +21,12 @@ from pymc_potts.em.lazy import lazy_result
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.predict import Labeller
 from pymc_potts.families.base import Params
+from pymc_potts.families.blurred import MIXED_SHARE
+from pymc_potts.families.contaminated import OUTLIER_SHARE
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import most_probable
 from pymc_potts.prior.interaction import Interaction
-
-
-class Rival(NamedTuple):
-    """Another mode of the search."""
-
-    finish: Callable[[], "EMFit"]
-    deserves_a_chain: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,8 +79,9 @@ class EMFit:
     site_probabilities: Array  # (K, n_sites)
     seed: int  # of the log-likelihood's estimate
     labels_by_site: Array
+    added_params: Params  # of the mixed sites and the outliers
     to_warn_of: tuple[Warning, ...] = ()
-    rivals: tuple[Rival, ...] = ()
+    rivals: tuple[Callable[[], "EMFit"], ...] = ()  # each finishes the fit of another mode
     nodata: Any = None
     bias_field: BiasField | None = None  # which ``model``'s data are already corrected for
 
@@ -103,6 +99,22 @@ class EMFit:
     def interaction(self) -> Interaction:
         """β and the costs together."""
         return Interaction.of(self.beta, self.costs)
+
+    @property
+    def all_params(self) -> Params:
+        """The emission's parameters, with those of the mixed sites and the outliers."""
+        return self.params | self.added_params
+
+    @property
+    def mixed_share(self) -> float:
+        """The share of the sites on a boundary that hold two classes; 0 if boundaries are sharp."""
+        return float(self.added_params[MIXED_SHARE][0]) if self.model.is_blurred else 0.0
+
+    @property
+    def outlier_shares(self) -> Array:
+        """The share of each class's sites that are outliers."""
+        has_any = self.model.has_outliers
+        return self.added_params[OUTLIER_SHARE] if has_any else np.zeros(self.n_classes)
 
     @cached_property
     def labels(self) -> Any:
@@ -126,7 +138,7 @@ class EMFit:
 
     def _mixture(self) -> tuple[Any, Array]:
         """Give the family, and each site's probability of each of its components."""
-        family = self.model.without_buffers().family
+        family = self.model.without_buffers().classes
         assert isinstance(family, Mixture)
         shares, _ = family.shares(family.canonical(self.params), self.site_probabilities)
         return family, _normalised(shares + 1e-30)
@@ -177,13 +189,13 @@ class EMFit:
         """Fits of the different segmentations that scored about as well. They run on first use."""
         return tuple(
             replace(
-                each.finish(),
+                each(),
                 nodata=self.nodata,
                 bias_field=self.bias_field,
                 n_parameters=self.n_parameters,
             )
             if self.bias_field
-            else replace(each.finish(), nodata=self.nodata)
+            else replace(each(), nodata=self.nodata)
             for each in self.rivals
         )
 
@@ -191,7 +203,7 @@ class EMFit:
     def _evidence(self) -> tuple[float, float]:
         rng = np.random.default_rng(self.seed)
         value, error = log_likelihood(
-            self.model.without_buffers(), self.params, self.interaction, rng
+            self.model.without_buffers(), self.model.used(self.all_params), self.interaction, rng
         )
         return value + (self.bias_field.log_jacobian if self.bias_field else 0.0), error
 
@@ -238,7 +250,7 @@ class EMFit:
         if is_chunked(y) and (tiles := labeller.tiles(y, **inputs)):
             seed = self.seed if random_seed is None else int(rng.integers(2**63))
             return lazy_result(labeller, tiles, seed, as_probabilities)
-        model, probabilities = labeller.apply(labeller.read(y, **inputs), rng)
+        model, probabilities, _ = labeller.apply(labeller.read(y, **inputs), rng)
         for note in model.data.notes:
             warnings.warn(note, stacklevel=3)
         data = model.data
@@ -257,7 +269,15 @@ class EMFit:
             model = replace(
                 model, bias=field.kind, data=replace(model.data, exposure=field.exposure)
             )
-        return Labeller(model, self.method, self.params, self.interaction, self.nodata, self._usual)
+        return Labeller(
+            model,
+            self.method,
+            self.all_params,
+            self.interaction,
+            self.nodata,
+            self._usual,
+            self.notes,
+        )
 
     @cached_property
     def _usual(self) -> Array | None:

@@ -50,7 +50,7 @@ def read_known(request: Request, model: HiddenPotts) -> Known:
     if not (request.fixed or request.start):
         return Known({}, {})
     labels = np.arange(model.graph.n_sites) % model.n_classes
-    like = estimate_from(model, labels)
+    like = model.classes.update(as_state(model.graph, labels), None, {})
     if request.method == "independent":
         like = with_weights(like, labels, model.n_classes)
     fixed = model.family.as_params(request.fixed, like, "fixed")
@@ -86,7 +86,7 @@ def labels_from(
 ) -> Array:
     """Draw labels at some estimates, as a start."""
     table = blank_table(model.graph, model.n_classes)
-    model.family.tabulate(model.family.canonical(params), model.field_table, table)
+    model.family.tabulate(model.family.canonical(params), model.prior_table(params), table)
     target = interaction.target(model.graph, table)
     chain = Chain.disordered(target, rng)
     anneal(chain, target, 16)

@@ -61,6 +61,15 @@ def _as_dataset(fit: Any) -> xr.Dataset:
         "field": (("field_site", "class"), model.field),
         "sigma_at_floor": ("class", fit.sigma_at_floor),
     }
+    arrays |= {
+        name: (("class", "data_channel")[: each.ndim], each)
+        for name, each in fit.added_params.items()
+    }
+    if data.recording:
+        arrays |= {
+            f"recording_{name}": ("data_channel", each)
+            for name, each in data.recording._asdict().items()
+        }
     if fit.nodata is not None:
         arrays["nodata"] = "fill", as_floats(fit.nodata, "nodata").ravel()
     if (usual := fit.labeller.usual) is not None:
@@ -82,6 +91,8 @@ def _as_dataset(fit: Any) -> xr.Dataset:
         "n_channels": data.n_channels,
         "has_exposure": int(data.exposure is not None),
         "n_covariates": 0 if data.covariates is None else len(data.covariates),
+        "has_outliers": int(model.has_outliers),
+        "is_blurred": int(model.is_blurred),
         "beta_at_bound": int(fit.beta_at_bound),
     }
     if raster := fit.result_axes.raster:

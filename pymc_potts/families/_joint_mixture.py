@@ -11,13 +11,26 @@ import pytensor.tensor as pt
 from pymc_potts.checks import Tensor
 
 
-def joint_mixture(
-    name: str, w: Tensor, kind: Any, arguments: dict[str, Tensor], **options: Any
-) -> Tensor:
-    """Add the variable, given arguments that broadcast to (..., components, channels)."""
+class JointMixture:
+    """Used like a PyMC distribution, with arguments that broadcast to (..., components, channels)."""
 
+    def __new__(
+        cls, name: str, w: Tensor, kind: Any, arguments: dict[str, Tensor], **options: Any
+    ) -> Any:
+        """Add the variable to the current model."""
+        values = pt.broadcast_arrays(*arguments.values())
+        return pm.CustomDist(name, w, *values, **_definition(kind, list(arguments)), **options)
+
+    @staticmethod
+    def dist(w: Tensor, kind: Any, arguments: dict[str, Tensor]) -> Tensor:
+        """Give the distribution alone."""
+        values = pt.broadcast_arrays(*arguments.values())
+        return pm.CustomDist.dist(w, *values, **_definition(kind, list(arguments)))
+
+
+def _definition(kind: Any, names: list[str]) -> dict[str, Any]:
     def components(values: Any) -> Tensor:
-        return kind.dist(**dict(zip(arguments, values, strict=False)))
+        return kind.dist(**dict(zip(names, values, strict=False)))
 
     def logp(y: Tensor, w: Tensor, *values: Tensor) -> Tensor:
         logs = pm.logp(components(values), y[..., None, :]).sum(axis=-1)
@@ -27,6 +40,5 @@ def joint_mixture(
         chosen = pt.eq(pm.Categorical.dist(w)[..., None], pt.arange(w.shape[-1]))[..., None]
         return components([(chosen * each).sum(axis=-2) for each in values[:-1]])
 
-    signature = f"(m),{','.join(['(m,c)'] * len(arguments))}->(c)"
-    values = pt.broadcast_arrays(*arguments.values())
-    return pm.CustomDist(name, w, *values, logp=logp, dist=draw, signature=signature, **options)
+    signature = f"(m),{','.join(['(m,c)'] * len(names))}->(c)"
+    return {"logp": logp, "dist": draw, "signature": signature}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,18 @@ MEAN_EFFECT = "mean effect"
 EMPTY_CLASS = 1e-6  # a class with less weight than this keeps its parameters
 
 
+class OutlierScale(NamedTuple):
+    """Data on a scale where a Cauchy distribution can describe their outliers."""
+
+    data: Data
+    log_jacobian: Array | float = 0.0  # by site, from that scale to the family's own
+
+
 class Family(ABC):
     """A likelihood bound to its data: all that EM needs."""
 
-    screens_outliers = False  # whether hot pixels must be set aside, lest they take a class
+    reads_intervals = False  # whether a rounded or clipped value stands for an interval
+    reads_neighbours = False  # whether the likelihood depends on the labels of ``look_around``
     expects_zeros = True  # or else a class of nothing but zeros is probably missing data
 
     options: ClassVar[tuple[str, ...]] = ()  # the arguments of ``fit_em`` that only some take
@@ -55,6 +63,13 @@ class Family(ABC):
     def features(self) -> Array:
         """Give the data on a scale that suits k-means."""
         return self.data.values
+
+    def outlier_scale(self) -> OutlierScale | None:
+        """Give the data on the scale of their outliers, unless the family needs no such part."""
+        return None
+
+    def look_around(self, labels: Array) -> None:  # noqa: B027
+        """Take note of a chain's labels, if the likelihood reads a site's neighbours."""
 
     def stand_in(self) -> tuple[Data, str, str] | None:
         """Give the data, emission and covariance of a cheaper model that can do the search."""
@@ -183,6 +198,10 @@ class Matchable(Declarable):
     @abstractmethod
     def statistics(self, state: Any, canonical: Any) -> tuple[Array, ...]:
         """Sum by class what :meth:`log_density` needs."""
+
+    def expected_statistics(self, weights: Array, canonical: Any) -> tuple[Array, ...]:
+        """Give those sums for class probabilities, with any further latent variables summed out."""
+        return self.statistics(weights, canonical)
 
     @abstractmethod
     def log_density(self, statistics: list[Tensor], canonical: Any) -> Tensor:

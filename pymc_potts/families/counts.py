@@ -1,6 +1,7 @@
 """What the Poisson and negative binomial families share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
 from pymc_potts.data.sparse import Counts, SparseData
-from pymc_potts.families.base import Params
+from pymc_potts.families.base import OutlierScale, Params
 from pymc_potts.families.built_in import BuiltIn
 
 
@@ -20,10 +21,15 @@ class Counted(BuiltIn):
     link = "log"
     totals: Array  # of each channel's counts, and of its exposure
 
-    @property
-    def screens_outliers(self) -> bool:  # type: ignore[override]
-        """A small exposure makes any rate look far, and so does a rare gene."""
-        return self.data.exposure is None and not isinstance(self.data, SparseData)
+    def outlier_scale(self) -> OutlierScale | None:
+        """Take a count's probability to be the density of log(y + ½) times that log's slope.
+
+        A small exposure makes any rate look far, and so does a rare gene, so those have none.
+        """
+        if self.data.exposure is not None or isinstance(self.data, SparseData):
+            return None
+        logs = np.log(self.data.values + 0.5)
+        return OutlierScale(replace(self.data, values=logs), -np.nansum(logs, axis=0))
 
     @property
     def exposure(self) -> Array | float:

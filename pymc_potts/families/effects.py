@@ -23,10 +23,13 @@ def without_effect(
     gain = np.exp(effect.clip(-200, 200))
     if is_counted:
         return replace(data, exposure=gain if data.exposure is None else gain * data.exposure), 0.0
-    # An exact 0 is a point mass, which no scaling spreads.
-    return replace(data, values=data.values / gain), -(effect * (np.abs(data.values) > 0)).sum(
-        axis=0
-    )
+    # Neither a probability of an interval, nor an exact 0, which is a point mass, is spread.
+    has_density, margins = np.abs(data.values) > 0, data.margins
+    if margins is not None:
+        has_density &= ~margins.any(axis=0)
+        margins = margins / gain
+    corrected = replace(data, values=data.values / gain, margins=margins)
+    return corrected, -(effect * has_density).sum(axis=0)
 
 
 def standardised(covariates: Array, observed: Array) -> tuple[Array, Array, Array]:

@@ -1,19 +1,20 @@
 """What the normal and Student-t families share, with one channel or many."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
-from pymc_potts.data.outliers import scattered_outliers
-from pymc_potts.data.scales import Clip, bulk_range, find_clips, noise_scale, rounding_step
+from pymc_potts.data.scales import bulk_range, noise_scale
 from pymc_potts.families.base import EMPTY_CLASS, Params
 from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
+from pymc_potts.kernels.intervals import IntervalSites
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table
 
@@ -37,18 +38,26 @@ class Elliptical(BuiltIn):
     options = ("covariance", "covariates", "n_components", "additive", "multiplicative")
     link = "identity"
     expects_zeros = False
+    reads_intervals = True
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         super().__init__(data, n_classes, covariance)
         self._diagonal = covariance == "diagonal"
-        self._complete = CompleteSites(data.graph, data.values, self._diagonal)
+        n, recording = data.n_channels, data.recording
+        self._rounding = np.diag(recording.rounding_variance if recording else np.zeros(n))
+        self._intervals, exact = None, data
+        if (inexact := np.flatnonzero(data.is_inexact)).size:
+            self._intervals = IntervalSites(data.graph, inexact, *data.limits(inexact))
+            exact = replace(data, values=data.values.copy())
+            exact.values[:, inexact] = np.nan
+        self.complete = CompleteSites(data.graph, exact.values, self._diagonal)
         self._partial = [
             _Pattern(
                 channels,
                 sites,
                 CompleteSites(None, data.values[np.ix_(channels, sites)], self._diagonal),
             )
-            for channels, sites in data.partial_patterns()
+            for channels, sites in exact.partial_patterns()
         ]
 
     @abstractmethod
@@ -60,38 +69,30 @@ class Elliptical(BuiltIn):
         """Update those, from the moments of the sites with each number of channels."""
 
     @cached_property
-    def _least_sigma(self) -> Array:
-        """With rounded data, the levels' densities add up to more than 1 in any narrower class."""
-        rounding = rounding_step(self.data.values, self.n_classes) / np.sqrt(3)
-        return np.maximum(SIGMA_FLOOR * noise_scale(self.data.values), rounding)
+    def _noise(self) -> Array:
+        return noise_scale(self.data.values)
 
     @cached_property
-    def _clips(self) -> list[Clip]:
-        return [] if self.covariance == "tied" else find_clips(self.data.values)
+    def _least_sigma(self) -> Array:
+        """With fine rounding, a variance below step² / 2π would give a level a probability over 1."""
+        rounded = np.sqrt(self._rounding.diagonal() * (12 / (2 * np.pi) - 1))
+        return np.maximum(SIGMA_FLOOR * self._noise, rounded)
 
-    def _least_variance(self, least: Any, mu: Any, exp: Callable[[Any], Any]) -> Any:
-        """Give each class's floor, for arrays or tensors.
-
-        One at a clipped bound keeps its noise.
-        """
-        variance = least**2
-        for channel, bound, noise in self._clips:
-            nearness = exp(-(((mu[:, channel, None] - bound) / (2 * noise)) ** 2))
-            variance = variance + nearness * (noise**2 * np.eye(self.data.n_channels)[channel])
-        return variance
-
-    def _floor(self, mu: Array) -> Array:
-        sigma = np.sqrt(self._least_variance(self._least_sigma, mu, np.exp))
-        return sigma[..., None] * sigma[..., None, :]
+    @cached_property
+    def _floor(self) -> Array:
+        """The products of each two channels' least deviations."""
+        return np.outer(self._least_sigma, self._least_sigma)
 
     def canonical(self, params: Params) -> Shapes:
+        """Describe the recorded values, whose variance includes that of any fine rounding."""
         cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
-        return Shapes(params["mu"].reshape(self.n_classes, -1), cov, params.get("nu", np.empty(0)))
+        mu = params["mu"].reshape(self.n_classes, -1)
+        return Shapes(mu, cov + self._rounding, params.get("nu", np.empty(0)))
 
     def for_one_class(self, data: Data) -> BuiltIn:
-        """Keep these floors, which are slow to find."""
+        """Keep the scale of the noise, which is slow to find."""
         family = super().for_one_class(data)
-        vars(family).update(_least_sigma=self._least_sigma, _clips=[])
+        vars(family).update(_noise=self._noise)
         return family
 
     def scores(self, params: Params) -> tuple[Array, Array]:
@@ -120,7 +121,8 @@ class Elliptical(BuiltIn):
         }
 
     def named(self, mu: Array, cov: Array) -> Params:
-        """Give (K, C) means and their covariances the users' names and shapes."""
+        """Undo :meth:`canonical`, for (K, C) means and their covariances."""
+        cov = cov - self._rounding
         if self.data.has_channels:
             return {"mu": mu, "cov": cov}
         return {"mu": mu[:, 0], "sigma": np.sqrt(cov[:, 0, 0])}
@@ -128,18 +130,25 @@ class Elliptical(BuiltIn):
     def tabulate(self, canonical: tuple[Array, ...], base: Array, table: Array) -> float:
         """Use the marginal of the channels that each site has."""
         shapes = Shapes(*canonical)
-        shift = self._complete.tabulate(shapes, base, table)
+        shift = self.complete.tabulate(shapes, base, table)
+        if self._intervals:
+            shift += self._intervals.add_to_table(shapes, table)
         for channels, sites, kernels in self._partial:
             logs, own_shift = kernels.log_likelihoods(shapes.of(channels))
             shift += own_shift + add_to_table(self.data.graph, table, sites, logs)
         return shift
 
     def moments(self, state: Array, canonical: tuple[Array, ...]) -> Moments[Array]:
-        """Sum the moments of the sites that have every channel."""
-        return self._complete.moments(state, Shapes(*canonical))
+        """Sum the moments of the sites that have every channel, or any interval."""
+        shapes = Shapes(*canonical)
+        exact = self.complete.moments(state, shapes)
+        if not self._intervals:
+            return exact
+        inexact = self._intervals.moments(state, shapes)
+        return Moments(*map(np.add, exact[:-1], inexact[:-1]), shapes.mu)
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
-        """Do one EM step, in which missing channels and Student's weights are latent too."""
+        """Do one EM step, in which true values and Student's weights are latent too."""
         if params is None:
             return self._first_estimate(state)
         shapes = self.canonical(params)
@@ -163,7 +172,7 @@ class Elliptical(BuiltIn):
             own = scatter / np.maximum(size, 1e-300)[:, None, None]
             cov = np.where(used[:, None, None], own, shapes.cov)
         return (
-            self.named(shapes.mu + step, self._floored(shapes.mu + step, cov))
+            self.named(shapes.mu + step, self._floored(cov))
             | self.next_tails(shapes, parts)
             | fixed
         )
@@ -174,12 +183,9 @@ class Elliptical(BuiltIn):
         mu = np.tile((low + high).T / 2, (self.n_classes, 1))
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
         tails = self.first_tails()
-        params = self.named(mu, self._floored(mu, cov)) | tails
-        for _ in range(
-            6
-            if tails or self._partial or (high - low > 1e8 * self._least_sigma[:, None]).any()
-            else 2
-        ):
+        params = self.named(mu, self._floored(cov)) | tails
+        is_slow = tails or self._partial or self._intervals
+        for _ in range(6 if is_slow or (high - low > 1e5 * self._noise[:, None]).any() else 2):
             params = self.update(state, params, tails)
         return params
 
@@ -193,20 +199,20 @@ class Elliptical(BuiltIn):
         second = slopes.mT @ seen.second @ slopes + seen.size[:, None, None] * unexplained
         return seen._replace(first=(seen.first[:, None] @ slopes)[:, 0], second=second)
 
-    def _floored(self, mu: Array, cov: Array) -> Array:
-        floor = self._floor(mu)
-        if self._complete.diagonal:
-            return np.maximum(cov, floor) * np.eye(cov.shape[1])
+    def _floored(self, cov: Array) -> Array:
+        floor, cov = self._floor, cov - self._rounding
+        if self.complete.diagonal:
+            return np.maximum(cov, floor) * np.eye(cov.shape[1]) + self._rounding
         values, vectors = np.linalg.eigh(cov / floor)
         # The second bound keeps the matrix positive definite after rounding.
         values = np.maximum(values, np.maximum(1, 1e-13 * values[:, -1:]))
         floored = (vectors * values[:, None]) @ vectors.mT * floor
-        return (floored + floored.mT) / 2
+        return (floored + floored.mT) / 2 + self._rounding
 
     def at_floor(self, params: Params) -> Array:
         """Test the narrowest direction of each class."""
-        mu, cov, _ = self.canonical(params)
-        return np.linalg.eigvalsh(cov / self._floor(mu))[:, 0] < 1.01
+        cov = self.canonical(params).cov - self._rounding
+        return np.linalg.eigvalsh(cov / self._floor)[:, 0] < 1.01
 
     def standardise(self, params: Params, reference: Params) -> Array:
         """Measure in units of each class's own spread."""
@@ -216,7 +222,8 @@ class Elliptical(BuiltIn):
         """Work on all at once, since on a small graph these calls outweigh the sweeps."""
         mu, cov, nu = map(np.array, zip(*map(self.canonical, estimates), strict=True))
         centre, unit, _ = self.canonical(reference)
-        sd = np.sqrt(unit.diagonal(axis1=1, axis2=2))
+        # A class that lies within one interval can narrow without end, and fit no better for it.
+        sd = np.sqrt(unit.diagonal(axis1=1, axis2=2) + bool(self._intervals) * self._noise**2)
         spread = cov / (2 * sd[:, :, None] * sd[:, None, :])
         columns = [(mu - centre) / sd, spread.reshape(len(mu), self.n_classes, -1)]
         return np.concatenate([*columns, 0.5 / nu[..., None]] if nu.size else columns, axis=2)
@@ -264,6 +271,20 @@ class Elliptical(BuiltIn):
         terms = -size * pt.log(variance) / 2 - (squares / 2 + move * half) / variance
         return pt.switch((variance < _INVALID) | pt.eq(size, 0), terms, -np.inf).sum()
 
+    def priors(
+        self, like: Params, held: Params, ordered: bool, **given: Tensor
+    ) -> dict[str, Tensor]:
+        """Add the variance of any fine rounding to the spread that the likelihood gets."""
+        import pymc as pm
+
+        parameters = super().priors(like, held, ordered, **given)
+        if not self._rounding.any():
+            return parameters
+        rounding = pm.Data("rounding_variance", self._rounding)
+        if "cov" in parameters:
+            return parameters | {"cov": parameters["cov"] + rounding}
+        return parameters | {"sigma": (parameters["sigma"] ** 2 + rounding[0, 0]).sqrt()}
+
     def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
         import pymc as pm
         import pytensor.tensor as pt
@@ -276,13 +297,12 @@ class Elliptical(BuiltIn):
         free = pm.HalfNormal("sigma_standard", 0.5, shape=(n_spreads, n)) * pm.Data(
             "sigma_scale", scale
         )
-        mu = pt.as_tensor(earlier["mu"]).reshape((self.n_classes, n))
-        floor = self._least_variance(pm.Data("sigma_floor", self._least_sigma), mu, pt.exp)
+        floor = pm.Data("sigma_floor", self._least_sigma) ** 2
         if name == "sigma":
             sigma = pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self.n_classes,))
             return pm.Deterministic(name, sigma, dims=self.axis)
         cov = free[:, :, None] ** 2 * np.eye(n)
-        if not self._complete.diagonal:
+        if not self.complete.diagonal:
             root = _unit_triangles(n_spreads, n) * pm.Data("slope_scale", scale[:, None] / scale)
             root = root * free[:, None, :]
             cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
@@ -292,7 +312,7 @@ class Elliptical(BuiltIn):
 
 def _span(data: Data) -> tuple[Array, Array]:
     """Give the middle and the width of each channel's range, which takes in any rare class."""
-    values = data.without(scattered_outliers(data.graph, data.values)).values
+    values = data.values
     low, high = np.nanmin(values, axis=1), np.nanmax(values, axis=1)
     return (low + high) / 2, np.where(high > low, high - low, noise_scale(values))
 

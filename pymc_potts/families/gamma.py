@@ -1,12 +1,13 @@
 """Positive values with multiplicative noise, such as radar speckle."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import Params
+from pymc_potts.families.base import OutlierScale, Params
 from pymc_potts.families.linear import Domain, Functions, Linear
 
 _LARGEST_SHAPE = 1e6  # the likelihood of a class of equal values is unbounded
@@ -19,7 +20,6 @@ class Gamma(Linear):
     name = "gamma"
     options = ("covariates", "n_components", "multiplicative")
     link = "log"
-    screens_outliers = True
     domains: ClassVar = {"mu": _POSITIVE, "shape": _POSITIVE}
 
     def check_data(self, values: Array) -> None:
@@ -54,6 +54,10 @@ class Gamma(Linear):
 
     def features(self) -> Array:
         return np.log(self.data.values)
+
+    def outlier_scale(self) -> OutlierScale:
+        logs = self.features()
+        return OutlierScale(replace(self.data, values=logs), -np.nansum(logs, axis=0))
 
     def standardise(self, params: Params, reference: Params) -> Array:
         params, unit = self.by_channel(params), self.by_channel(reference)

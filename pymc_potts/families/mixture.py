@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Group
-from pymc_potts.families.base import Matchable, Params
+from pymc_potts.families.base import Matchable, OutlierScale, Params
 from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.kernels.states import as_state, by_site, memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
@@ -25,10 +25,7 @@ class Mixture(Matchable):
     def __init__(self, components: BuiltIn, n_classes: int) -> None:
         super().__init__(components.data, n_classes)
         self.components, components.axis = components, "component"
-        self.screens_outliers, self._sites = (
-            components.screens_outliers,
-            np.arange(self.data.graph.n_sites),
-        )
+        self._sites = np.arange(self.data.graph.n_sites)
 
     @abstractmethod
     def split(self, params: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -55,6 +52,9 @@ class Mixture(Matchable):
 
     def features(self) -> Array:
         return self.components.features()
+
+    def outlier_scale(self) -> OutlierScale | None:
+        return self.components.outlier_scale()
 
     def shares(self, canonical: tuple[Array, ...], weights: Array) -> tuple[Array, Array]:
         """Give each site's (M, n_sites) share in each component, and the (K, M) expected counts."""
@@ -91,6 +91,11 @@ class Mixture(Matchable):
             as_state(self.data.graph, components), canonical[1:]
         )
 
+    def expected_statistics(self, weights: Array, canonical: Any) -> tuple[Array, ...]:
+        graph = self.data.graph
+        shares, counts = self.shares(canonical, by_site(graph, weights))
+        return counts, *self.components.statistics(as_state(graph, shares), canonical[1:])
+
     def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor, ...]) -> Tensor:
         import pytensor.tensor as pt
 
@@ -125,9 +130,9 @@ class Mixture(Matchable):
 
         kind, arguments, is_by_channel = self._component_distribution(by_site)
         if is_by_channel:
-            from pymc_potts.families._joint_mixture import joint_mixture
+            from pymc_potts.families._joint_mixture import JointMixture
 
-            return joint_mixture, {"w": by_site["w"], "kind": kind, "arguments": arguments}
+            return JointMixture, {"w": by_site["w"], "kind": kind, "arguments": arguments}
         return pm.Mixture, {"w": by_site["w"], "comp_dists": kind.dist(**arguments)}
 
     def posterior_shares(self, by_site: Mapping[str, Tensor], y: Array) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import Params
+from pymc_potts.families.base import OutlierScale, Params
 from pymc_potts.families.elliptical import Elliptical
 from pymc_potts.kernels.elliptical import Moments, Shapes
 
@@ -13,7 +13,9 @@ class Normal(Elliptical):
     """Mean ``mu``, with ``sigma`` or ``cov``."""
 
     name = "normal"
-    screens_outliers = True
+
+    def outlier_scale(self) -> OutlierScale:
+        return OutlierScale(self.data)
 
     def first_tails(self) -> Params:
         return {}

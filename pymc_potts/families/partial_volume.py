@@ -35,6 +35,7 @@ class PartialVolume(Mixture):
     name = "partial-volume"
     options = ("covariance", "additive", "multiplicative")
     expects_zeros = False
+    reads_intervals = True
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         if covariance == "diagonal" and data.n_channels > 1:

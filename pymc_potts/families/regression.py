@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Group
-from pymc_potts.families.base import EMPTY_CLASS, MEAN_EFFECT, Declarable, Params
+from pymc_potts.families.base import EMPTY_CLASS, MEAN_EFFECT, Declarable, OutlierScale, Params
 from pymc_potts.families.built_in import BuiltIn, OneClass
 from pymc_potts.families.effects import standardised, without_effect, without_trend
 from pymc_potts.kernels.states import as_state, memberships
@@ -34,7 +34,6 @@ class Regression(Declarable):
         )
         self._centred = self._covariates - self._centre[:, None]
         self._sites = np.arange(self.data.graph.n_sites)
-        self.screens_outliers = family.screens_outliers
 
     def _slopes(self, params: Params) -> Array:
         return params["slopes"].reshape(self.n_classes, self.data.n_channels, -1)
@@ -144,6 +143,9 @@ class Regression(Declarable):
 
     def features(self) -> Array:
         return without_trend(self._family.features(), self.data)
+
+    def outlier_scale(self) -> OutlierScale | None:
+        return self._family.outlier_scale()
 
     def dims_of(self, name: str, ndim: int) -> tuple[str, ...]:
         return (

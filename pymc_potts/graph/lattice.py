@@ -72,19 +72,35 @@ class Lattice:
         )
         return replace(self, occupied=np.ones(as_grid_shape(shape), bool), periodic=periodic)
 
-    def boxes(self, centres: Array, size: int) -> Array:
-        """Stack boxes of about ``size`` cells round some sites, as site numbers, parted by -1."""
+    def boxes(self, centres: Array, size: int, lags: Array | None = None) -> Array:
+        """Stack boxes of about ``size`` cells round some sites, as site numbers, parted by -1.
+
+        With ``lags``, a box takes only every so many cells along each axis.
+        """
         numbers, shape = self._site_numbers(), np.array(self.occupied.shape)
-        sides = np.ones(len(shape), int)
-        for count, axis in enumerate(np.argsort(shape)):  # a thin axis leaves more for the others
-            sides[axis] = min(
-                shape[axis], round((size / sides.prod()) ** (1 / (len(shape) - count)))
-            )
+        lags = np.ones(shape.size, int) if lags is None else lags
+        room, sides = shape // lags, np.ones(shape.size, int)
+        for count, axis in enumerate(np.argsort(room)):  # a thin axis leaves more for the others
+            wanted = round((size / sides.prod()) ** (1 / (shape.size - count)))
+            sides[axis] = min(room[axis], wanted)
         cells = np.transpose(np.unravel_index(np.flatnonzero(self.occupied)[centres], shape))
-        corners = (cells - sides // 2).clip(0, shape - sides)
-        gap = np.full((1, *sides[1:]), -1, np.int32)
-        boxes = [numbers[tuple(map(slice, corner, corner + sides))] for corner in corners]
-        return np.concatenate([part for box in boxes for part in (box, gap)])
+        corners = cells % lags + lags * (cells // lags - sides // 2).clip(0, room - sides)
+        return _parted(
+            [numbers[tuple(map(slice, corner, corner + lags * sides, lags))] for corner in corners]
+        )
+
+    def interleaved(self, lags: Array) -> Array:
+        """Stack the lattices of every so many cells, as :meth:`boxes` does, to hold every site."""
+        ends = [(0, each) for each in -np.array(self.occupied.shape) % lags]
+        numbers = np.pad(self._site_numbers(), ends, constant_values=-1)
+        firsts = np.ndindex(*lags)
+        return _parted([numbers[tuple(map(slice, each, numbers.shape, lags))] for each in firsts])
+
+    def pairs(self, axis: int, lag: int) -> Array:
+        """Give the (2, n) sites that lie some cells apart along an axis."""
+        numbers = np.moveaxis(self._site_numbers(), axis, 0)
+        pairs = np.stack([numbers[:-lag].ravel(), numbers[lag:].ravel()])
+        return pairs[:, pairs.min(axis=0) >= 0]
 
     def _padded(self, values: Array, fill: Any) -> Array:
         """Add one cell to each side: the opposite side if periodic, or else ``fill``."""
@@ -170,6 +186,12 @@ class Lattice:
         ghosts = slot_of(flat_indices(1)[copied >= 0]).astype(np.int32)
         order = np.argsort(sources)
         return layout._replace(ghost_source=sources[order], ghost_slot=ghosts[order])
+
+
+def _parted(boxes: list[Array]) -> Array:
+    """Join boxes of site numbers along their first axis, with a row of -1 after each."""
+    gap = np.full((1, *boxes[0].shape[1:]), -1, np.int32)
+    return np.concatenate([part for box in boxes for part in (box, gap)])
 
 
 def stacked(grids: list[Lattice | None]) -> Lattice | None:

@@ -6,16 +6,30 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.graph.lattice import Edges
+from pymc_potts.graph.lattice import Edges, Lattice
 
 
-def neighbourhoods(graph: Graph, centres: Array, size: int) -> tuple[Graph, Array]:
-    """Give the graph of about ``size`` sites round each centre, and the sites that it holds."""
+def _lattice_of(grid: Lattice, numbers: Array) -> tuple[Graph, Array]:
+    mask = numbers >= 0
+    boxes = replace(grid, occupied=mask, periodic=(False,) * mask.ndim)
+    return Graph(mask.shape, boxes, mask), numbers[mask]
+
+
+def interleaved(graph: Graph, lags: Array) -> tuple[Graph, Array]:
+    """Give a lattice's sites with their neighbours some lags apart, and the sites' new order."""
+    assert graph.grid is not None
+    return _lattice_of(graph.grid, graph.grid.interleaved(lags))
+
+
+def neighbourhoods(
+    graph: Graph, centres: Array, size: int, lags: Array | None = None
+) -> tuple[Graph, Array]:
+    """Give the graph of about ``size`` sites round each centre, and the sites that it holds.
+
+    On a lattice, its neighbours may lie some ``lags`` apart.
+    """
     if grid := graph.grid:
-        numbers = grid.boxes(centres, size)
-        mask = numbers >= 0
-        boxes = replace(grid, occupied=mask, periodic=(False,) * mask.ndim)
-        return Graph(mask.shape, boxes, mask), numbers[mask]
+        return _lattice_of(grid, grid.boxes(centres, size, lags))
     from scipy.sparse.csgraph import dijkstra
 
     distances = dijkstra(graph.adjacency(), indices=centres, min_only=True, unweighted=True)

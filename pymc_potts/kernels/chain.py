@@ -124,13 +124,16 @@ class Chain:
         for done in range(0, n_sweeps, batch):
             over_colours(sweep, layout, self.state, *args, min(batch, n_sweeps - done))
 
-    def average(self, target: Target, mean: Array, n_draws: int) -> None:
-        """Average the conditionals of some draws, with as many plain sweeps between them."""
+    def average(self, target: Target, mean: Array, n_draws: int, n_earlier: int = 0) -> None:
+        """Average the conditionals of some draws, with as many plain sweeps between them.
+
+        ``mean`` may already hold the average of some earlier draws.
+        """
         batch = 1 + _SITES_PER_BATCH // self.graph.n_sites
         for done in range(0, n_draws, batch):
             size = min(batch, n_draws - done)
             self.gibbs(target, size)
-            self.sweep(target, DRAW, mean, 1 / (done + 1), n_sweeps=size)
+            self.sweep(target, DRAW, mean, 1 / (n_earlier + done + 1), n_sweeps=size)
 
     def update_clusters(self, target: Target) -> None:
         """Do a Swendsen-Wang update or, where that is not valid, swap two classes in clusters."""

@@ -57,13 +57,15 @@ class CompleteSites:
     """
 
     def __init__(self, graph: Graph | None, values: Array, diagonal: bool) -> None:
-        self._layout = layout = unconnected(values.shape[1]) if graph is None else graph.layout
+        self.layout = layout = unconnected(values.shape[1]) if graph is None else graph.layout
         n = len(values)
         self.diagonal = diagonal or n == 1
         complete = ~np.isnan(values).any(axis=0)
-        self._present = layout.scatter(complete, np.uint8)
-        self._present &= layout.active
-        self._y = layout.scatter(values if complete.all() else np.where(complete, values, 0), float)
+        self.present = layout.scatter(complete, np.uint8)
+        self.present &= layout.active
+        self.values = layout.scatter(
+            values if complete.all() else np.where(complete, values, 0), float
+        )
         rows, columns = np.diag_indices(n) if self.diagonal else np.tril_indices(n)
         self._n_sums = _FIRST + n + rows.size
         self._second = np.full((n, n), self._n_sums)  # a spare column of zeros
@@ -76,22 +78,22 @@ class CompleteSites:
 
     def tabulate(self, shapes: Shapes, base: Array, table: Array) -> float:
         """Fill a table with ``base`` plus the log-likelihood, and give the shift taken out."""
-        shifts = np.empty(self._layout.n_blocks)
-        data = self._y, self._present
-        over_blocks(_table, self._layout, *data, *self._model(shapes), base, table, shifts)
+        shifts = np.empty(self.layout.n_blocks)
+        data = self.values, self.present
+        over_blocks(_table, self.layout, *data, *self._model(shapes), base, table, shifts)
         return math.fsum(shifts.tolist())
 
     def log_likelihoods(self, shapes: Shapes) -> tuple[Array, float]:
         """Give (K, n) log-likelihoods in the sites' own order, and the shift taken out."""
-        logs = self._layout.zeros(len(shapes.mu), dtype=float)
+        logs = self.layout.zeros(len(shapes.mu), dtype=float)
         shift = self.tabulate(shapes, flat_table(len(logs)), logs)
-        return self._layout.gather(logs), shift
+        return self.layout.gather(logs), shift
 
     def moments(self, state: Array, shapes: Shapes) -> Moments[Array]:
         """Sum the moments of a state of the graph."""
-        blocks = np.zeros((self._layout.n_blocks, len(shapes.mu), self._n_sums + 1))
+        blocks = np.zeros((self.layout.n_blocks, len(shapes.mu), self._n_sums + 1))
         over_blocks(
-            _moments, self._layout, self._y, self._present, state, *self._model(shapes), blocks
+            _moments, self.layout, self.values, self.present, state, *self._model(shapes), blocks
         )
         sums = np.add.reduce(blocks)
         return Moments(
@@ -99,18 +101,18 @@ class CompleteSites:
             weight=sums[:, _WEIGHT if shapes.nu.size else _SIZE],
             weight_squares=sums[:, _WEIGHT_SQUARES],
             log_kernel=sums[:, _LOG_KERNEL],
-            first=sums[:, _FIRST : _FIRST + len(self._y)],
+            first=sums[:, _FIRST : _FIRST + len(self.values)],
             second=sums.take(self._second, axis=1),
             centre=shapes.mu,
         )
 
     def weighted_moments(self, weights: Array, shapes: Shapes) -> Moments[Array]:
         """Sum the moments of (K, n) memberships in the sites' own order."""
-        return self.moments(self._layout.scatter(weights, np.float32), shapes)
+        return self.moments(self.layout.scatter(weights, np.float32), shapes)
 
 
 @kernel
-def _whiteners(cov: Array) -> Array:
+def whiteners(cov: Array) -> Array:
     """Invert each class's Cholesky factor, row by row. It is NaN unless positive definite."""
     result = np.zeros(cov.shape)
     factor = np.empty(cov.shape[1])
@@ -138,7 +140,7 @@ def _add_row(total: Array, factor: float, row: Array) -> None:
 @kernel
 def normal_log_density(sizes: Array, scatter: Array, cov: Array) -> tuple[float, Array, Array]:
     """Give −½ Σ (n log|cov| + tr(cov⁻¹ scatter)) over classes, and its gradient in each matrix."""
-    whitener, n, total = _whiteners(cov), cov.shape[1], 0.0
+    whitener, n, total = whiteners(cov), cov.shape[1], 0.0
     by_scatter, by_cov, product = np.zeros(cov.shape), np.zeros(cov.shape), np.empty((n, n))
     for k in range(len(cov)):
         product.fill(0)
@@ -165,7 +167,7 @@ def _log_constant(whitener: Array, nu: Array, k: int) -> float:
 
 
 @inlined
-def _squared_distance(whitener: Array, k: int, residuals: Array, diagonal: bool) -> Lanes:
+def squared_distance(whitener: Array, k: int, residuals: Array, diagonal: bool) -> Lanes:
     """Sum the squares of ``whitener[k] @ residuals``, for a lower-triangular whitener."""
     total = cast(0, float64)
     for row in range(len(residuals)):
@@ -197,7 +199,7 @@ def _table(
     shifts: Array,
 ) -> None:
     """Tabulate a normal likelihood, or Student's t if ``nu`` has entries."""
-    whitener, constants = _whiteners(cov), np.empty(len(mu))
+    whitener, constants = whiteners(cov), np.empty(len(mu))
     for k in range(len(mu)):
         constants[k] = _log_constant(whitener, nu, k)
     logs = np.empty((len(mu), LANES))
@@ -215,7 +217,7 @@ def _table(
                 else:
                     for channel in range(len(y)):
                         store(residuals, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
-                    distance = _squared_distance(whitener, k, residuals, diagonal)
+                    distance = squared_distance(whitener, k, residuals, diagonal)
                 if nu.size:
                     distance = cast(_log1p_ratio(distance, nu[k]), float64) * (nu[k] + len(y))
                 value = (constants[k] - 0.5 * distance) * observed
@@ -244,7 +246,7 @@ def _moments(
 
     The second moments come by lower-triangular rows, or as just the diagonal.
     """
-    n_channels, whitener = len(y), _whiteners(cov)
+    n_channels, whitener = len(y), whiteners(cov)
     scale, units = np.empty(n_channels), np.ones(sums.shape[2])
     raw = np.empty((n_channels, LANES))
     residuals = np.empty((n_channels, LANES), np.float32)
@@ -262,7 +264,7 @@ def _moments(
                 if nu.size:
                     for channel in range(n_channels):
                         store(raw, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
-                    distance = _squared_distance(whitener, k, raw, diagonal)
+                    distance = squared_distance(whitener, k, raw, diagonal)
                     _add(totals, _LOG_KERNEL, weight * _log1p_ratio(distance, nu[k]))
                     robust = cast((nu[k] + n_channels) / (distance + nu[k]), float32)
                     weight = weight * robust

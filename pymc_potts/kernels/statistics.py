@@ -133,8 +133,8 @@ def add_up_table(
         total = cast(0, float64)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            own = cast(0, float32)
-            for k in range(len(table)):
+            own = read(table, 0, slot)
+            for k in range(1, len(table)):
                 own = where(load(labels, slot) == k, read(table, k, slot), own)
             total += cast(where(is_site(layout, slot), own, 0), float64)
         sums[block] = lane_sum(total)

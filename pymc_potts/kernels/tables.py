@@ -12,7 +12,8 @@ from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
-from pymc_potts.kernels.lane_math import exp
+from pymc_potts.kernels.blocks import over_blocks
+from pymc_potts.kernels.lane_math import exp, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
 from pymc_potts.kernels.simd import Lanes, cast, load, store, where
 
@@ -61,6 +62,27 @@ def add_to_table(graph: Graph, table: Array, sites: Array, logs: Array) -> float
     with np.errstate(over="ignore"):
         table[:, slots] = logs - top
     return float(top.sum())
+
+
+def table_of_some(graph: Graph, logs: Array, visible: Array, base: Array, table: Array) -> None:
+    """Fill a table with ``base``, plus a float64 table at the slots where ``visible`` is 1."""
+    over_blocks(_table_of_some, graph.layout, logs, visible, base, table)
+
+
+@kernel
+def _table_of_some(
+    layout: Layout, first: int, last: int, logs: Array, visible: Array, base: Array, table: Array
+) -> None:
+    totals = np.empty((len(logs), LANES))
+    for block in range(first, last):
+        for group in groups_of(layout, block):
+            slot, top = first_slot(layout, group), cast(-np.inf, float64)
+            for k in range(len(logs)):
+                total = where(load(visible, slot) == 1, load(logs, (k, slot)), 0)
+                total += cast(read(base, k, slot), float64)
+                store(totals, (k, 0), total)
+                top = maximum(total, top)
+            store_shifted(layout, totals, top, table, slot)
 
 
 @kernel

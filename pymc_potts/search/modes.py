@@ -1,86 +1,85 @@
 """Rank short runs from varied starts, and improve the best by splits and merges."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.checks import CLEAR, Array
 from pymc_potts.families.base import Params
 from pymc_potts.search.matching import match_clusters
+from pymc_potts.search.paired import is_clearly_better
 from pymc_potts.search.proposals import changes, class_moments
 from pymc_potts.search.starts import Features
 
 _TRIALS = 4  # in a row that may fail
-_CHEAP = 0.025  # nats for each site
 _PROMISING = 0.05  # a split's predicted gain, as a share of its merge's loss
+_DIFFERENT = 0.6  # deviations between two modes' means of a class, or as much in its spread
 
 
 class Mode(NamedTuple):
     """The end of a short run."""
 
-    score: float  # Σ log p(y_i | neighbours), which needs no normaliser
+    scores: Array  # of the held-out sites
     labels: Array
     params: Params
     theta: Array
+    weights: Array  # of the classes, in the prior
 
 
 type ShortRun = Callable[[Array], Mode]  # from labels
 
 
+def ranked(modes: list[Mode]) -> list[Mode]:
+    """Put the best mode first."""
+    return sorted(modes, key=lambda mode: -mode.scores.sum())
+
+
 def find_modes(
     features: Features,
     n_classes: int,
-    starts: Iterable[Array],
+    modes: list[Mode],
     run: ShortRun,
     rng: np.random.Generator,
 ) -> list[Mode]:
-    """Give every mode that was visited, the best first."""
-    modes = [run(labels) for labels in starts]
-    best = max(modes, key=lambda mode: mode.score)
-    noise = 0.1 * math.sqrt(features.sites.size)
+    """Improve the best of some modes for as long as that clearly helps, and give all of them."""
+    modes = ranked(modes)
     for _ in range(2 * n_classes):
-        # A merge that costs little frees a class, so then any split is worth a run.
+        best = modes[0]
         promising = (
             each
             for each in changes(features, best.labels, n_classes, rng)
-            if each.loss < max(noise, _CHEAP * features.sites.size)
-            or each.gain > _PROMISING * each.loss + noise / 2
+            if max(each.gain, 0) >= _PROMISING * each.loss
         )
         for change in islice(promising, _TRIALS):
-            modes.append(run(change.labels))
-            if modes[-1].score > best.score + noise:
-                best = modes[-1]
+            modes = ranked([*modes, run(change.labels)])
+            if is_clearly_better(modes[0].scores, best.scores):
                 break
         else:
             break
-    return sorted(modes, key=lambda mode: -mode.score)
+    return modes
 
 
-def rivals(features: Features, n_classes: int, modes: list[Mode]) -> list[Mode]:
-    """Pick the modes that score about as well as the first, and differ from it and each other."""
-    kept = modes[:1]
-    for mode in modes[1:]:
-        if modes[0].score - mode.score > 2 * math.sqrt(features.sites.size):
-            break
-        if all(_differ(features, n_classes, mode.labels, other.labels) for other in kept):
+def with_rivals(features: Features, n_classes: int, modes: list[Mode]) -> list[Mode]:
+    """Give the best mode, and those that are not clearly worse and differ from all before them."""
+    best, *others = ranked(modes)
+    kept = [best]
+    for mode in others:
+        if not is_clearly_better(best.scores, mode.scores) and all(
+            _differ(features, n_classes, mode.labels, other.labels) for other in kept
+        ):
             kept.append(mode)
-    return kept[1:]
+    return kept
 
 
 def _differ(features: Features, n_classes: int, first: Array, second: Array) -> bool:
     """Say whether any matched class has another mean or spread. Two draws of one mode do not."""
-    overlap = np.bincount(first.astype(int) * n_classes + second, minlength=n_classes**2).reshape(
-        n_classes, -1
-    )
-    (sizes, means, variances), (other_sizes, other_means, other_variances) = (
-        class_moments(features, labels, n_classes)
-        for labels in (match_clusters(overlap)[first], second)
-    )
+    overlap = np.bincount(first.astype(int) * n_classes + second, minlength=n_classes**2)
+    renamed = match_clusters(overlap.reshape(n_classes, -1))[first]
+    sizes, means, variances = class_moments(features, renamed, n_classes)
+    other_sizes, other_means, other_variances = class_moments(features, second, n_classes)
     shift = (2 * (means - other_means) ** 2 / (variances + other_variances)).sum(axis=1)
-    stretch = np.log(variances / other_variances) ** 2 / 4
-    return bool(
-        ((shift + stretch.max(axis=1) > 0.6**2) & (np.maximum(sizes, other_sizes) >= 20)).any()
-    )
+    stretch = (np.log(variances / other_variances) ** 2 / 4).max(axis=1)
+    chance = CLEAR**2 * means.shape[1] / np.maximum(sizes, other_sizes).clip(1)
+    return bool((shift + stretch > _DIFFERENT**2 + chance).any())

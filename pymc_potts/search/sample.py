@@ -10,14 +10,20 @@ from pymc_potts.kernels.smoothing import local_means
 from pymc_potts.search.starts import Features
 
 _PATCHES = 16  # at least
-_FEWEST_SITES = 16_000
+_SITES_PER_EDGE = 8000  # that a site has on average
 _SITES_PER_CLASS = 4000
+WORSE = 1.5  # times the worst misfit in the patches, which suggests a class that they lack
 
 
 def part_size(graph: Graph, n_classes: int) -> int:
     """Give how many sites to search. With more neighbours, more of a patch is its border."""
-    least = _FEWEST_SITES * (3 if graph.n_edges > 2.5 * graph.n_sites else 1)
-    return max(least, _SITES_PER_CLASS * n_classes, min(graph.n_sites // 20, 100_000))
+    return int(
+        max(
+            _SITES_PER_EDGE * graph.n_edges / graph.n_sites,
+            _SITES_PER_CLASS * n_classes,
+            _SITES_PER_EDGE,
+        )
+    )
 
 
 def patch_centres(features: Features, n_classes: int, rng: np.random.Generator) -> Array:

@@ -6,9 +6,11 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.data.clusters import cluster
-from pymc_potts.data.scales import bulk_range, medians, noise_scale
+from pymc_potts.data.scales import bulk_range, medians, noise_scale, winsorised
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.smoothing import local_means
+from pymc_potts.kernels.states import as_state
+from pymc_potts.kernels.statistics import class_pairs
 
 _WIDEST = 1e3  # in units of the noise, which float32 must still resolve
 _MOST_CODES = 48
@@ -40,8 +42,24 @@ class Features:
 
 
 def single_start(features: Features, n_classes: int, rng: np.random.Generator) -> Array:
-    """Cluster the raw or the once-smoothed data, whichever separates better."""
-    return cluster([features.raw, *features.smoothed([1])] * 3, features.sites, n_classes, rng)[0]
+    """Cluster the raw or the once-smoothed data, whichever separates better.
+
+    Outliers would take a cluster, so this is also tried with the extremes pulled in. The clusters
+    that are kept are those whose most scattered one holds together best.
+    """
+    graph, starts = features.graph, []
+    for values in winsorised(features.raw), features.raw:
+        views = [values, *local_means(graph, values * features.known, features.known, [1])]
+        starts.append(cluster(views * 3, features.sites, n_classes, rng)[0])
+    return max(starts, key=lambda labels: _least_coherence(graph, labels, n_classes))
+
+
+def _least_coherence(graph: Graph, labels: Array, n_classes: int) -> float:
+    """Give the least excess, over chance, in the share of a class's neighbours that are its own."""
+    pairs = class_pairs(graph, as_state(graph, labels), n_classes) + 1e-9
+    totals = pairs.sum(axis=1)
+    chance = totals / totals.sum()
+    return float(((pairs.diagonal() / totals - chance) / (1 - chance + 1e-9)).min())
 
 
 def by_composition(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_potts.bayes.first_fit import segmentations
+from pymc_potts.bayes.first_fit import FEWEST_SITES, segmentations
 from pymc_potts.bayes.reader.collapsed import Collapsed
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.checks import Array
 from pymc_potts.data.observations import Data
 from pymc_potts.em import pipeline
 from pymc_potts.em.arguments import read_request
-from pymc_potts.em.auto import FEWEST_SITES
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.components import Components
 from pymc_potts.search.starts import Features, single_start
@@ -30,9 +29,9 @@ def rival_segmentations(variable: PottsVariable, features: Array) -> list[Array]
             model = replace(model, data=own.data, emission=own.name, n_components=n_components)
         else:
             model = replace(model, data=family.data, emission=family.name)
-    if model.data.observed.sum() < FEWEST_SITES:  # a chain then crosses between modes by itself
+    if model.data.observed.sum() < FEWEST_SITES:
         return [single_start(Features(graph, features), k, rng)]
-    return segmentations(
-        pipeline.fit(read_request(model, max_iter=100, beta=None if graph.n_edges else 0), rng),
-        is_ordered=True,
+    request = read_request(
+        model.recorded(), max_iter=100, boundaries="sharp", beta=None if graph.n_edges else 0
     )
+    return segmentations(pipeline.fit(request, rng), is_ordered=True)

@@ -1,6 +1,7 @@
 """Match observed variables to families, whose density needs only a few sums for each class."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -75,10 +76,21 @@ def _family_of(op: Any) -> type[BuiltIn]:
 
 def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Collapsed:
     """Match an observed variable, or raise ``NotClasswise`` with the reason why not."""
-    y, op, graph = observations(model, rv), rv.owner.op, prior.spec.graph
+    matched = match_distribution(model, rv, observations(model, rv), prior, point)
+    return Collapsed(prior.name, *matched, point)
+
+
+def match_distribution(
+    model: pm.Model, rv: Tensor, y: Array, prior: Prior, point: Point, margins: Array | None = None
+) -> tuple[Matchable, tuple[Tensor, ...]]:
+    """Give the family of a distribution of some data, and its canonical parameters.
+
+    ``margins`` are those of any intervals, by channel and site.
+    """
+    op, graph = rv.owner.op, prior.spec.graph
     reader, exposure = Reader(prior.value, prior.spec.n_classes, point), None
     if type(op) is MixtureRV and len(rv.owner.inputs) == 3:
-        return _match_mixture(model, rv, prior, reader, point)
+        return _match_mixture(model, rv, y, margins, prior, point)
     kind = _family_of(op)
     arguments = kind.natural_arguments(model.replace_rvs_by_values(list(op.dist_params(rv.owner))))
     if arguments is None:
@@ -89,21 +101,22 @@ def match_family(model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> Col
         arguments[-2], y = _split_offset(arguments[-2], reader, y)
     sites, by_class = reader.together(_with_batch_axes(op, arguments))
     family = kind(
-        _as_data(op, y, exposure, sites, graph, kind),
+        replace(_as_data(op, y, exposure, sites, graph, kind), margins=margins),
         prior.spec.n_classes,
         kind.distributions()[type(op)],
     )
     canonical = family.from_arguments(*by_class)
     if canonical is None:
         raise NotClasswise(f"the {kind.name} family has no such parameters")
-    return Collapsed(prior.name, family, canonical, point)
+    return family, canonical
 
 
 def _match_mixture(
-    model: pm.Model, rv: Tensor, prior: Prior, reader: Reader, point: Point
-) -> Collapsed:
+    model: pm.Model, rv: Tensor, y: Array, margins: Array | None, prior: Prior, point: Point
+) -> tuple[Matchable, tuple[Tensor, ...]]:
     """Match proportions by class of one batch of components, which every site shares."""
     _, weights, component = rv.owner.inputs
+    reader = Reader(prior.value, prior.spec.n_classes, point)
     op, kind = component.owner.op, _family_of(component.owner.op)
     weights, *arguments = model.replace_rvs_by_values([weights, *op.dist_params(component.owner)])
     sites, (proportions,) = reader.together([weights])
@@ -114,7 +127,6 @@ def _match_mixture(
         if reads(each, {prior.value}) or not all(each.type.broadcastable[:n_leading]):
             raise NotClasswise("its components differ between sites")
         shared.append(each[(0,) * n_leading])
-    y = observations(model, rv)
     if (
         not kind.is_sufficient
         or kind.kind == "categories"
@@ -126,14 +138,14 @@ def _match_mixture(
     if n_components > MAX_COMPONENTS:
         raise NotClasswise(f"it has over {MAX_COMPONENTS} components")
     components = kind(
-        _as_data(op, y, None, sites, prior.spec.graph, kind),
+        replace(_as_data(op, y, None, sites, prior.spec.graph, kind), margins=margins),
         n_components,
         kind.distributions()[type(op)],
     )
     own = components.from_arguments(*shared)
     assert own is not None
     family = Components(components, prior.spec.n_classes)
-    return Collapsed(prior.name, family, (proportions.astype("float64"), *own), point)
+    return family, (proportions.astype("float64"), *own)
 
 
 def _as_data(

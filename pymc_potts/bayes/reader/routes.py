@@ -9,6 +9,7 @@ from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.collapsed import match_family, observations
 from pymc_potts.bayes.reader.factors import too_short
 from pymc_potts.bayes.reader.linear import LinearMean
+from pymc_potts.bayes.reader.recorded import RecordedFamily
 from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior, is_potts
 from pymc_potts.bayes.reader.tabulated import Interpolated
@@ -41,6 +42,8 @@ def reduce_reader(
 def _first_match(
     model: pm.Model, rv: Tensor, prior: Prior, point: Point, interpolated: Callable[[], Reduced]
 ) -> Reduced:
+    if hasattr(rv.owner.op, "recorded"):
+        return RecordedFamily(model, rv, prior, point)
     try:
         matched = match_family(model, rv, prior, point)
     except NotClasswise:

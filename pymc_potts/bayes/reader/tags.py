@@ -23,6 +23,7 @@ from pytensor.tensor.signal.conv import AbstractConvolveNd
 
 from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, tensors
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.families._interval_op import IntervalLogProbability
 
 FREE = -1
 _ABOVE = np.iinfo(np.int32).max
@@ -136,7 +137,7 @@ def _apply(node: Apply, tags: list[Array], values: list[Any]) -> list[Array]:
         return [_through_product(node, tags, values)]
     if isinstance(core, math.Dot):
         return [_merge(_merge_axes(tags[0], -1, True), _merge_axes(tags[1], -2, True))]
-    if isinstance(op, Blockwise):
+    if isinstance(op, Blockwise | IntervalLogProbability):
         batch = op.batch_ndim(node)
         merged = reduce(
             _merge, (_merge_axes(each, tuple(range(batch, each.ndim))) for each in tags)

@@ -1,0 +1,92 @@
+"""How well an estimate predicts the data of sites that it has not seen."""
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
+from pymc_potts.graph import Graph
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.states import as_state, memberships
+from pymc_potts.kernels.sweeps import KEEP
+from pymc_potts.kernels.tables import blank_table, flat_table, table_of_some
+from pymc_potts.prior.interaction import Interaction
+
+_FOLDS = 4
+_DRAWS = 4  # in each fold, after twice as many sweeps in which the hidden sites forget their data
+
+
+class HeldOut:
+    """Folds of a model's sites, on which any number of estimates are scored alike.
+
+    Where the noise is correlated, a hidden site's neighbours would give its noise away, and labels
+    that follow the noise would score well. So with ``lags`` for a lattice's axes, each scored site
+    is hidden with all those that are nearer to it than that.
+    """
+
+    def __init__(
+        self, model: HiddenPotts, rng: np.random.Generator, lags: Array | None = None
+    ) -> None:
+        self._rng, graph, observed = rng, model.graph, model.data.observed
+        if lags is None:
+            numbers = rng.integers(_FOLDS, size=graph.n_sites)
+            folds = [(numbers == fold, numbers == fold) for fold in range(_FOLDS)]
+        else:
+            folds = [_blocks(graph, lags, rng) for _ in range(_FOLDS)]
+        self._scored = [np.flatnonzero(scored & observed) for scored, _ in folds]
+        self._visible = [as_state(graph, ~hidden) for _, hidden in folds]
+
+    def scores(
+        self, model: HiddenPotts, params: Params, interaction: Interaction, labels: Array
+    ) -> Array:
+        """Give log p(y_i | the visible data) at each scored site, starting from some labels."""
+        graph, k, family = model.graph, model.n_classes, model.family
+        logs, table, shares = (
+            blank_table(graph, k, float),
+            blank_table(graph, k),
+            blank_table(graph, k),
+        )
+        chain, canonical = Chain(graph, labels, self._rng), family.canonical(params)
+
+        def tabulate() -> None:
+            family.look_around(chain.state)
+            family.tabulate(canonical, flat_table(k), logs)
+
+        def predict(sites: Array) -> Array:
+            return _log_mixture(*(memberships(graph, each, sites, k) for each in (shares, logs)))
+
+        tabulate()
+        scores = []
+        for sites, visible in zip(self._scored, self._visible, strict=True):
+            table_of_some(graph, logs, visible, model.prior_table(params), table)
+            target = interaction.target(graph, table)
+            chain.gibbs(target, 2 * _DRAWS)
+            if not family.reads_neighbours:
+                chain.average(target, shares, _DRAWS)
+                scores.append(predict(sites))
+                continue
+            draws = []
+            for _ in range(_DRAWS):  # a site's density and its prior must share their neighbours
+                chain.gibbs(target, 2)
+                tabulate()
+                chain.sweep(target, KEEP, shares, 1.0)
+                draws.append(predict(sites))
+            scores.append(_log_mixture(np.full((_DRAWS, 1), 1 / _DRAWS), np.array(draws)))
+        return np.concatenate(scores)
+
+
+def _log_mixture(weights: Array, logs: Array) -> Array:
+    """Average (K, n) densities over their first axis. One that underflows stays finite."""
+    top = logs.max(axis=0)
+    densities = np.exp((logs - top).clip(-80), dtype=np.float32)
+    return top + np.log((weights * densities).sum(axis=0))
+
+
+def _blocks(graph: Graph, lags: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Mark the centres, and all the sites, of evenly spaced blocks at a random offset."""
+    assert graph.grid is not None
+    lags = lags[:, None]
+    periods = 2 * lags + 1  # which leaves two visible sites between blocks
+    cells = np.array(np.nonzero(graph.grid.occupied)) + rng.integers(periods)
+    distances = np.abs(cells % periods - lags)
+    return ~distances.any(axis=0), (distances < lags).all(axis=0)

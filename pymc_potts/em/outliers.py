@@ -1,0 +1,59 @@
+"""Whether data need a component for their outliers. Clean data are fitted without one.
+
+The component must raise Σ log p(y_i | neighbours) by log n, which is BIC's price of two parameters.
+Among 10,000 sites, one at 7 deviations pays that.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.data.scales import thinned
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.base import Params
+from pymc_potts.families.contaminated import OUTLIER_SHARE, Contaminated
+from pymc_potts.graph.parts import without_edges
+from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.sweeps import KEEP
+from pymc_potts.kernels.tables import blank_table
+from pymc_potts.prior.interaction import Interaction
+
+
+def sample_with_extremes(model: HiddenPotts) -> tuple[HiddenPotts, Array]:
+    """Give a model of some sites, with no edges, that has each channel's extremes; and the sites."""
+    values = model.data.values
+    extremes = [
+        np.argmax(values == extreme.reduce(values, axis=1, keepdims=True), axis=1)
+        for extreme in (np.fmin, np.fmax)
+    ]
+    sites = np.unique(np.concatenate([thinned(np.arange(model.graph.n_sites)), *extremes]))
+    return model.part(without_edges(sites.size), sites), sites
+
+
+def has_far_values(model: HiddenPotts, params: Params) -> bool:
+    """Say whether some values are so far from every class that even one outlier would pay."""
+    sample, sites = sample_with_extremes(model)
+    n_sites = model.graph.n_sites
+    rare = params | {OUTLIER_SHARE: np.full(model.n_classes, 1 / (n_sites + 1))}
+    return _gain(sample, rare, Interaction(0.0), np.zeros(sites.size)) > math.log(n_sites)
+
+
+def has_heavy_tails(
+    model: HiddenPotts, params: Params, interaction: Interaction, labels: Array
+) -> bool:
+    """Say whether the outliers pay at their estimated shares, given the neighbours' labels."""
+    return _gain(model, params, interaction, labels) > math.log(model.graph.n_sites)
+
+
+def _gain(model: HiddenPotts, params: Params, interaction: Interaction, labels: Array) -> float:
+    graph, family = model.graph, model.family
+    assert isinstance(family, Contaminated)
+    chain = Chain(graph, labels, np.random.default_rng(0))
+    table, unused = blank_table(graph, model.n_classes), blank_table(graph, model.n_classes)
+    family.look_around(chain.state)
+    totals = []
+    for part, own in (family, params), (family.inner, family.own(params)):
+        shift = part.tabulate(part.canonical(own), model.field_table, table)
+        totals.append(shift + chain.sweep(interaction.target(graph, table), KEEP, unused, 1.0))
+    return float(np.nan_to_num(totals[0] - totals[1], nan=np.inf))

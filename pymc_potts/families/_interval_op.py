@@ -1,0 +1,60 @@
+"""The probability of intervals under normal or Student-t noise, as a PyTensor operation."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from scipy.special import digamma
+
+from pymc_potts.checks import Array
+from pymc_potts.kernels.elliptical import Shapes
+from pymc_potts.kernels.intervals import integrate
+from pymc_potts.prior.ops import PythonOp
+
+
+class IntervalLogProbability(PythonOp):
+    """Takes rows of ``low``, ``high``, ``mu``, ``cov`` and ``nu``, which is infinite for a normal.
+
+    It gives each row's log-probability, and its gradients in the last three.
+    """
+
+    __props__ = ()
+
+    def batch_ndim(self, node: Apply) -> int:
+        """Count the leading axes along which rows do not affect each other."""
+        return 1
+
+    def make_node(self, *inputs: Any) -> Apply:
+        """Work in float64."""
+        tensors = [pt.as_tensor(each).astype("float64") for each in inputs]
+        return Apply(self, tensors, [pt.dvector(), pt.dmatrix(), pt.dtensor3(), pt.dvector()])
+
+    def infer_shape(self, *arguments: Any) -> list[Any]:
+        """Give each gradient the shape of its input."""
+        _, _, mu, cov, nu = arguments[-1]
+        return [nu, mu, cov, nu]
+
+    def compute(self, *inputs: Array) -> tuple[Array, ...]:
+        """The gradients are those of the true values' density, in expectation (Fisher's identity)."""
+        low, high, mu, cov, nu = map(np.array, inputs)
+        rows, is_normal = np.arange(len(mu)), np.isinf(nu).all()
+        shapes = Shapes(mu, cov, np.empty(0) if is_normal else nu)
+        logs, moments, precision = integrate(low, high, shapes, rows, rows, np.ones(rows.size))
+        by_mu = (precision @ moments.first[..., None])[..., 0]
+        by_cov = (precision @ moments.second @ precision - precision) / 2
+        by_nu = np.zeros(rows.size)
+        if not is_normal:
+            expected = digamma((nu + mu.shape[1]) / 2) - digamma(nu / 2) + 1
+            by_nu = (expected - moments.log_kernel - moments.weight) / 2
+        return logs, np.ascontiguousarray(by_mu), by_cov, by_nu
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        """Say that the limits are data."""
+        return [[number >= 2] * 4 for number in range(5)]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        """Use the gradients that came with the value."""
+        gradients = [(each.T * cotangents[0]).T for each in outputs[1:]]
+        return [DisconnectedType()(), DisconnectedType()(), *gradients]

@@ -1,0 +1,80 @@
+"""Outliers, as a broad component of each class."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pymc_potts.checks import Array
+from pymc_potts.data.scales import bulk_range, medians, noise_scale, thinned
+from pymc_potts.families.base import Family, OutlierScale, Params
+from pymc_potts.families.blended import Blended
+from pymc_potts.families.student_t import StudentT
+from pymc_potts.kernels.elliptical import Shapes
+from pymc_potts.kernels.states import as_state, by_site
+from pymc_potts.kernels.tables import flat_table
+
+OUTLIER_SHARE, OUTLIER_CENTRE, OUTLIER_WIDTH = "outlier_share", "outlier_centre", "outlier_width"
+
+
+class Contaminated(Blended):
+    """A learnt share of each class comes from a Cauchy distribution as wide as all the data.
+
+    It is centred on the class's median, so that a far region joins the class nearest to it. Each
+    class has its own share, so that scattered spots of many brightnesses can still be one class.
+    The centres and the width are set when a run starts, which leaves EM monotone.
+    """
+
+    added = (OUTLIER_SHARE, OUTLIER_CENTRE, OUTLIER_WIDTH)
+
+    def __init__(self, inner: Family, scale: OutlierScale) -> None:
+        super().__init__(inner)
+        self._scale, self._cauchy = scale, StudentT(scale.data, self.n_classes, "diagonal")
+        self._filled_at = np.empty(0)
+
+    @cached_property
+    def _offset(self) -> Array | None:
+        """What puts the Cauchy density on the scale of the inner family's tables."""
+        offset = np.subtract(self._scale.log_jacobian, self.site_constants(slice(None)))
+        return as_state(self.data.graph, offset[None]) if offset.ndim else None
+
+    def fill_alternative(self, params: Params) -> None:
+        centre, width = params[OUTLIER_CENTRE], params[OUTLIER_WIDTH]
+        if np.array_equal(self._filled_at, [centre, width]):
+            return
+        self._filled_at = np.array([centre, width])
+        cov = width[:, :, None] ** 2 * np.eye(width.shape[1])
+        shapes = Shapes(centre, cov, np.ones(self.n_classes))
+        self._cauchy.tabulate(shapes, flat_table(self.n_classes), self.blend.logs)
+        self.blend.alternative[:] = self.blend.logs
+        if self._offset is not None:
+            self.blend.alternative += self._offset
+
+    def next_weights(self, taken: Array, offered: Array) -> Array:
+        """Allow at least half a site, since EM never leaves 0, and at most half of the class."""
+        return (taken.clip(0.5) / offered.clip(1)).clip(max=0.5)
+
+    def first_outliers(self, labels: Array) -> Params:
+        """Give the added parameters for some sites' labels, of which negative ones are left out."""
+        values = self._scale.data.values
+        low, high = bulk_range(values)
+        width = np.maximum((high - low)[:, 0] / 4, noise_scale(values))  # about a deviation
+        members = [np.flatnonzero(labels == k) for k in range(self.n_classes)]
+        centres = [medians(values[:, thinned(each)] if each.size else values) for each in members]
+        sizes = np.array([each.size or labels.size for each in members])
+        return {
+            OUTLIER_SHARE: self.next_weights(np.zeros(self.n_classes), sizes),
+            OUTLIER_CENTRE: np.hstack(centres).T,
+            OUTLIER_WIDTH: np.tile(width, (self.n_classes, 1)),
+        }
+
+    def first_estimate(self, state: Array) -> Params:
+        """Weigh down the sites that lie far from their class, as a Cauchy fit would, twice over."""
+        labels = by_site(self.data.graph, state).view(np.int8)
+        added = self.first_outliers(labels)
+        residuals = self._scale.data.values - added[OUTLIER_CENTRE].T[:, labels]
+        distances = np.fmax.reduce(np.abs(residuals) / added[OUTLIER_WIDTH][0, :, None], initial=0)
+        weights = (labels == np.arange(self.n_classes)[:, None]) / (
+            1 + distances.clip(max=1e30) ** 2
+        ) ** 2
+        params = self.inner.update(as_state(self.data.graph, weights), None, {}) | added
+        return self.update(state, params, {})

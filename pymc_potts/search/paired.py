@@ -1,0 +1,11 @@
+"""The one test by which two fits are compared."""
+
+import math
+
+from pymc_potts.checks import CLEAR, Array
+
+
+def is_clearly_better(scores: Array, than: Array) -> bool:
+    """Say whether one fit predicts the same held-out sites better than chance would explain."""
+    gains = scores - than
+    return bool(gains.size and gains.mean() > CLEAR * gains.std() / math.sqrt(gains.size))
