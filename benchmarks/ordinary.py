@@ -106,9 +106,7 @@ def cloud_gaps(rng):
         rng, smooth(rng, (150, 150), 6, [0.6, 0.25, 0.1, 0.05]), 300 * rng.random((4, 3)), 50
     )
     cloud = smooth(rng, (150, 150), 3, [0.9, 0.1])[..., None] == 1
-    return image._replace(
-        y=np.where(cloud, -32768, image.y), clean=np.where(cloud, np.nan, image.y)
-    )
+    return image._replace(y=np.where(cloud, -9999, image.y), clean=np.where(cloud, np.nan, image.y))
 
 
 def photons(rng):

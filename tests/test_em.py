@@ -121,7 +121,8 @@ def mixture_log_likelihood(y, params, density):
 @pytest.mark.parametrize("emission", ["normal", "student-t"])
 def test_partly_missing_channels_maximise_the_observed_likelihood(emission, covariance, rng):
     density = stats.multivariate_normal if emission == "normal" else stats.multivariate_t
-    noise = stats.multivariate_t(shape=0.5 + 0.5 * np.eye(3), df=5).rvs(900, random_state=rng)
+    tails = [] if emission == "normal" else [5]
+    noise = density(np.zeros(3), 0.5 + 0.5 * np.eye(3), *tails).rvs(900, random_state=rng)
     y = noise + np.repeat([[0, 0, 0], [5, 3, -4]], 450, axis=0)
     y[rng.random(y.shape) < 0.2] = np.nan
     options = {"emission": emission, "covariance": covariance, "tol": 1e-6, "random_seed": 0}
@@ -233,7 +234,7 @@ def test_mask_predict_repr_and_pickle(rng):
     assert "sigma" in repr(fit)
 
 
-@pytest.mark.parametrize("method", ["gibbsian", "mean-field"])
+@pytest.mark.parametrize("method", ["auto", "gibbsian", "mean-field"])
 def test_running_out_of_iterations_is_not_convergence(method):
     with pytest.warns(pp.ConvergenceWarning, match="3 iterations"):
         assert not pp.fit_em(stripes()[1], 3, method=method, max_iter=3).converged
@@ -242,7 +243,7 @@ def test_running_out_of_iterations_is_not_convergence(method):
 def test_restarts_keep_the_best_mode_and_build_no_table(monkeypatch):
     z, y = stripes((60, 60), sigma=0.1)
     z, y = z.ravel(), y + 3 * (z == 2)
-    starts = iter([z > 0, z > 0, z > 1, z > 0])
+    starts = iter([z > 0, z > 0, z > 0, z > 1, z > 0])  # one more if the noise looks correlated
     monkeypatch.setattr("pymc_potts.em.explore.single_start", lambda *_: next(starts).astype("u1"))
     monkeypatch.setattr("pymc_potts.prior.monte_carlo.measure", None)
     best = pp.fit_em(y, 2, method="icm", search=False, n_init=4, random_seed=0)

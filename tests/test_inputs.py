@@ -56,13 +56,13 @@ def test_empty_tiny_and_surplus_classes(method):
 def test_one_enormous_outlier():
     y = IMAGE.copy()
     y[5, 5] = 3e5
-    with pytest.warns(UserWarning, match="1 scattered outlier"):
-        normal = fit(y)
+    normal = fit(y)
+    assert normal.outlier_shares @ normal.volumes == pytest.approx(2, abs=0.5)  # with two halves
     for result in normal, fit(y, emission="student-t"):
         assert (result.labels == TRUTH).mean() > 0.99
         np.testing.assert_allclose(result.params["mu"], [0, 1, 2], atol=0.06)
-    with pytest.warns(UserWarning, match="1 scattered outlier"):
-        assert normal.predict(y)[5, 5] == TRUTH[5, 5]
+    for result in normal, fit(IMAGE):
+        assert result.predict(y)[5, 5] == TRUTH[5, 5]
 
 
 @pytest.mark.parametrize("method", METHODS[:4])

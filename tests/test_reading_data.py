@@ -46,7 +46,7 @@ def test_every_way_of_declaring_gaps_gives_the_fit_with_nan():
     ("value", "dtype", "named"),
     [
         (-9999, "i2", "-9999"),
-        (65535, "u2", "65535"),
+        (-(2**31), "i4", "-2.147484e"),
         (np.finfo("f4").min, "f4", "-3.402823e"),
         (9.96921e36, "f4", "9.96921e"),
     ],
@@ -58,15 +58,36 @@ def test_an_undeclared_fill_is_named_and_missing(value, dtype, named):
 
 
 def test_a_fill_that_is_declared_to_be_data_is_a_class_or_is_refused():
-    for value, dtype in (-9999, "i2"), (65535, "u2"):
-        kept = pp.fit_em(filled(value, dtype), 4, nodata=np.nan, random_seed=0)
-        assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
+    kept = pp.fit_em(filled(-9999, "i2"), 4, nodata=np.nan, random_seed=0)
+    assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
     with pytest.raises(ValueError, match=r"3\.4e\+38, too far from the rest"):
         pp.fit_em(filled(np.finfo("f4").min, "f4"), 4, nodata=np.nan, random_seed=0)
 
 
-def test_a_types_extreme_is_data_where_the_values_reach_it():
-    assert fit(filled(255, "u1")).params["mu"].max() == 255
+@pytest.mark.parametrize(("value", "dtype"), [(65535, "u2"), (-32768, "i2")])
+def test_a_bound_of_16_bits_is_a_class_with_a_hint(value, dtype):
+    with pytest.warns(UserWarning, match=f"only the value {value}.*nodata={value}"):
+        kept = pp.fit_em(filled(value, dtype), 4, random_seed=0)
+    assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
+
+
+def test_a_bound_of_8_bits_is_a_class():
+    kept = pp.fit_em(filled(255, "u1"), 4, random_seed=0)
+    assert kept.params["mu"][3] == pytest.approx(255, abs=0.5)
+    assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
+
+
+def test_a_fill_is_guessed_in_its_own_channel_alone(rng):
+    other = rng.normal(-9999 + 20 * TRUTH, 3).round()
+    assert (other == -9999).sum() > 20
+    with pytest.warns(UserWarning, match="-9999 looks like a fill"):
+        found = fit(np.stack([filled(-9999), other]), channel_axis=0)
+    expected = fit(np.stack([filled(np.nan), other]), channel_axis=0)
+    np.testing.assert_array_equal(found.probabilities, expected.probabilities)
+
+
+def test_a_category_is_never_a_fill():
+    assert 2**31 - 1 in fit(np.array([3, 7, 2**31 - 1])[TRUTH], emission="categorical").categories
 
 
 def test_an_index_is_aligned_with_the_graphs_ids_and_with_other_input(rng):
@@ -128,11 +149,8 @@ def test_limits_are_checked_before_any_copy(shape, options):
         fit(np.broadcast_to(np.uint8(1), shape), **options)
 
 
-def test_the_ready_made_model_leaves_out_what_fit_em_does():
+def test_the_ready_made_model_leaves_out_only_what_is_missing():
     y = np.random.default_rng(0).normal(np.arange(40) // 20, 0.3, (40, 40))
     y[3, 4], y[20, 30], y[7, :5] = 500, -800, 77
-    with pytest.warns(UserWarning, match="2 scattered outlier"):
-        model = pp.hidden_potts_model(y, 2, beta=1.0, nodata=77)
-    observed = model.rvs_to_values[model["y"]].data
-    assert observed.size == y.size - 7
-    assert np.abs(observed).max() < 3
+    model = pp.hidden_potts_model(y, 2, beta=1.0, nodata=77)
+    np.testing.assert_array_equal(model.rvs_to_values[model["y"]].data, y[y != 77])

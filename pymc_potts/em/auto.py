@@ -26,6 +26,7 @@ ESTIMATED, CHOSEN, FOR_DOMAINS, HELD = (
 )
 _STEP = 4 / 3  # between the multiples of an interaction that are tried
 _MOST_STEPS = 3
+_DRAWS = 8  # in each fold; two interactions differ by far less than two modes do
 _NEARLY_ALL = 0.9
 
 
@@ -80,7 +81,7 @@ def choose(
     # Correlated noise would lead the classes astray before any interaction could hold them.
     held = fixed if lags is None else mode.params
     if not model.has_domains:
-        start = start.refitted(held, rng)  # without the search's class weights, or its lags
+        start = start.refitted(mode.params, rng)  # without the search's class weights, or its lags
     if request.may_blur and model.can_blur and (blurred := _blurred(start, exploration, rng)):
         start, held = blurred, fixed
     if not request.learns_interaction:
@@ -90,7 +91,7 @@ def choose(
     if model.has_domains and plain.strength > 1:
         plain = plain._replace(estimate=plain.estimate._replace(params=mode.params))
         return plain.times(max(DOMAINS / plain.strength, 1), FOR_DOMAINS)
-    held_out = HeldOut(model, rng, lags)
+    held_out = HeldOut(model, rng, lags, _DRAWS)
     # Correlated noise makes the data's evidence look stronger than it is, and never weaker.
     factors = (1 / _STEP, _STEP) if lags is None else (_STEP,)
     plain_scores = plain.scores(held_out)
@@ -131,12 +132,12 @@ def _blurred(
 def _best_multiple(
     candidate: Candidate, scores: Array, factors: tuple[float, ...], held_out: HeldOut
 ) -> tuple[Candidate, Array]:
-    """Multiply an interaction by the first factor that helps, for as long as it predicts better."""
+    """Multiply an interaction by the first factor that helps, for as long as it clearly helps."""
     best = candidate
     for factor in factors:
         for _ in range(_MOST_STEPS):
             trial = best.times(factor)
-            if not (trial_scores := trial.scores(held_out)).sum() > scores.sum():
+            if not is_clearly_better(trial_scores := trial.scores(held_out), scores):
                 break
             best, scores = trial, trial_scores
         if best is not candidate:

@@ -279,7 +279,9 @@ def first_bias(
         clusters = single_start(
             Features(sample.graph, sample.family.features()), model.n_classes, rng
         )
-        plain = replace(plain, has_outliers=has_far_values(plain, estimate_from(sample, clusters)))
+        plain = replace(
+            plain, has_outliers=has_far_values(plain, estimate_from(sample, clusters), {})
+        )
     alternation, starts = _Alternation(plain, None, {}, rng, surfaces), []
     for effect in (effects := alternation.first_effects()):
         corrected, _ = with_correction(plain, alternation.kind, effect)

@@ -13,7 +13,7 @@ from pymc_potts.kernels.tables import blank_table, flat_table, table_of_some
 from pymc_potts.prior.interaction import Interaction
 
 _FOLDS = 4
-_DRAWS = 4  # in each fold, after twice as many sweeps in which the hidden sites forget their data
+_DRAWS = 4
 
 
 class HeldOut:
@@ -22,12 +22,20 @@ class HeldOut:
     Where the noise is correlated, a hidden site's neighbours would give its noise away, and labels
     that follow the noise would score well. So with ``lags`` for a lattice's axes, each scored site
     is hidden with all those that are nearer to it than that.
+
+    Each fold averages ``n_draws``, after twice as many sweeps in which the hidden sites forget
+    their data.
     """
 
     def __init__(
-        self, model: HiddenPotts, rng: np.random.Generator, lags: Array | None = None
+        self,
+        model: HiddenPotts,
+        rng: np.random.Generator,
+        lags: Array | None = None,
+        n_draws: int = _DRAWS,
     ) -> None:
         self._rng, graph, observed = rng, model.graph, model.data.observed
+        self._n_draws = n_draws
         if lags is None:
             numbers = rng.integers(_FOLDS, size=graph.n_sites)
             folds = [(numbers == fold, numbers == fold) for fold in range(_FOLDS)]
@@ -60,9 +68,9 @@ class HeldOut:
         for sites, visible in zip(self._scored, self._visible, strict=True):
             table_of_some(graph, logs, visible, model.prior_table(params), table)
             target = interaction.target(graph, table)
-            chain.gibbs(target, 2 * _DRAWS)
+            chain.gibbs(target, 2 * self._n_draws)
             if not family.reads_neighbours:
-                chain.average(target, shares, _DRAWS)
+                chain.average(target, shares, self._n_draws)
                 scores.append(predict(sites))
                 continue
             draws = []

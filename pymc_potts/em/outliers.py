@@ -11,13 +11,15 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Params
+from pymc_potts.families.base import Family, Params
 from pymc_potts.families.contaminated import OUTLIER_SHARE, Contaminated
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.sweeps import KEEP
 from pymc_potts.kernels.tables import blank_table
 from pymc_potts.prior.interaction import Interaction
+
+_BEYOND_DOUBT = 1e6  # nats, from values so far that a class's moments might overflow
 
 
 def sample_with_extremes(model: HiddenPotts) -> tuple[HiddenPotts, Array]:
@@ -31,29 +33,38 @@ def sample_with_extremes(model: HiddenPotts) -> tuple[HiddenPotts, Array]:
     return model.part(without_edges(sites.size), sites), sites
 
 
-def has_far_values(model: HiddenPotts, params: Params) -> bool:
+def has_far_values(model: HiddenPotts, params: Params, fixed: Params) -> bool:
     """Say whether some values are so far from every class that even one outlier would pay."""
     sample, sites = sample_with_extremes(model)
     n_sites = model.graph.n_sites
     rare = params | {OUTLIER_SHARE: np.full(model.n_classes, 1 / (n_sites + 1))}
-    return _gain(sample, rare, Interaction(0.0), np.zeros(sites.size)) > math.log(n_sites)
+    return _gain(sample, rare, fixed, Interaction(0.0), np.zeros(sites.size)) > math.log(n_sites)
 
 
 def has_heavy_tails(
-    model: HiddenPotts, params: Params, interaction: Interaction, labels: Array
+    model: HiddenPotts, params: Params, fixed: Params, interaction: Interaction, labels: Array
 ) -> bool:
     """Say whether the outliers pay at their estimated shares, given the neighbours' labels."""
-    return _gain(model, params, interaction, labels) > math.log(model.graph.n_sites)
+    return _gain(model, params, fixed, interaction, labels) > math.log(model.graph.n_sites)
 
 
-def _gain(model: HiddenPotts, params: Params, interaction: Interaction, labels: Array) -> float:
+def _gain(
+    model: HiddenPotts, params: Params, fixed: Params, interaction: Interaction, labels: Array
+) -> float:
+    """Compare with the classes alone, as they are or after a step in which they may widen."""
     graph, family = model.graph, model.family
     assert isinstance(family, Contaminated)
     chain = Chain(graph, labels, np.random.default_rng(0))
-    table, unused = blank_table(graph, model.n_classes), blank_table(graph, model.n_classes)
+    table, shares = blank_table(graph, model.n_classes), blank_table(graph, model.n_classes)
     family.look_around(chain.state)
-    totals = []
-    for part, own in (family, params), (family.inner, family.own(params)):
-        shift = part.tabulate(part.canonical(own), model.field_table, table)
-        totals.append(shift + chain.sweep(interaction.target(graph, table), KEEP, unused, 1.0))
-    return float(np.nan_to_num(totals[0] - totals[1], nan=np.inf))
+
+    def total(part: Family, params: Params) -> float:
+        shift = part.tabulate(part.canonical(params), model.field_table, table)
+        return shift + chain.sweep(interaction.target(graph, table), KEEP, shares, 1.0)
+
+    with_outliers, classes = total(family, params), family.own(params)
+    if (gain := with_outliers - total(family.inner, classes)) > _BEYOND_DOUBT or np.isnan(gain):
+        return np.inf
+    held = {name: value for name, value in fixed.items() if name in classes}
+    widened = family.inner.update(shares, classes, held)
+    return min(gain, with_outliers - total(family.inner, widened))

@@ -35,6 +35,9 @@ from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.starts import Features, single_start
 
 _BIAS_ROUNDS = 2
+_MOST_UNSUPPORTED = (
+    100  # iterations, since classes that the data do not tell apart may never settle
+)
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,7 @@ def _first_params(model: HiddenPotts, labels: Array) -> Params:
         return estimate_from(model, labels)
     sample, sites = sample_with_extremes(model)
     params = estimate_from(sample, labels[sites])
-    if has_far_values(model, params):
+    if has_far_values(model, params, {}):
         return estimate_from(model, labels)
     return params | estimate_from(model.with_parts(has_outliers=False), labels)
 
@@ -190,16 +193,18 @@ def _finish(
     if request.method == "independent":
         params = with_weights(estimate.params, start.labels, model.n_classes) | known.given
         estimate = estimate._replace(params=params)
+    is_auto = request.method == "auto"
+    indistinct = list(beginning.indistinct) if is_auto else []
     settings = Settings(
         method=METHODS[request.method],
         coordinates=start.coordinates,
         learns_interaction=smoothing == ESTIMATED,
         fixed=known.fixed,
-        max_iter=request.max_iter,
+        max_iter=min(request.max_iter, _MOST_UNSUPPORTED) if indistinct else request.max_iter,
         tol=request.tol,
     )
     outcome = run_em(model, settings, start.labels, estimate, rng, report)
-    is_auto, largest = request.method == "auto", np.abs(outcome.estimate.theta).max(initial=0)
+    largest = np.abs(outcome.estimate.theta).max(initial=0)
     if is_auto and smoothing == ESTIMATED and largest > 0.99 * start.coordinates.largest:
         smoothing = CHOSEN  # it stopped at the most that held-out sites allowed
     has_costs = request.coordinates.rest.costs is not None
@@ -207,7 +212,7 @@ def _finish(
         learns_interaction=request.learns_interaction,
         smoothing=smoothing,
         is_identified=beginning.is_named or bool(known.distinct) or has_costs,
-        indistinct=list(beginning.indistinct) if is_auto else [],
+        indistinct=indistinct,
         started=started,
         spare=spare,
     )
@@ -221,7 +226,7 @@ def _final_start(
     model, labels, exploration = beginning.model, beginning.labels, beginning.exploration
     coordinates, smoothing = request.coordinates, ESTIMATED if request.learns_interaction else HELD
     params, theta = beginning.params | beginning.known.given, coordinates.read(coordinates.rest)
-    interaction, has_outliers = coordinates.rest, False
+    fixed, interaction, has_outliers = beginning.known.fixed, coordinates.rest, False
     if exploration and (mode := beginning.mode):
         explorer, estimate = exploration.explorer, Estimate(mode.params, mode.theta)
         part = Candidate(explorer.model, explorer.coordinates, estimate, mode.labels)
@@ -233,10 +238,10 @@ def _final_start(
         interaction = part.coordinates.interaction(part.estimate.theta)
         labels = part.labels if explorer.sites is None else labels
         has_outliers = model.has_outliers and has_heavy_tails(
-            part.model, part.estimate.params, interaction, part.labels
+            part.model, part.estimate.params, fixed, interaction, part.labels
         )
     if model.has_outliers and not has_outliers:
-        model = model.with_parts(has_outliers=has_far_values(model, params))
+        model = model.with_parts(has_outliers=has_far_values(model, params, fixed))
     used = model.used(params)
     if labels is None:
         labels = labels_from(model, used, interaction, rng)

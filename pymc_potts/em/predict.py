@@ -180,7 +180,7 @@ class Labeller(NamedTuple):
             field = new_bias(sharp, sharp.used(params), self.interaction, rng)
             model = field.corrected(model)
         if model.has_outliers and not self.like.has_outliers:
-            model = model.with_parts(has_outliers=has_far_values(model, params))
+            model = model.with_parts(has_outliers=has_far_values(model, params, fixed=params))
         logs, _ = model.log_likelihoods(params := model.used(params))
         coordinates = Strength(model.graph, model.n_classes, self.interaction)
         estimate = Estimate(params, coordinates.read(self.interaction))

@@ -77,7 +77,7 @@ def _doubts(model: HiddenPotts, labels: Array, indistinct: list[tuple[int, ...]]
         pairs = ", ".join(f"{a} and {b}" for a, b in sorted(indistinct)[:3])
         doubts.append(
             f"The data do not support {k} classes: classes {pairs} overlap, and form no pattern "
-            "in space."
+            "in space, so their estimates need not converge."
         )
     return doubts
 
@@ -130,7 +130,7 @@ def make_fit(
             f"The beta of {method} has run away to {strength:.1f} times the critical value, by "
             "feeding on its own smoothing, so the labels may be too smooth. method='auto' does not."
         )
-    if not outcome.converged:
+    if not (outcome.converged or findings.indistinct):  # whose own warning gives the cause
         unsettled.append(
             f"{method} did not converge in {len(outcome.history)} iterations with "
             f"{model.n_classes} classes. Raise max_iter, or look at fit.history."

@@ -48,8 +48,10 @@ class Blurred(Blended):
 
     def fill_alternative(self, params: Params) -> None:
         if self._labels is not None:
-            moments = mixtures(*self._classes.canonical(params)[:2])
-            mixed_logs(self._classes.complete, self._labels, *moments, self.blend.alternative)
+            mu, cov = mixtures(*self._classes.canonical(params)[:2])
+            if self._classes.complete.diagonal:  # or else mixing would stand in for a correlation
+                cov = cov * np.eye(mu.shape[-1])
+            mixed_logs(self._classes.complete, self._labels, mu, cov, self.blend.alternative)
 
     def next_weights(self, taken: Array, offered: Array) -> Array:
         """Give all the classes one share, by Laplace's rule of succession."""

@@ -177,8 +177,22 @@ class Elliptical(BuiltIn):
             | fixed
         )
 
+    @cached_property
+    def _uncensored(self) -> "Elliptical | None":
+        """The same family with values at a bound taken as they are, to start from.
+
+        A class that lies wholly at a bound could be anywhere beyond it, and so stays at the bound.
+        """
+        margins = self.data.margins
+        if margins is None or np.isfinite(margins).all():
+            return None
+        data = replace(self.data, margins=np.where(np.isfinite(margins).all(axis=0), margins, 0))
+        return type(self)(data, self.n_classes, self.covariance)
+
     def _first_estimate(self, state: Array) -> Params:
         """Start wide at the centre of the data; repeating recovers float32's precision."""
+        if self._uncensored:
+            return self._uncensored.update(state, None, {})
         low, high = bulk_range(self.data.values)
         mu = np.tile((low + high).T / 2, (self.n_classes, 1))
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))

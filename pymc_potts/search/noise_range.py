@@ -7,7 +7,8 @@ from pymc_potts.data.scales import thinned
 from pymc_potts.search.starts import Features
 
 _LONGEST = 4  # sites; at wider spacings too few neighbours share a region
-_LEVELLED = 1.1  # a variogram that grows by less than this factor has levelled off
+# Differences grow by this factor from one lag to the next if the correlation falls from 0.2 to 0.
+_LEVELLED = (1 - 0.2) ** -0.5
 
 
 def noise_range(features: Features, labels: Array) -> Array | None:

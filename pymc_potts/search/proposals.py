@@ -19,7 +19,7 @@ from pymc_potts.search.starts import Features
 
 _LEAST_VARIANCE = 0.01  # in units of the noise
 _ECHO = 0.01  # nats for each site, which labels gain by having seen their neighbours' data
-_APART = 4.0  # deviations between two means; halving uniform noise gives 3.5
+_APART = 4.0  # deviations between two means; cutting up uniform noise gives at most 3.5
 _SIGNIFICANT = 4.0
 
 
@@ -34,7 +34,7 @@ class Change(NamedTuple):
 class _Split(NamedTuple):
     gain: float
     of: int
-    leaving: Array
+    leaving: Array  # the smaller side, which is the new one if its class is also merged
 
 
 def _log_likelihood(points: Array) -> float:
@@ -109,7 +109,7 @@ def _splits(
         ):
             found.append((_gain(points, side, pays_entropy=True), side))
         splits += [
-            _Split(gain, k, sites[side])
+            _Split(gain, k, min(sites[side], sites[~side], key=len))
             for gain, side in sorted(found, key=lambda each: -each[0])[:2]
         ]
     return splits
@@ -118,11 +118,11 @@ def _splits(
 def _closest_pairs(
     features: Features, labels: Array, n_classes: int
 ) -> list[tuple[float, int, int]]:
-    """List the pairs of classes by the distance between their means, in deviations."""
+    """List the pairs of classes by the distance between their means, in the larger's deviations."""
     sizes, means, variances = class_moments(features, labels, n_classes)
     return sorted(
         (
-            math.sqrt((2 * (means[a] - means[b]) ** 2 / (variances[a] + variances[b])).sum())
+            math.sqrt(((means[a] - means[b]) ** 2 / variances[max(a, b, key=sizes.item)]).sum())
             if min(sizes[a], sizes[b]) > 1
             else 0.0,
             a,
@@ -159,7 +159,7 @@ def changes(
         (split.gain - loss, loss, a, b, split)
         for loss, a, b in merges
         for split in splits
-        if split.of not in (a, b) or split.gain > loss + math.sqrt(features.sites.size)
+        if split.of not in (a, b) or split.gain > loss
     ]
     tried = set()
     for _, loss, a, b, split in sorted(pairings, key=lambda each: -each[0]):
