@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
 from numba.core.caching import FunctionCache
 
 
@@ -27,16 +28,22 @@ class _OptionalCache(FunctionCache):
         # numba stamps a kernel by its own file alone, so an upgraded helper would go unnoticed.
         self._cache_file._source_stamp = (self._cache_file._source_stamp, source_stamp())
 
+    def _lock(self) -> FileLock:
+        """Keep other processes out, or their index could name the code of another signature."""
+        self._impl.locator.ensure_cache_path()
+        return FileLock(Path(self.cache_path, "kernels.lock"))
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            with self._lock():
+                return super().load_overload(sig, target_context)
         except Exception:  # a truncated file can fail in any way
             with suppress(OSError):
                 self.flush()
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
+        with suppress(OSError), self._lock():
             super().save_overload(sig, data)
 
 

@@ -11,7 +11,7 @@ from pymc_potts.data.observations import Data, Group
 from pymc_potts.em.bias_field import LINKS, prior_scale
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
-from pymc_potts.families.base import Declarable, Params
+from pymc_potts.families.base import Declarable, Family, Params
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.families.partial_volume import PartialVolume
 from pymc_potts.graph.surfaces import Surfaces, smooth_surfaces
@@ -22,6 +22,7 @@ MAPS = ("bias", "fractions", "components")
 
 def declare_emission(
     problem: HiddenPotts,
+    family: Family,
     z: Tensor,
     like: Params,
     held: Params,
@@ -31,9 +32,10 @@ def declare_emission(
 ) -> None:
     """Observe the sites with all their channels, and then each group that lacks the same ones.
 
-    ``tables`` are those of ``held_tables``, if there are mixed sites or outliers.
+    ``family`` scales the priors. ``tables`` are those of ``held_tables``, if there are mixed sites
+    or outliers.
     """
-    family, data = problem.classes, problem.data.dense()
+    data = problem.data.dense()
     assert isinstance(family, Declarable)
     parameters = family.priors(like, held, ordered)
     channel_dims = ("channel",) if data.has_channels else ()

@@ -58,6 +58,18 @@ def fitted_tables(problem: HiddenPotts, fit: EMFit | None) -> dict[str, Array]:
     return held_tables(fit.model.without_buffers(), fit.all_params, fit.labels_by_site, jacobian)
 
 
+def without_outliers(problem: HiddenPotts, fit: EMFit | None) -> HiddenPotts:
+    """Hide the sites that a fit takes for outliers, which must not set the scale of a prior."""
+    if fit is None or not fit.model.has_outliers:
+        return problem
+    sharp = fit.model.without_buffers().with_parts(is_blurred=False)
+    at_labels = np.arange(problem.graph.n_sites), fit.labels_by_site
+    mixed, _ = sharp.log_likelihoods(sharp.used(fit.all_params))
+    pure, _ = sharp.classes.log_likelihoods(fit.params)
+    values = np.where(mixed[at_labels] - pure[at_labels] > np.log(2), np.nan, problem.data.values)
+    return replace(problem, data=replace(problem.data, values=values, margins=None))
+
+
 def tables_under(problem: HiddenPotts, fit: EMFit, params: Params) -> dict[str, Array]:
     """Give those tables for other classes than the fit's, such as another image's."""
     params = fit.params | {name: params[name] for name in params.keys() & fit.params.keys()}
@@ -82,6 +94,12 @@ def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interac
         fit.beta, " with its pair costs" if held.costs is not None else "",
     )  # fmt: skip
     return held
+
+
+def is_in_order(fit: EMFit) -> bool:
+    """Say whether a fit's classes are sorted, as they need not be after a start of the user's."""
+    order = fit.model.without_buffers().classes.class_order(fit.params, fit.site_probabilities)
+    return np.array_equal(order, np.arange(fit.n_classes))
 
 
 def means_are_apart(fit: EMFit) -> bool:

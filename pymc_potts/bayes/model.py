@@ -15,9 +15,11 @@ from pymc_potts.bayes.first_fit import (
     first_fit,
     fitted_tables,
     interaction_to_hold,
+    is_in_order,
     means_are_apart,
     segmentations,
     tables_under,
+    without_outliers,
 )
 from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
@@ -127,7 +129,7 @@ def hidden_potts_model(
     is_named = (
         bool(Known(held, held, family.shared(held)).distinct)
         or problem.field.any()
-        or bool(tables)
+        or bool(tables and fit and not is_in_order(fit))
         or (chosen or coordinates.rest).costs is not None
     )
     ordered = not is_named and (fit is None or means_are_apart(fit))
@@ -148,6 +150,7 @@ def hidden_potts_model(
         else None,
     )
     dims, coords = _dims_and_coords(problem, like)
+    declared = without_outliers(problem, fit).classes
 
     with pm.Model(coords=coords) as model:
         strength: Any
@@ -172,7 +175,7 @@ def hidden_potts_model(
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
-        declare_emission(problem, z, like, held, ordered, dims, tables)
+        declare_emission(problem, declared, z, like, held, ordered, dims, tables)
     if fit:
         hints.values.update(starting_values(model, problem, fit))
     return model

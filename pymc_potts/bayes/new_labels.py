@@ -26,6 +26,7 @@ from pymc_potts.kernels.chain import Chain
 from pymc_potts.progress import log, progress
 
 _GIVEN = " as given"
+_FLAT = 1e100  # a deviation; PyMC fails to differentiate a pm.Flat that nothing reads
 _TUNE = 200  # draws, if anything but the labels is sampled
 _LEVEL_REACH = 3.0  # times the prior scale of the bias field's other terms
 _BURN_IN = 100  # sweeps
@@ -189,7 +190,7 @@ def _given(model: pm.Model, given: xr.Dataset) -> pm.Model:
     """Copy a model, with an input in place of each shared variable."""
     with copy_without_initvals(model) as copy:
         inputs = {
-            str(name): pm.Flat(f"{name}{_GIVEN}", shape=each.shape[2:])
+            str(name): pm.Normal(f"{name}{_GIVEN}", 0, _FLAT, shape=each.shape[2:])
             for name, each in given.items()
         }
     ready_made = [

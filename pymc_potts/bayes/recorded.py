@@ -126,7 +126,7 @@ def _with_intervals(logs: Tensor, arguments: dict[str, Tensor], data: Data, grou
 
     def rows(value: Any, *core: int) -> Tensor:
         """List an argument for each inexact site, and for each component of a mixture."""
-        leading = (*group.sites.shape, *(arguments["w"].shape[-1],) * is_mixture)
+        leading = (*group.sites.shape, *([arguments["w"].shape[-1]] if is_mixture else []))
         whole = pt.broadcast_to(value, (*leading, *core)).reshape((group.sites.size, -1))
         return whole[pt.constant(inexact)].reshape((-1, *core))
 

@@ -6,8 +6,10 @@ from typing import Any, cast
 import numpy as np
 import pymc as pm
 import pytensor
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
+from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, walk
 from pytensor.tensor.elemwise import DimShuffle
@@ -77,12 +79,16 @@ def is_random(output: Variable) -> bool:
     return bool(inputs_of(roots)) or any(isinstance(root.type, RandomType) for root in roots)
 
 
+def _numpy_mode(*rewrites: str) -> Mode:
+    """Interpret a graph. An invalid parameter gives a log-density of −inf, as it does in PyMC."""
+    mode = Mode("py", RewriteDatabaseQuery(include=rewrites))
+    return mode.register((dfs_rewriter(local_check_parameter_to_ninf_switch), 0))
+
+
 def evaluate(outputs: Sequence[Variable], point: Point | None = None) -> list[Any]:
     """Compute expressions once, without the cost of compiling them."""
     inputs = inputs_of(outputs)
-    function = pytensor.function(
-        inputs, list(outputs), mode=Mode("py", "None"), accept_inplace=True
-    )
+    function = pytensor.function(inputs, list(outputs), mode=_numpy_mode(), accept_inplace=True)
     with np.errstate(all="ignore"):
         return list(function(*((point or {})[name_of(each)] for each in inputs)))
 
@@ -114,6 +120,5 @@ class Interpreted(Compiled):
     """The same, run by NumPy: for a function that is called too seldom to repay compiling."""
 
     def __init__(self, outputs: Sequence[Variable], leading: Sequence[Variable] = ()) -> None:
-        mode = Mode("py", RewriteDatabaseQuery(include=["minimum_compile"]))
-        super().__init__(outputs, {"mode": mode}, leading)
+        super().__init__(outputs, {"mode": _numpy_mode("minimum_compile")}, leading)
         self.function.trust_input = False

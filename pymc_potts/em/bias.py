@@ -13,7 +13,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.data.clusters import cluster
-from pymc_potts.data.scales import noise_scale, thinned, winsorised
+from pymc_potts.data.scales import bulk_range, noise_scale, thinned, winsorised
 from pymc_potts.em.bias_field import BiasField, prior_scale, with_correction
 from pymc_potts.em.bias_trends import image_signals, trend_within_regions
 from pymc_potts.em.convergence import Estimate
@@ -76,9 +76,8 @@ class _Alternation:
         self._nudge = 0.02 * noise_scale(values)
         if self.kind == "multiplicative":
             usable &= self._is_counted or (np.abs(values) > 0).any(axis=0)
-            self._nudge = (
-                self._nudge / np.nanmax(np.abs(thinned(values)), axis=1, initial=1e-300)
-            ).clip(max=0.02)
+            largest = np.abs(bulk_range(values)).max(axis=(0, 2), initial=1e-300)
+            self._nudge = (self._nudge / largest).clip(max=0.02)
         size = max(_SAMPLE, 100 * sum(len(each.values) for each in self.surfaces))
         self._sample = np.flatnonzero(usable & (rng.random(graph.n_sites) * usable.sum() < size))
         self._sampled = model.part(without_edges(self._sample.size), self._sample)

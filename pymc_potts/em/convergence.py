@@ -11,8 +11,7 @@ from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
 _SITES_AVERAGED = 10**6
-_MOMENTUM = 0.6
-_ONWARD = np.array([1 + _MOMENTUM, -_MOMENTUM])
+_FIRST_RUN = 4  # steps that a run of extrapolations counts from
 
 
 class Estimate(NamedTuple):
@@ -57,11 +56,12 @@ class Momentum:
     def __init__(self, model: HiddenPotts, coordinates: Coordinates) -> None:
         self._model, self._coordinates = model, coordinates
         self._previous: Estimate | None = None
+        self._run = _FIRST_RUN
 
     def __call__(self, current: Estimate, updated: Estimate) -> Estimate:
         """Give the estimate that the next iteration should start from."""
         model, previous = self._model, self._previous
-        self._previous = updated
+        self._previous, run, self._run = updated, self._run, _FIRST_RUN
         if previous is None or not isinstance(model.emission, str):  # whose bounds we know
             return updated
         before, start, end = _standardise(
@@ -70,11 +70,14 @@ class Momentum:
         step, travel = end - start, end - before
         if np.abs(travel).max() > 0.5 or step @ travel <= 0:
             return updated
-        params = model.family.combined([updated.params, previous.params], _ONWARD)
+        momentum = run / (run + 3)
+        onward = np.array([1 + momentum, -momentum])
+        params = model.family.combined([updated.params, previous.params], onward)
         if any(model.family.check_parameter(*item) for item in params.items()):
             return updated
         params |= {name: updated.params[name] for name in params.keys() & {"weights"}}
-        theta = updated.theta + _MOMENTUM * (updated.theta - previous.theta)
+        self._run = run + 1
+        theta = updated.theta + momentum * (updated.theta - previous.theta)
         largest = np.maximum(np.abs(updated.theta), self._coordinates.largest)
         return Estimate(params, theta.clip(-largest, largest))
 

@@ -9,8 +9,9 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.clusters import cluster
 from pymc_potts.data.observations import Data
-from pymc_potts.data.scales import medians, noise_scale
-from pymc_potts.families.base import Params, check_shares
+from pymc_potts.data.scales import medians, noise_scale, winsorised
+from pymc_potts.families.base import Family, Params, check_shares
+from pymc_potts.families.contaminated import Contaminated
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.kernels.states import as_state
 
@@ -29,20 +30,42 @@ class Components(Mixture):
 
     @cached_property
     def _overall(self) -> Params:
-        """An ordinary mixture of all the sites, as one class."""
-        graph, n = self.data.graph, self.components.n_classes
+        """An ordinary mixture of all the sites, as one class.
+
+        A few sites that hold most of a channel's variance may be a rare component, or outliers.
+        Then a start that leaves them out is tried too, and both are judged with outliers allowed.
+        """
         features, sites = self.features(), np.flatnonzero(self.data.observed)
         # Channels of one kind, such as principal components, differ in spread for a reason. So
         # only those far from the usual spread are rescaled, as if they had other units.
         own = noise_scale(features)[:, None]
         scale = np.clip(np.median(own), own / 3, own * 3)
         points = np.nan_to_num((features - medians(features)) / scale).astype(np.float32)
+        one_class, outlier_scale = Components(self.components, 1), self.outlier_scale()
+        variances, usual = (each.var(axis=1, dtype=float) for each in (points, winsorised(points)))
+        if outlier_scale is None or (variances <= 2 * usual).all():
+            return self._settled(one_class, self._clustered(points, sites))
+        robust, distances = Contaminated(one_class, outlier_scale), np.abs(points).max(axis=0)
+        central = sites[distances[sites] <= winsorised(distances[None, sites]).max()]
+        outliers = robust.first_outliers(np.zeros(distances.size, int))
+        fits = [
+            self._settled(robust, self._clustered(points, each) | outliers)
+            for each in (sites, central)
+        ]
+        return robust.own(max(fits, key=lambda params: robust.log_likelihoods(params)[0].sum()))
+
+    def _clustered(self, points: Array, sites: Array) -> Params:
+        """Fit the components to the clusters of some sites."""
+        n = self.components.n_classes
         n_starts = int(np.clip(400 // n, 3, 20))  # most starts merge a rare type with another
-        codes, _ = cluster([points] * n_starts, sites, n, np.random.default_rng(0))
+        codes = np.full(points.shape[1], n, np.uint8)  # which is no component's
+        codes[sites] = cluster([points] * n_starts, sites, n, np.random.default_rng(0))[0][sites]
         sizes = np.bincount(codes[sites], minlength=n) + 1.0
-        params = self._shrunk(self.components.update(as_state(graph, codes), None, {}), sizes)
-        params |= {"proportions": sizes[None] / sizes.sum()}
-        one_class, state = Components(self.components, 1), as_state(graph, 0 * codes)
+        params = self.components.update(as_state(self.data.graph, codes), None, {})
+        return self._shrunk(params, sizes) | {"proportions": sizes[None] / sizes.sum()}
+
+    def _settled(self, one_class: Family, params: Params) -> Params:
+        state = as_state(self.data.graph, np.zeros(self.data.graph.n_sites, np.uint8))
         for _ in range(_FIRST_STEPS):
             params = one_class.update(state, params, {})
         return params

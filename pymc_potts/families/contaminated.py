@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.data.scales import bulk_range, medians, noise_scale, thinned
+from pymc_potts.data.scales import medians, noise_scale, thinned, winsorised
 from pymc_potts.families.base import Family, OutlierScale, Params
 from pymc_potts.families.blended import Blended
 from pymc_potts.families.student_t import StudentT
@@ -56,8 +56,8 @@ class Contaminated(Blended):
     def first_outliers(self, labels: Array) -> Params:
         """Give the added parameters for some sites' labels, of which negative ones are left out."""
         values = self._scale.data.values
-        low, high = bulk_range(values)
-        width = np.maximum((high - low)[:, 0] / 4, noise_scale(values))  # about a deviation
+        spread = np.nanstd(winsorised(thinned(values)), axis=1)
+        width = np.fmax(spread, noise_scale(values))
         members = [np.flatnonzero(labels == k) for k in range(self.n_classes)]
         centres = [medians(values[:, thinned(each)] if each.size else values) for each in members]
         sizes = np.array([each.size or labels.size for each in members])

@@ -97,7 +97,16 @@ class Elliptical(BuiltIn):
 
     def scores(self, params: Params) -> tuple[Array, Array]:
         """Leave out the covariance: every channel has the same covariates, so it cancels."""
-        return self.data.values - params["mu"].reshape(-1, 1), np.ones((1, 1))
+        weights = self.precision_factors(params)
+        slopes = weights * (self.data.values - params["mu"].reshape(-1, 1))
+        if self._intervals:
+            inexact = self.data.is_inexact
+            slopes[:, inexact], weights[inexact] = self._intervals.scores(self.canonical(params))
+        return slopes, weights[None]
+
+    def precision_factors(self, params: Params) -> Array:
+        """Give how much each site counts in the estimate of one class's mean."""
+        return np.ones(self.data.graph.n_sites)
 
     def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
         """Tie the covariances, or else add ``pull`` sites of their mean to each."""

@@ -14,6 +14,7 @@ from pymc_potts.kernels.states import as_state, by_site, memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
 _TINY = 1e-35
+_NEGLIGIBLE = 1e-12  # products of smaller numbers could be subnormal, which is many times slower
 
 
 class Mixture(Matchable):
@@ -26,6 +27,8 @@ class Mixture(Matchable):
         super().__init__(components.data, n_classes)
         self.components, components.axis = components, "component"
         self._sites = np.arange(self.data.graph.n_sites)
+        # A table and then an update need the same components' densities.
+        self._last: tuple[list[Array], tuple[Array, Array, float]] | None = None
 
     @abstractmethod
     def split(self, params: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -37,9 +40,12 @@ class Mixture(Matchable):
 
     def densities(self, canonical: tuple[Array, ...]) -> tuple[Array, Array, float]:
         """Give (M, n_sites) densities relative to each site's highest, its log, and a constant."""
-        logs, shift = self.components.logs_at(canonical[1:])
-        top = logs.T.max(axis=0)
-        return np.exp(logs.T - top, dtype=np.float32), top, shift
+        own = [np.array(each) for each in canonical[1:]]
+        if not (self._last and all(map(np.array_equal, own, self._last[0]))):
+            logs, shift = self.components.logs_at(own)
+            top = logs.T.max(axis=0)
+            self._last = own, (np.exp(logs.T - top, dtype=np.float32), top, shift)
+        return self._last[1]
 
     def tabulate(self, canonical: tuple[Array, ...], base: Array, table: Array) -> float:
         densities, top, shift = self.densities(canonical)
@@ -59,6 +65,9 @@ class Mixture(Matchable):
     def shares(self, canonical: tuple[Array, ...], weights: Array) -> tuple[Array, Array]:
         """Give each site's (M, n_sites) share in each component, and the (K, M) expected counts."""
         proportions, (densities, _, _) = canonical[0].astype(np.float32), self.densities(canonical)
+        densities, weights = (
+            np.where(each > _NEGLIGIBLE, each, 0) for each in (densities, weights)
+        )
         ratios = weights / (proportions @ densities + _TINY)
         counts = canonical[0] * ((ratios * self.data.observed) @ densities.T)
         return densities * (proportions.T @ ratios), counts

@@ -37,13 +37,12 @@ class StudentT(Elliptical):
         step = (-slope * nu**2 / information).clip(-0.2 / nu, 0.2 / nu)
         return {"nu": (1 / (1 / nu + step)).clip(*NU_RANGE)}
 
-    def scores(self, params: Params) -> tuple[Array, Array]:
-        """Weigh each site by ν / (ν + d²), which is a power of its density."""
-        (logs,) = self.log_likelihoods(params)[0].T
-        power = 2 / (params["nu"][0] + self.data.n_channels)
-        weights = np.exp(power * (logs - logs[self.data.observed].max()).clip(max=0))
-        slope, curvature = super().scores(params)
-        return weights * slope, weights * curvature
+    def precision_factors(self, params: Params) -> Array:
+        """Give (ν + C) / (ν + d²), in which a missing channel adds nothing to d²."""
+        (mu,), (cov,), (nu,) = self.canonical(params)
+        residuals = np.nan_to_num(self.data.values - mu[:, None])
+        distances = (residuals * np.linalg.solve(cov, residuals)).sum(axis=0)
+        return (nu + mu.size) / (nu + distances)
 
     def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:
         return *self.moments(state, canonical), canonical[2]

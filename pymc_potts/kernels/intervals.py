@@ -17,6 +17,7 @@ from pymc_potts.kernels.elliptical import Moments, Shapes, whiteners
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 _NEGLIGIBLE = 16.0  # nats below the largest term of a sum, which float32 tables cannot resolve
+_MOST_NODES = 2000  # enough for 10^30 deviations; only invalid parameters would need more
 
 
 class IntervalSites:
@@ -48,6 +49,13 @@ class IntervalSites:
         _sum_rows(state, self._rows, self._slots, weights)
         rows, classes = np.nonzero(weights > math.exp(-_NEGLIGIBLE))
         return integrate(self._low, self._high, shapes, rows, classes, weights[rows, classes])[1]
+
+    def scores(self, shapes: Shapes) -> tuple[Array, Array]:
+        """Give each site's (C, n) E[u (y − mu)] and its E[u], under the only class."""
+        rows = np.arange(len(self._low))
+        by_row = Shapes(*(each.repeat(rows.size, axis=0) for each in shapes))
+        _, moments, _ = integrate(self._low, self._high, by_row, rows, rows, np.ones(rows.size))
+        return moments.first[self._rows].T, moments.weight[self._rows]
 
 
 def integrate(
@@ -210,7 +218,7 @@ def _integrate(
             mean_sum[a] = 0.0
             for b in range(n):
                 square_sum[a, b] = 0.0
-        while True:
+        for _ in range(_MOST_NODES):
             u = typical * math.exp(node) if nu.size else 1.0
             log_prior = log_node + shape * (node - u / typical)
             for a in range(n):

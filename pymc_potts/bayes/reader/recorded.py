@@ -58,11 +58,11 @@ class RecordedFamily(Reduced):
         self._kept, self._base = as_state(graph, kept), blank_table(graph, k)
         self._logs = blank_table(graph, k, float)
 
-        with np.errstate(all="ignore"):
-            first = self._statistics(
-                as_state(graph, np.zeros(graph.n_sites)), evaluate(self.canonical, point)
-            )
-        self.inputs = [pt.tensor(dtype="float64", shape=each.shape) for each in first]
+        values, blank = evaluate(self.canonical, point), as_state(graph, np.zeros(graph.n_sites))
+        with np.errstate(all="ignore"):  # only the shapes matter, and the point may be invalid
+            drawn = self._family.drawn(blank, values, np.random.default_rng(0))
+            shapes = map(np.shape, (0.0, *self._family.statistics(drawn, values), *values))
+        self.inputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
         n = len(self.canonical)
         value, *sums = self.inputs[:-n]
         density = self._family.log_density
@@ -85,7 +85,10 @@ class RecordedFamily(Reduced):
         return [np.asarray(each, float) for each in (value, *sums, *canonical)]
 
     def compute(self, state: State) -> Sequence[Array]:
-        return self._statistics(state.chains[self._labels].state, self.parameters(state))
+        try:
+            return self._statistics(state.chains[self._labels].state, self.parameters(state))
+        except ValueError:  # a trajectory or a probe has reached parameters that overflow
+            return [np.full(each.type.shape, np.nan) for each in self.inputs]
 
     def features(self) -> list[Array]:
         return [self._family.features()]
