@@ -11,7 +11,6 @@ from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
 _SITES_AVERAGED = 10**6
-_FIRST_RUN = 4  # steps that a run of extrapolations counts from
 
 
 class Estimate(NamedTuple):
@@ -56,21 +55,25 @@ class Momentum:
     def __init__(self, model: HiddenPotts, coordinates: Coordinates) -> None:
         self._model, self._coordinates = model, coordinates
         self._previous: Estimate | None = None
-        self._run = _FIRST_RUN
+        self._run = 1  # steps since the last turn
+        self._step: Array | float = 0.0
 
     def __call__(self, current: Estimate, updated: Estimate) -> Estimate:
         """Give the estimate that the next iteration should start from."""
         model, previous = self._model, self._previous
-        self._previous, run, self._run = updated, self._run, _FIRST_RUN
+        self._previous, run, self._run = updated, self._run, 1
         if previous is None or not isinstance(model.emission, str):  # whose bounds we know
             return updated
         before, start, end = _standardise(
             model, self._coordinates, [previous, current, updated]
         ).reshape(3, -1)
         step, travel = end - start, end - before
-        if np.abs(travel).max() > 0.5 or step @ travel <= 0:
+        # A likelihood that reads the last labels can swing to and fro, and momentum would feed that.
+        swings = model.family.reads_neighbours and np.sum(step * self._step) < 0
+        self._step = step
+        if swings or step @ travel <= 0 or np.abs(travel).max() > 0.5:
             return updated
-        momentum = run / (run + 3)
+        momentum = run / (run + 3)  # Nesterov's own schedule
         onward = np.array([1 + momentum, -momentum])
         params = model.family.combined([updated.params, previous.params], onward)
         if any(model.family.check_parameter(*item) for item in params.items()):
@@ -106,7 +109,7 @@ class Monitor:
         if n < self._next_check:
             return False
         if self._stochastic:
-            self._next_check = n + max(4, n // 10)
+            self._next_check = n + 1 + n // 10
             return self._batches_agree(history, state)
         if "weights" in history[-1].params and self._tol is None:
             # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.

@@ -1,5 +1,7 @@
 """How well an estimate predicts the data of sites that it has not seen."""
 
+import math
+
 import numpy as np
 
 from pymc_potts.checks import Array
@@ -7,12 +9,13 @@ from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.base import Params
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.chain import Chain
-from pymc_potts.kernels.states import as_state, memberships
+from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.sweeps import KEEP
-from pymc_potts.kernels.tables import blank_table, flat_table, table_of_some
+from pymc_potts.kernels.tables import blank_table, flat_table, log_mixtures, table_of_some
 from pymc_potts.prior.interaction import Interaction
 
 _FOLDS = 4
+_ENOUGH = 5000  # scored sites, past which no further fold is used
 _DRAWS = 4
 
 
@@ -38,7 +41,8 @@ class HeldOut:
         self._n_draws = n_draws
         if lags is None:
             numbers = rng.integers(_FOLDS, size=graph.n_sites)
-            folds = [(numbers == fold, numbers == fold) for fold in range(_FOLDS)]
+            n_needed = math.ceil(_FOLDS * min(_ENOUGH / observed.sum(), 1))
+            folds = [(numbers == fold, numbers == fold) for fold in range(n_needed)]
         else:
             folds = [_blocks(graph, lags, rng) for _ in range(_FOLDS)]
         self._scored = [np.flatnonzero(scored & observed) for scored, _ in folds]
@@ -60,9 +64,6 @@ class HeldOut:
             family.look_around(chain.state)
             family.tabulate(canonical, flat_table(k), logs)
 
-        def predict(sites: Array) -> Array:
-            return _log_mixture(*(memberships(graph, each, sites, k) for each in (shares, logs)))
-
         tabulate()
         scores = []
         for sites, visible in zip(self._scored, self._visible, strict=True):
@@ -71,23 +72,17 @@ class HeldOut:
             chain.gibbs(target, 2 * self._n_draws)
             if not family.reads_neighbours:
                 chain.average(target, shares, self._n_draws)
-                scores.append(predict(sites))
+                scores.append(log_mixtures(graph, shares, logs, sites))
                 continue
             draws = []
             for _ in range(_DRAWS):  # a site's density and its prior must share their neighbours
                 chain.gibbs(target, 2)
                 tabulate()
                 chain.sweep(target, KEEP, shares, 1.0)
-                draws.append(predict(sites))
-            scores.append(_log_mixture(np.full((_DRAWS, 1), 1 / _DRAWS), np.array(draws)))
+                draws.append(log_mixtures(graph, shares, logs, sites))
+            top = np.max(draws, axis=0)
+            scores.append(top + np.log(np.exp(draws - top).mean(axis=0)))
         return np.concatenate(scores)
-
-
-def _log_mixture(weights: Array, logs: Array) -> Array:
-    """Average (K, n) densities over their first axis. One that underflows stays finite."""
-    top = logs.max(axis=0)
-    densities = np.exp((logs - top).clip(-80), dtype=np.float32)
-    return top + np.log((weights * densities).sum(axis=0))
 
 
 def _blocks(graph: Graph, lags: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -6,14 +6,14 @@ float64 table holds log-likelihoods as they are, for uses other than sweeps.
 """
 
 import numpy as np
-from numba import float64
+from numba import float32, float64
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.blocks import over_blocks
-from pymc_potts.kernels.lane_math import exp, maximum
+from pymc_potts.kernels.lane_math import exp, log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
 from pymc_potts.kernels.simd import Lanes, cast, load, store, where
 
@@ -83,6 +83,31 @@ def _table_of_some(
                 store(totals, (k, 0), total)
                 top = maximum(total, top)
             store_shifted(layout, totals, top, table, slot)
+
+
+def log_mixtures(graph: Graph, shares: Array, logs: Array, sites: Array) -> Array:
+    """Give log Σ shares × exp(logs) at some sites, from a state and a float64 table.
+
+    A sum that underflows stays finite.
+    """
+    result = np.empty(logs.shape[1])
+    over_blocks(_log_mixtures, graph.layout, shares, logs, result)
+    return result.take(graph.layout.slots.take(sites))
+
+
+@kernel
+def _log_mixtures(
+    layout: Layout, first: int, last: int, shares: Array, logs: Array, result: Array
+) -> None:
+    for block in range(first, last):
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            top, total = cast(-np.inf, float64), cast(0, float32)
+            for k in range(len(logs)):
+                top = maximum(load(logs, (k, slot)), top)
+            for k in range(len(logs)):
+                total += load(shares, (k, slot)) * exp(cast(load(logs, (k, slot)) - top, float32))
+            store(result, slot, top + cast(log(total), float64))
 
 
 @kernel

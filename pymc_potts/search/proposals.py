@@ -18,7 +18,6 @@ from pymc_potts.kernels.smoothing import local_means, neighbour_sums
 from pymc_potts.search.starts import Features
 
 _LEAST_VARIANCE = 0.01  # in units of the noise
-_ECHO = 0.01  # nats for each site, which labels gain by having seen their neighbours' data
 _APART = 4.0  # deviations between two means; cutting up uniform noise gives at most 3.5
 _SIGNIFICANT = 4.0
 
@@ -142,7 +141,6 @@ def _merges(features: Features, labels: Array, n_classes: int) -> list[tuple[flo
     for _, a, b in _closest_pairs(features, labels, n_classes)[: 2 * n_classes]:
         both = np.flatnonzero((own == a) | (own == b))
         spatial = _gain(points[:, both], support[a, both] > support[b, both], pays_entropy=False)
-        spatial -= _ECHO * both.size
         merges.append(
             (max(spatial, _gain(points[:, both], own[both] == a, pays_entropy=True), 0), a, b)
         )

@@ -14,6 +14,8 @@ from pymc_potts.kernels.statistics import class_pairs
 
 _WIDEST = 1e3  # in units of the noise, which float32 must still resolve
 _MOST_CODES = 48
+_RESTARTS = 3  # of k-means
+_WIDE = 8  # times that a site is averaged with its neighbours
 
 
 class Features:
@@ -50,7 +52,7 @@ def single_start(features: Features, n_classes: int, rng: np.random.Generator) -
     graph, starts = features.graph, []
     for values in winsorised(features.raw), features.raw:
         views = [values, *local_means(graph, values * features.known, features.known, [1])]
-        starts.append(cluster(views * 3, features.sites, n_classes, rng)[0])
+        starts.append(cluster(views * _RESTARTS, features.sites, n_classes, rng)[0])
     return max(starts, key=lambda labels: _least_coherence(graph, labels, n_classes))
 
 
@@ -71,15 +73,15 @@ def by_composition(features: Features, n_classes: int, rng: np.random.Generator)
 
 
 def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Cluster the data at several scales, and then the local composition of finer clusters.
+    """Cluster the data at two coarse scales, and then the local composition of finer clusters.
 
     The last also finds classes that differ only in their spread or in what they are a mixture of.
     """
-    for view in [features.raw, *features.smoothed([1, 4, 16])]:
-        yield cluster([view] * 3, features.sites, n_classes, rng)[0]
+    for view in features.smoothed([_WIDE // 2, 2 * _WIDE]):
+        yield cluster([view] * _RESTARTS, features.sites, n_classes, rng)[0]
     n_codes = min(3 * n_classes, max(_MOST_CODES, n_classes))
     codes = cluster([features.raw], features.sites, n_codes, rng)[0]
     known = features.known.any(axis=0)
     one_hot = (codes == np.arange(n_codes)[:, None]) & known
-    (shares,) = local_means(features.graph, one_hot, known[None], [8])
-    yield cluster([np.sqrt(shares)] * 2, features.sites, n_classes, rng)[0]
+    (shares,) = local_means(features.graph, one_hot, known[None], [_WIDE])
+    yield cluster([np.sqrt(shares)] * _RESTARTS, features.sites, n_classes, rng)[0]
