@@ -134,10 +134,10 @@ def test_partly_missing_channels_maximise_the_observed_likelihood(emission, cova
         if name == "cov":
             direction = direction[:1] if covariance == "tied" else direction
             direction = (direction + direction.mT) * (np.eye(3) if covariance == "diagonal" else 1)
-        moved = (fit.params | {name: fit.params[name] + h * direction} for h in (-1e-3, 1e-3))
+        moved = (fit.params | {name: fit.params[name] + h * direction} for h in (-3e-4, 3e-4))
         below, above = (mixture_log_likelihood(y, params, density) for params in moved)
         assert max(below, above) < best
-        assert abs(above - below) / 2e-3 < 0.05
+        assert abs(above - below) / 6e-4 < 0.05
 
 
 class Exponential:

@@ -57,7 +57,7 @@ def test_one_enormous_outlier():
     y = IMAGE.copy()
     y[5, 5] = 3e5
     normal = fit(y)
-    assert normal.outlier_shares @ normal.volumes == pytest.approx(2, abs=0.5)  # with two halves
+    assert 2 <= normal.outlier_shares @ normal.volumes < 4  # with half a site for each other class
     for result in normal, fit(y, emission="student-t"):
         assert (result.labels == TRUTH).mean() > 0.99
         np.testing.assert_allclose(result.params["mu"], [0, 1, 2], atol=0.06)

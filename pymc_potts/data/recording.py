@@ -43,8 +43,8 @@ class Recording(NamedTuple):
         margins = np.empty((2, *values.shape), np.float32)
         margins[:] = (self.is_coarse * self.step / 2)[:, None]
         below, above = margins
-        np.copyto(below, (self.high_bound - self.high_cutoff)[:, None], where=at_high)
-        np.copyto(above, (self.low_cutoff - self.low_bound)[:, None], where=at_low)
+        gaps = np.array([self.high_bound - self.high_cutoff, self.low_cutoff - self.low_bound])
+        np.copyto(margins, gaps.clip(max=np.finfo("f4").max)[..., None], where=[at_high, at_low])
         below[at_low] = above[at_high] = np.inf
         return margins
 

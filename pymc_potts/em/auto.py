@@ -111,7 +111,7 @@ def choose(
 def _blurred(
     sharp: Candidate, exploration: Exploration, rng: np.random.Generator
 ) -> Candidate | None:
-    """Fit mixed sites, and keep them if that fit predicts clearly worse without them.
+    """Fit mixed sites. Keep them if they are the rule, and that fit is clearly worse without them.
 
     Mixing acts between adjacent sites, so these folds leave no gap round a site. Labels that follow
     correlated noise then make some sites look mixed. But a blur that is wide enough to correlate
@@ -122,7 +122,8 @@ def _blurred(
     model = sharp.model.with_parts(is_blurred=True)
     blurred = sharp._replace(model=model, estimate=Estimate(params, theta))
     blurred = blurred.refitted(explorer.known.fixed, rng)
-    if exploration.lags is not None and blurred.estimate.params[MIXED_SHARE][0] < _NEARLY_ALL:
+    least = FIRST_SHARE if exploration.lags is None else _NEARLY_ALL
+    if blurred.estimate.params[MIXED_SHARE][0] < least:
         return None
     unmixed, held_out = blurred._replace(model=sharp.model), explorer.held_out
     is_needed = is_clearly_better(blurred.scores(held_out), unmixed.scores(held_out))

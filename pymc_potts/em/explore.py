@@ -12,6 +12,7 @@ from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import FIRST_STRENGTH, HiddenPotts
 from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
 from pymc_potts.families.base import Params
+from pymc_potts.families.contaminated import MOST_OUTLIERS, OUTLIER_SHARE
 from pymc_potts.graph.parts import interleaved, neighbourhoods
 from pymc_potts.prior.coordinates import Coordinates, Pairs
 from pymc_potts.prior.interaction import Interaction, critical_scale
@@ -76,12 +77,23 @@ class Explorer:
         return Pairs(graph, k, Interaction(first * critical_scale(graph, k)), CAP)
 
     def run(self, labels: Array, rng: np.random.Generator, params: Params | None = None) -> Mode:
-        """Run from some labels and, if they are known, the parameters that go with them."""
+        """Run from some labels and, if they are known, the parameters that go with them.
+
+        A class that has come to hold many outliers starts again, so that they can be its centre.
+        """
+        model = self.model
+        if params is not None:
+            return self._run_from(labels, params, rng)
+        classes = name_classes(model, labels, Known({}, {}))
+        labels = labels if classes is None else classes[labels]
+        mode = self._run_from(labels, estimate_from(model, labels), rng)
+        if np.max(mode.params.get(OUTLIER_SHARE, 0)) < MOST_OUTLIERS / 2:
+            return mode
+        again = self._run_from(mode.labels, estimate_from(model, mode.labels), rng)
+        return ranked([mode, again])[0]
+
+    def _run_from(self, labels: Array, params: Params, rng: np.random.Generator) -> Mode:
         model, coordinates = self.model, self.coordinates
-        if params is None:
-            classes = name_classes(model, labels, Known({}, {}))
-            labels = labels if classes is None else classes[labels]
-            params = estimate_from(model, labels)
         fixed = {name: value for name, value in self.known.fixed.items() if name in params}
         learns = model.graph.n_edges > 0 and not model.has_domains
         if learns:

@@ -48,9 +48,11 @@ def _betas_and_costs(
 
 
 def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: float) -> bool:
-    """Say whether a large β, in critical values, overrules the data at many sites."""
+    """Say whether a large β, in critical values, has emptied a class or overrules the data."""
     if strength <= _RUNAWAY:
         return False
+    if np.bincount(labels, minlength=model.n_classes).min() == 0:
+        return True
     sites = thinned(np.flatnonzero(model.data.observed))
     logs, _ = model.part(without_edges(sites.size), sites).log_likelihoods(params)
     # Sites whose data leave no doubt, such as those of a distant background, do not count.

@@ -14,6 +14,7 @@ from pymc_potts.kernels.states import as_state, by_site
 from pymc_potts.kernels.tables import flat_table
 
 OUTLIER_SHARE, OUTLIER_CENTRE, OUTLIER_WIDTH = "outlier_share", "outlier_centre", "outlier_width"
+MOST_OUTLIERS = 0.5  # of a class, or else they would be the class
 
 
 class Contaminated(Blended):
@@ -51,13 +52,13 @@ class Contaminated(Blended):
 
     def next_weights(self, taken: Array, offered: Array) -> Array:
         """Allow at least half a site, since EM never leaves 0, and at most half of the class."""
-        return (taken.clip(0.5) / offered.clip(1)).clip(max=0.5)
+        return (taken.clip(0.5) / offered.clip(1)).clip(max=MOST_OUTLIERS)
 
     def first_outliers(self, labels: Array) -> Params:
         """Give the added parameters for some sites' labels, of which negative ones are left out."""
         values = self._scale.data.values
-        spread = np.nanstd(winsorised(thinned(values)), axis=1)
-        width = np.fmax(spread, noise_scale(values))
+        usual = winsorised(thinned(values))
+        width = np.fmax(np.fmax.reduce(usual, 1) - np.fmin.reduce(usual, 1), noise_scale(values))
         members = [np.flatnonzero(labels == k) for k in range(self.n_classes)]
         centres = [medians(values[:, thinned(each)] if each.size else values) for each in members]
         sizes = np.array([each.size or labels.size for each in members])

@@ -202,7 +202,7 @@ class Elliptical(BuiltIn):
         """Start wide at the centre of the data; repeating recovers float32's precision."""
         if self._uncensored:
             return self._uncensored.update(state, None, {})
-        low, high = bulk_range(self.data.values)
+        low, high = np.clip(bulk_range(self.data.values), -_INVALID, _INVALID)
         mu = np.tile((low + high).T / 2, (self.n_classes, 1))
         cov = np.tile(np.diag(((high - low)[:, 0] / 4) ** 2), (self.n_classes, 1, 1))
         tails = self.first_tails()

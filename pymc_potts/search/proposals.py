@@ -117,18 +117,16 @@ def _splits(
 def _closest_pairs(
     features: Features, labels: Array, n_classes: int
 ) -> list[tuple[float, int, int]]:
-    """List the pairs of classes by the distance between their means, in the larger's deviations."""
+    """List the pairs of classes by the distance between their means, in pooled deviations."""
     sizes, means, variances = class_moments(features, labels, n_classes)
-    return sorted(
-        (
-            math.sqrt(((means[a] - means[b]) ** 2 / variances[max(a, b, key=sizes.item)]).sum())
-            if min(sizes[a], sizes[b]) > 1
-            else 0.0,
-            a,
-            b,
-        )
-        for a, b in combinations(range(n_classes), 2)
-    )
+
+    def distance(pair: list[int]) -> float:
+        if sizes[pair].min() < 2:
+            return 0.0
+        pooled = np.average(variances[pair], axis=0, weights=sizes[pair])
+        return math.sqrt((np.diff(means[pair], axis=0) ** 2 / pooled).sum())
+
+    return sorted((distance([a, b]), a, b) for a, b in combinations(range(n_classes), 2))
 
 
 def _merges(features: Features, labels: Array, n_classes: int) -> list[tuple[float, int, int]]:
