@@ -26,7 +26,6 @@ ESTIMATED, CHOSEN, FOR_DOMAINS, HELD = (
 )
 _STEP = 4 / 3  # between the multiples of an interaction that are tried
 _MOST_STEPS = 3
-_DRAWS = 8  # in each fold; two interactions differ by far less than two modes do
 _NEARLY_ALL = 0.9
 
 
@@ -91,13 +90,14 @@ def choose(
     if model.has_domains and plain.strength > 1:
         plain = plain._replace(estimate=plain.estimate._replace(params=mode.params))
         return plain.times(max(DOMAINS / plain.strength, 1), FOR_DOMAINS)
-    held_out = HeldOut(model, rng, lags, _DRAWS)
+    held_out = HeldOut(model, rng, lags)
     # Correlated noise makes the data's evidence look stronger than it is, and never weaker.
     factors = (1 / _STEP, _STEP) if lags is None else (_STEP,)
     plain_scores = plain.scores(held_out)
     rivals = [_best_multiple(plain, plain_scores, factors, held_out)]
     if request.may_learn_pairs and model.n_classes > 2:
-        rivals.append(_best_multiple(start.times(1), start.scores(held_out), factors, held_out))
+        pairs = start.times(1)
+        rivals.append(_best_multiple(pairs, pairs.scores(held_out), factors[:-1], held_out))
     best, scores = max(rivals, key=lambda rival: rival[1].sum())
     if is_clearly_better(scores, plain_scores):
         return best
@@ -133,12 +133,17 @@ def _blurred(
 def _best_multiple(
     candidate: Candidate, scores: Array, factors: tuple[float, ...], held_out: HeldOut
 ) -> tuple[Candidate, Array]:
-    """Multiply an interaction by the first factor that helps, for as long as it clearly helps."""
+    """Multiply an interaction by the first factor that helps, for as long as it helps.
+
+    The pseudo-likelihood errs towards smoothing too much, so only a rise must help clearly.
+    """
     best = candidate
     for factor in factors:
         for _ in range(_MOST_STEPS):
             trial = best.times(factor)
-            if not is_clearly_better(trial_scores := trial.scores(held_out), scores):
+            trial_scores = trial.scores(held_out)
+            is_weaker = factor < 1 and trial_scores.sum() > scores.sum()
+            if not (is_weaker or is_clearly_better(trial_scores, scores)):
                 break
             best, scores = trial, trial_scores
         if best is not candidate:

@@ -67,7 +67,7 @@ class Explorer:
     @cached_property
     def held_out(self) -> HeldOut:
         """The folds that rank the runs."""
-        return HeldOut(self.model, np.random.default_rng(self.seed))
+        return HeldOut(self.model, np.random.default_rng(self.seed), is_rough=True)
 
     @cached_property
     def coordinates(self) -> Pairs:
@@ -236,8 +236,9 @@ def explore(
         )
     patches = Patches(model, known, rng)
     explorer = near = patches.explorer()
-    modes = near.once(rng)
-    lags = None if model.has_domains else noise_range(near.features, modes[0].labels)
+    # A start from single sites' values would find the clusters within domains, and score well.
+    modes = [] if model.has_domains else near.once(rng)
+    lags = noise_range(near.features, modes[0].labels) if modes else None
     if lags is not None:
         explorer, modes = patches.explorer(lags), []
     modes = _attempts(explorer, modes, search, n_init, n_jobs, rng)

@@ -26,8 +26,9 @@ class HeldOut:
     that follow the noise would score well. So with ``lags`` for a lattice's axes, each scored site
     is hidden with all those that are nearer to it than that.
 
-    Each fold averages ``n_draws``, after twice as many sweeps in which the hidden sites forget
-    their data.
+    Each fold averages some draws, after twice as many sweeps in which the hidden sites forget
+    their data. Two modes differ by far more than two interactions do, so a score that ``is_rough``
+    has half the draws, and no more folds than it needs.
     """
 
     def __init__(
@@ -35,13 +36,13 @@ class HeldOut:
         model: HiddenPotts,
         rng: np.random.Generator,
         lags: Array | None = None,
-        n_draws: int = _DRAWS,
+        is_rough: bool = False,
     ) -> None:
         self._rng, graph, observed = rng, model.graph, model.data.observed
-        self._n_draws = n_draws
+        self._n_draws = _DRAWS if is_rough else 2 * _DRAWS
         if lags is None:
             numbers = rng.integers(_FOLDS, size=graph.n_sites)
-            n_needed = math.ceil(_FOLDS * min(_ENOUGH / observed.sum(), 1))
+            n_needed = math.ceil(_FOLDS * min(_ENOUGH / observed.sum(), 1)) if is_rough else _FOLDS
             folds = [(numbers == fold, numbers == fold) for fold in range(n_needed)]
         else:
             folds = [_blocks(graph, lags, rng) for _ in range(_FOLDS)]
