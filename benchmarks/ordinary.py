@@ -1,10 +1,15 @@
-"""Twenty SIMULATED images that are not Potts draws: the default against the best fixed β."""
+"""SIMULATED images that are not Potts draws: the default against the best fixed β.
+
+The first table averages over random scenes, which played no part in developing the defaults. The
+twenty named images of the second did.
+"""
 
 import time
 import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage, spatial
 
 import pymc_potts as pp
@@ -162,6 +167,75 @@ MAKERS = [
 ]  # fmt: skip
 
 
+def random_regions(rng):
+    """Give the labels of cells, bands, spots or grains, in 2D or sometimes in 3D."""
+    shape = tuple(rng.integers(26, 38, 3) if rng.random() < 0.2 else rng.integers(80, 150, 2))
+    k, kind = rng.integers(2, 7), rng.choice(["cells", "bands", "spots", "grains"])
+    if kind == "cells":
+        sites = np.moveaxis(np.indices(shape), 0, -1)
+        return spatial.KDTree(rng.random((8 * k, len(shape))) * shape).query(sites)[1] % k
+    if kind == "spots":
+        return discs(rng, shape, 6 * k, (3, 8), k)
+    width = rng.uniform(4, 9) if kind == "bands" else rng.uniform(2, 3)
+    return smooth(rng, shape, width, rng.dirichlet(np.full(k, 6)))
+
+
+def quantised(rng, clean, noise):
+    y = clean + noise
+    low, high = np.quantile(y, [rng.uniform(0, 0.05), rng.uniform(0.9, 1)])
+    return (y.clip(low, high) * rng.choice([0.7, 3, 20])).round()
+
+
+def with_hot_sites(rng, clean, noise):
+    hot = rng.random(clean.shape) < rng.uniform(0.001, 0.02)
+    return clean + noise + hot * rng.lognormal(3, 1.5, clean.shape)
+
+
+def correlated(rng, clean, noise):
+    noise = ndimage.gaussian_filter(noise, rng.uniform(0.5, 1))
+    return clean + noise / noise.std()
+
+
+INSTRUMENTS = {
+    "white noise": lambda rng, clean, noise: clean + noise,
+    "noise that grows with the signal": lambda rng, clean, noise: (
+        clean + noise * (0.6 + 0.8 * clean / clean.max())
+    ),
+    "magnitudes, as in MRI": lambda rng, clean, noise: np.hypot(
+        clean + noise, rng.normal(size=noise.shape)
+    ),
+    "hot sites": with_hot_sites,
+    "clipped and rounded": quantised,
+    "blurred": lambda rng, clean, noise: (
+        ndimage.gaussian_filter(clean, rng.uniform(0.5, 1)) + noise
+    ),
+    "correlated noise": correlated,
+}
+SETTINGS = {
+    "default": {},
+    '`boundaries="sharp"`': {"boundaries": "sharp"},
+    "`search=False`": {"search": False},
+    '`method="gibbsian"`': {"method": "gibbsian"},
+}
+N_SCENES = 12  # for each instrument
+
+
+def random_scene(rng, instrument):
+    """Record random regions. The reference gets each class's own mean and deviation."""
+    truth = np.unique(random_regions(rng), return_inverse=True)[1]
+    means = rng.uniform(1.8, 3.5, truth.max() + 1).cumsum()
+    y = instrument(rng, (means - means[0])[truth], rng.normal(size=truth.shape))
+    clean = y
+    if instrument is with_hot_sites:  # the reference also knows which sites are hot
+        clean = np.where(y - (means - means[0])[truth] > 5, np.nan, y)
+    classes = [clean[truth == k] for k in range(means.size)]
+    params = {
+        "mu": [np.nanmean(each) for each in classes],
+        "sigma": [max(np.nanstd(each), 0.3) for each in classes],
+    }
+    return Image(truth, y, params, {"graph": pp.Graph.lattice(truth.shape)}, clean)
+
+
 def error(image, y=None, **options):
     with warnings.catch_warnings(action="ignore"):
         y = image.y if y is None else y
@@ -180,7 +254,25 @@ def best_fixed_beta(image):
     )
 
 
+def regrets():
+    """Give the mean of each setting's error less the reference's, in points, by instrument."""
+    rng, rows = np.random.default_rng(0), []
+    for name, instrument in INSTRUMENTS.items():
+        for image in (random_scene(rng, instrument) for _ in range(N_SCENES)):
+            best = best_fixed_beta(image)
+            found = {key: error(image, random_seed=0, **each) for key, each in SETTINGS.items()}
+            rows.append(
+                {"instrument": name, "reference's error, %": best}
+                | {key: value - best for key, value in found.items()}
+            )
+    scenes = pd.DataFrame(rows).set_index("instrument")
+    means = scenes.groupby(level=0, sort=False).mean()
+    means.loc[f"all {len(scenes)} scenes"] = scenes.mean()
+    return means.map("{:.2f}".format).reset_index().to_dict("records")
+
+
 def tables():
+    yield regrets()
     rows = []
     for make in MAKERS:
         image, started = make(np.random.default_rng(0)), time.process_time()

@@ -61,7 +61,7 @@ def test_a_fill_that_is_declared_to_be_data_is_a_class_or_is_refused():
     for y in filled(-9999, "i2"), filled(np.finfo("f4").min, "f4"):
         kept = pp.fit_em(y, 4, nodata=np.nan, random_seed=0)
         assert pp.error_rate(kept.labels, np.where(HOLES, 3, TRUTH)) < 0.03
-    with pytest.raises(ValueError, match="too far from the rest|too large"):
+    with pytest.raises(ValueError, match="too far from the rest"):
         pp.fit_em(filled(-1e200, "f8"), 4, nodata=np.nan, random_seed=0)
 
 

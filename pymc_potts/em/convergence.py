@@ -68,7 +68,7 @@ class Momentum:
             model, self._coordinates, [previous, current, updated]
         ).reshape(3, -1)
         step, travel = end - start, end - before
-        # A likelihood that reads the last labels can swing to and fro, and momentum would feed that.
+        # A likelihood that reads the last labels can swing to and fro, which momentum would feed.
         swings = model.family.reads_neighbours and np.sum(step * self._step) < 0
         self._step = step
         if swings or step @ travel <= 0 or np.abs(travel).max() > 0.5:

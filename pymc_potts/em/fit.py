@@ -71,9 +71,9 @@ def fit_em(
         By default, the first-order lattice of the data's shape.
     method : str
         ``"auto"`` is ``"gibbsian"``, unless mixed sites, another strength or a cost for each
-        pair of classes predict held-out sites clearly better. The others are ``"gibbsian"``, ``"mc2em"``,
-        ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``, ``"icm"``, ``"independent"`` or, on
-        narrow graphs, ``"vem"`` and ``"exact"``.
+        pair of classes predict held-out sites clearly better. The others are ``"gibbsian"``,
+        ``"mc2em"``, ``"simulated-field"``, ``"mean-field"``, ``"mcvem"``, ``"icm"``,
+        ``"independent"`` or, on narrow graphs, ``"vem"`` and ``"exact"``.
     emission : str or Emission
         The likelihood of a site's data given its class: ``"normal"``, ``"student-t"``, ``"gamma"``,
         ``"poisson"``, ``"negative-binomial"``, ``"bernoulli"``, ``"categorical"`` or

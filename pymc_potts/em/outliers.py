@@ -23,7 +23,7 @@ _BEYOND_DOUBT = 1e6  # nats, from values so far that a class's moments might ove
 
 
 def sample_with_extremes(model: HiddenPotts) -> tuple[HiddenPotts, Array]:
-    """Give a model of some sites, with no edges, that has each channel's extremes; and the sites."""
+    """Give a model of some unconnected sites that hold each channel's extremes, and the sites."""
     values = model.data.values
     extremes = [
         np.argmax(values == extreme.reduce(values, axis=1, keepdims=True), axis=1)

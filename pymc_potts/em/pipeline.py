@@ -168,7 +168,7 @@ def _without_search(
 
 
 def _first_params(model: HiddenPotts, labels: Array) -> Params:
-    """Fit the emission to labels. Only if a sample shows outliers must every site allow for them."""
+    """Fit the emission to labels. Every site allows for outliers only if a sample has some."""
     if not model.has_outliers:
         return estimate_from(model, labels)
     sample, sites = sample_with_extremes(model)

@@ -192,7 +192,7 @@ class Labeller(NamedTuple):
 
 
 def _with_rare_outliers(model: HiddenPotts, params: Params) -> Params:
-    """Add an outlier component to estimates from a file that has none, if the emission takes one."""
+    """Add an outlier component to estimates that have none, if the emission takes one."""
     if (
         OUTLIER_SHARE in params
         or model.bias

@@ -37,7 +37,7 @@ class IntervalLogProbability(PythonOp):
         return [nu, mu, cov, nu]
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
-        """The gradients are those of the true values' density, in expectation (Fisher's identity)."""
+        """Take the gradients of the true values' density, in expectation (Fisher's identity)."""
         low, high, mu, cov, nu = map(np.array, inputs)
         rows, is_normal = np.arange(len(mu)), np.isinf(nu).all()
         shapes = Shapes(mu, cov, np.empty(0) if is_normal else nu)

@@ -12,7 +12,7 @@ from pymc_potts.checks import Tensor
 
 
 class JointMixture:
-    """Used like a PyMC distribution, with arguments that broadcast to (..., components, channels)."""
+    """Acts as a PyMC distribution. Its arguments broadcast to (..., components, channels)."""
 
     def __new__(
         cls, name: str, w: Tensor, kind: Any, arguments: dict[str, Tensor], **options: Any

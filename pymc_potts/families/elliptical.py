@@ -74,7 +74,7 @@ class Elliptical(BuiltIn):
 
     @cached_property
     def _least_sigma(self) -> Array:
-        """With fine rounding, a variance below step² / 2π would give a level a probability over 1."""
+        """With fine rounding, a variance below step² / 2π gives a level a probability over 1."""
         rounded = np.sqrt(self._rounding.diagonal() * (12 / (2 * np.pi) - 1))
         return np.maximum(SIGMA_FLOOR * self._noise, rounded)
 
@@ -154,7 +154,7 @@ class Elliptical(BuiltIn):
         if not self._intervals:
             return exact
         inexact = self._intervals.moments(state, shapes)
-        return Moments(*map(np.add, exact[:-1], inexact[:-1]), shapes.mu)
+        return Moments._make([*map(np.add, exact[:-1], inexact[:-1]), shapes.mu])
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Do one EM step, in which true values and Student's weights are latent too."""

@@ -58,10 +58,13 @@ class RecordedFamily(Reduced):
         self._kept, self._base = as_state(graph, kept), blank_table(graph, k)
         self._logs = blank_table(graph, k, float)
 
-        values, blank = evaluate(self.canonical, point), as_state(graph, np.zeros(graph.n_sites))
+        first, blank = evaluate(self.canonical, point), as_state(graph, np.zeros(graph.n_sites))
         with np.errstate(all="ignore"):  # only the shapes matter, and the point may be invalid
-            drawn = self._family.drawn(blank, values, np.random.default_rng(0))
-            shapes = map(np.shape, (0.0, *self._family.statistics(drawn, values), *values))
+            drawn = self._family.drawn(blank, first, np.random.default_rng(0))
+            shapes = [
+                (),
+                *(each.shape for each in (*self._family.statistics(drawn, first), *first)),
+            ]
         self.inputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
         n = len(self.canonical)
         value, *sums = self.inputs[:-n]
