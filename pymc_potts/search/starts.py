@@ -73,11 +73,11 @@ def by_composition(features: Features, n_classes: int, rng: np.random.Generator)
 
 
 def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
-    """Cluster the data at two coarse scales, and then the local composition of finer clusters.
+    """Cluster the raw and the smoothed data, and then the local composition of finer clusters.
 
     The last also finds classes that differ only in their spread or in what they are a mixture of.
     """
-    for view in features.smoothed([_WIDE // 2, 2 * _WIDE]):
+    for view in features.raw, *features.smoothed([_WIDE]):
         yield cluster([view] * _RESTARTS, features.sites, n_classes, rng)[0]
     n_codes = min(3 * n_classes, max(_MOST_CODES, n_classes))
     codes = cluster([features.raw], features.sites, n_codes, rng)[0]
