@@ -23,6 +23,7 @@ from pymc_potts.bayes.first_fit import (
 )
 from pymc_potts.bayes.spec import Hints
 from pymc_potts.checks import Array, Tensor, as_n_classes, check_choice
+from pymc_potts.data.masks import graph_of
 from pymc_potts.data.reading import Form, read_data
 from pymc_potts.em.model import HiddenPotts, read_interaction
 from pymc_potts.em.result import EMFit
@@ -43,6 +44,7 @@ def hidden_potts_model(
     n_classes: int,
     *,
     graph: Graph | None = None,
+    mask: Any = None,
     emission: str = "normal",
     covariance: str = "full",
     beta: Any = None,
@@ -69,7 +71,7 @@ def hidden_potts_model(
         As in :func:`fit_em`. By default β is inferred, unless one β predicts held-out sites
         clearly worse than that function's choice, which is then held. ``interaction="potts"``
         always infers it.
-    boundaries, covariates, n_components, bias, channel_axis, nodata
+    mask, boundaries, covariates, n_components, bias, channel_axis, nodata
         As in :func:`fit_em`.
     categories : array_like, optional
         With ``"categorical"``, every category, if ``y`` may lack some.
@@ -99,7 +101,7 @@ def hidden_potts_model(
     levels = None if categories is None else np.unique(np.asarray(categories).tolist())
     data = read_data(
         y,
-        graph,
+        graph_of(graph, mask, y),
         Form(families()[emission].kind, channel_axis, nodata, levels),
         exposure,
         covariates,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pymc_potts.checks import Array
+from pymc_potts.data.fills import without_fills
 from pymc_potts.data.raster import Raster
 from pymc_potts.graph import Graph
 from pymc_potts.graph.axes import Axis, align, axes_of
@@ -24,11 +25,27 @@ class Axes:
     raster: Raster | None = None
 
     def aligned(self, values: Any, name: str) -> Any:
-        """Put other input in the order of these axes, and refuse one that lies elsewhere."""
+        """Put other input in the order of these axes, with NaN for its fill values.
+
+        Input that lies elsewhere is refused.
+        """
         check_affine(values, self.affine, name, "y")
+        values = without_fills(values)
         if self.raster and "band" in getattr(values, "dims", ()) and values.sizes["band"] == 1:
             values = values.squeeze("band", drop=True)
         return align(values, self.ours, name, "y")
+
+    def check_same_places(self, y: Any, axes: "Axes", other: str) -> None:
+        """Refuse new data, with their axes, whose affine or coordinates differ from these."""
+        for old, new, image in zip(self.parts, axes.parts, y if axes.parts else (), strict=False):
+            old.check_same_places(image, new, other)
+        check_affine(y, self.affine, "y", other)
+        for first, second in zip(self.ours, axes.ours, strict=False):
+            if not first.matches(second):
+                raise ValueError(
+                    f"The labels on an axis of y differ from those of {other}, or are in another "
+                    "order. Pass the field again, so that it can be aligned."
+                )
 
     def wrap(self, values: Any, last_axis: str = "class") -> Any:
         """Return per-site results, with or without one more axis, in the user's container."""

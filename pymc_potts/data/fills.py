@@ -29,6 +29,25 @@ def declared_fills(y: Any, nodata: Any) -> Array:
         return fills.astype(y.dtype).astype(float)
 
 
+def fill_tolerance(y: Any) -> float:
+    """Give half the step of a NIfTI file's scaled integers, to which a fill was rounded too."""
+    stored = getattr(y, "dataobj", None)
+    is_scaled = hasattr(stored, "slope") and np.dtype(getattr(stored, "dtype", "f")).kind in "iu"
+    return abs(float(getattr(stored, "slope", 0))) / 2 * is_scaled
+
+
+def without_fills(values: Any) -> Any:
+    """Put NaN in place of the fill values that a container, or each of a list, declares."""
+    if isinstance(values, list | tuple):
+        is_containers = values and hasattr(values[0], "shape") and np.ndim(values[0])
+        return list(map(without_fills, values)) if is_containers else values
+    if not (fills := declared_fills(values, None)).size:
+        return values
+    if hasattr(values, "isin"):  # xarray and pandas, which keep their labels, and stay lazy
+        return values.where(~values.isin(fills))
+    return np.where(np.isin(values, fills), np.nan, values)
+
+
 def blank_undeclared_fills(values: Array, usual: Array | None = None) -> list[float]:
     """Put NaN in place of (C, n) values that cannot be measurements, and list them.
 

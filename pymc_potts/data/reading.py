@@ -10,8 +10,9 @@ from pymc_potts.checks import MAX_CELLS, Array, as_count, as_floats, check_limit
 from pymc_potts.data.axes import Axes, read_axes
 from pymc_potts.data.columns import Names, column_names, in_order
 from pymc_potts.data.containers import LARGEST_WHOLE, is_chunked, unwrapped
-from pymc_potts.data.fills import blank_undeclared_fills, declared_fills, guess_note
+from pymc_potts.data.fills import blank_undeclared_fills, declared_fills, fill_tolerance, guess_note
 from pymc_potts.data.levels import named_levels, numbered_levels
+from pymc_potts.data.masks import ALPHA_NOTE, blank_transparent, without_transparent
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MAX_COUNT_CHANNELS, MOST_DENSE_CHANNELS, SparseData
 from pymc_potts.graph.graph import Graph, as_graph
@@ -96,7 +97,7 @@ def _read_images(images: Any, graph: Graph, form: Form) -> Data:
 def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
     given, fills, levels = y, declared_fills(y, form.nodata), None
     check_affine(y, graph.places.affine if graph else None, "y", "the graph's mask")
-    y, graph, channel_axis = unwrapped(y, graph, form.channel_axis)
+    y, graph, channel_axis = unwrapped(without_transparent(y), graph, form.channel_axis)
     if hasattr(y, "tocsc"):
         return _read_sparse(y, graph, form, fills)
     if form.kind == "categories":
@@ -121,8 +122,9 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
     rows = graph.at_sites(as_floats(aligned, "y"), "y", int(has_channels))
     values = np.array(rows.T, order="C", ndmin=2)
     may_guess = not fills.size and form.kind != "categories"
-    guessed = blank_undeclared_fills(values) if may_guess else []
-    _make_gaps(values, fills)
+    notes = list(map(guess_note, blank_undeclared_fills(values))) if may_guess else []
+    notes += [ALPHA_NOTE] if may_guess and blank_transparent(values) else []
+    _make_gaps(values, fills, fill_tolerance(given))
     if has_channels and channel_axis in (None, len(shape) - 1):
         channel_axis = -1
     axes = read_axes(given, y, aligned, graph, site_shape, fills)
@@ -132,7 +134,7 @@ def _read_image(y: Any, graph: Graph | None, form: Form) -> Data:
         None,
         channel_axis,
         axes,
-        tuple(map(guess_note, guessed)),
+        tuple(notes),
         levels=levels,
         channel_names=column_names(aligned) if has_channels else (),
     )
@@ -212,10 +214,10 @@ def with_channels_last(y: Any, axis: int | None) -> Any:
     )
 
 
-def _make_gaps(values: Array, fills: Array) -> None:
+def _make_gaps(values: Array, fills: Array, tolerance: float = 0.0) -> None:
     """Put NaN in place of the declared fill values."""
     for fill in fills:
-        values[values == fill] = np.nan
+        values[(values >= fill - tolerance) & (values <= fill + tolerance)] = np.nan
     if np.isinf(values).any():
         raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
 

@@ -10,6 +10,7 @@ from pymc_potts.data.axes import Axes, read_axes
 from pymc_potts.data.columns import Names, column_names, in_order
 from pymc_potts.data.containers import LARGEST_WHOLE, with_bands
 from pymc_potts.data.fills import declared_fills
+from pymc_potts.data.masks import without_transparent
 from pymc_potts.data.observations import MAX_CHANNELS
 from pymc_potts.data.reading import channel_number, has_extra_axis, with_channels_last
 from pymc_potts.graph import Graph
@@ -78,7 +79,7 @@ def read_tiles(
     import dask.array as da
 
     fills, given, names = declared_fills(y, nodata), y, dict(names)
-    y, channel_axis = with_bands(y, graph, channel_axis)
+    y, channel_axis = with_bands(without_transparent(y), graph, channel_axis)
     channel_axis = channel_number(y, channel_axis)
     y = with_channels_last(y, channel_axis)
     if graph is not None and y.ndim == len(graph.full_shape) + 1:
@@ -114,7 +115,7 @@ def read_tiles(
         if np.ndim(value) == 0 or (name == "field" and np.ndim(value) == 1):
             shared[name] = value
             continue
-        value = axes.aligned(value, name)
+        value = value if name == "y" else axes.aligned(value, name)
         if np.ndim(value) > len(shape):
             value = in_order(value, names.get(name, ()), f"channels of {name}")
             names[name] = column_names(value)

@@ -18,6 +18,7 @@ from pymc_potts.em.bias_field import BiasField, prior_scale, with_correction
 from pymc_potts.em.bias_trends import image_signals, trend_within_regions
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import CAP
+from pymc_potts.em.image_levels import by_site, first_levels, levels_of, without_levels
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.outliers import has_far_values, sample_with_extremes
@@ -40,6 +41,7 @@ _CAUTION = 0.04  # nats for each site
 _STRIDE = 1.5  # times a step, since the labels undo a part of each
 _SETTLED = 0.02  # a step's root mean square, in units of the noise
 _WORTH_REFITTING = 0.2
+_LEVEL_REACH = 2.0  # prior deviations round a guess at a new image's level, which are searched
 
 
 class _Attempt(NamedTuple):
@@ -61,12 +63,12 @@ class _Alternation:
         interaction: Interaction | None,
         held: Params,
         rng: np.random.Generator,
-        surfaces: list[Surfaces] | None = None,
+        surfaces: list[Surfaces],
     ) -> None:
         assert model.bias is not None
         graph, k, values = model.graph, model.n_classes, model.data.values
         self.model, self.kind, self._held, self._rng = model, model.bias, held, rng
-        self.surfaces, self._scale = surfaces or smooth_surfaces(graph), prior_scale(model)
+        self.surfaces, self._scale = surfaces, prior_scale(model)
         self._coordinates = Strength(
             graph, k, interaction or Interaction(critical_scale(graph, k)), CAP
         )
@@ -213,9 +215,13 @@ class _Alternation:
 
         return (
             effect
-            + max((guess + step * self._scale for step in np.linspace(-2, 2, 25)), key=score)[
-                :, None
-            ]
+            + max(
+                (
+                    guess + step * self._scale
+                    for step in np.linspace(-_LEVEL_REACH, _LEVEL_REACH, 25)
+                ),
+                key=score,
+            )[:, None]
         )
 
     def best(self, starts: list[_Attempt], likely: Array) -> _Attempt:
@@ -250,13 +256,12 @@ class _Alternation:
             finalists.append(self.advance(best, _MOST_ROUNDS, ranks=is_guessed))
         return ranked(finalists)[0]
 
-    def field(self, run: _Attempt) -> BiasField:
-        """Gather the result."""
-        n_terms = sum(len(each.values) for each in self.surfaces) - 1
-        jacobian = float(np.sum(with_correction(self.model, self.kind, run.effect)[1]))
-        return BiasField(
-            self.kind, run.effect, n_terms * len(run.effect), jacobian, self.model.data.exposure
-        )
+
+def _field(model: HiddenPotts, surfaces: list[Surfaces], effect: Array) -> BiasField:
+    assert model.bias is not None
+    n_terms = sum(len(each.values) for each in surfaces) - 1
+    jacobian = float(np.sum(with_correction(model, model.bias, effect)[1]))
+    return BiasField(model.bias, effect, n_terms * len(effect), jacobian, model.data.exposure)
 
 
 def _allowing_outliers(model: HiddenPotts) -> HiddenPotts:
@@ -272,7 +277,8 @@ def first_bias(
     """Find the field before the search, with a plain emission, from k-means or given labels."""
     is_mixed = model.emission == "partial-volume"
     plain = replace(model, n_components=None, emission="normal" if is_mixed else model.emission)
-    plain = _allowing_outliers(plain)
+    levels = by_site(first_levels(model, surfaces, rng), surfaces)
+    plain = _allowing_outliers(without_levels(plain, levels))
     if plain.has_outliers:
         sample, _ = sample_with_extremes(plain)
         clusters = single_start(
@@ -293,7 +299,7 @@ def first_bias(
             starts.append(_Attempt(effect, estimate_from(corrected, labels), labels))
         if given is not None:
             starts.append(_Attempt(effect, estimate_from(corrected, given), given.clip(0)))
-    return alternation.field(alternation.best(starts, effects[-1]))
+    return _field(model, surfaces, levels + alternation.best(starts, effects[-1]).effect)
 
 
 def improved_bias(
@@ -307,14 +313,15 @@ def improved_bias(
 ) -> BiasField | None:
     """Go on from a fit, and give a new field if it differs enough to matter."""
     params = {name: value for name, value in params.items() if name != "weights"}
-    model = replace(model, has_outliers=OUTLIER_SHARE in params)
-    alternation = _Alternation(model, interaction, {}, rng, surfaces)
-    run = alternation.advance(_Attempt(field.effect, params, labels), 1)
+    levels = by_site(levels_of(field.effect, surfaces), surfaces)
+    levelled = replace(without_levels(model, levels), has_outliers=OUTLIER_SHARE in params)
+    alternation = _Alternation(levelled, interaction, {}, rng, surfaces)
+    run = alternation.advance(_Attempt(field.effect - levels, params, labels), 1)
     if run.last_step < _WORTH_REFITTING / 4:
         return None
     run = alternation.advance(run, _MOST_ROUNDS)
-    moved = np.sqrt(np.mean(run.information * (run.effect - field.effect) ** 2))
-    return alternation.field(run) if moved > _WORTH_REFITTING else None
+    moved = np.sqrt(np.mean(run.information * (levels + run.effect - field.effect) ** 2))
+    return _field(model, surfaces, levels + run.effect) if moved > _WORTH_REFITTING else None
 
 
 def new_bias(
@@ -322,20 +329,29 @@ def new_bias(
 ) -> BiasField:
     """Find the field of new data, given the classes. It may include a change of overall level."""
     held = {name: value for name, value in params.items() if name != "weights"}
-    alternation = _Alternation(model, interaction, held, rng)
-    level, starts = np.zeros(model.data.n_channels), []
-    if (
-        isinstance(model.emission, str)
-        and model.data.exposure is None
-        and model.data.covariates is None
-    ):
-        means = next(held[name] for name in ("mu", "rate") if name in held)
-        old = means.reshape(len(means), -1).mean(axis=0)
-        new = np.nanmean(winsorised(model.data.values), axis=1)
-        level = new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))
+    surfaces = smooth_surfaces(model.graph)
+    levels = by_site(first_levels(model, surfaces, rng), surfaces)
+    levelled = without_levels(model, levels)
+    level, starts = _common_level(levelled, held), []
+    if (np.abs(level) > _LEVEL_REACH * prior_scale(levelled)).any():  # so no flat field could fit
+        levels, level = levels + level[:, None], 0 * level
+        levelled = without_levels(model, levels)
+    alternation = _Alternation(levelled, interaction, held, rng, surfaces)
     flat, *guesses = alternation.first_effects()
     effects = [flat, *(alternation.levelled(each, level, held) for each in guesses)]
     for effect in effects:
-        corrected, _ = with_correction(model, alternation.kind, effect)
+        corrected, _ = with_correction(levelled, alternation.kind, effect)
         starts.append(_Attempt(effect, held, labels_from(corrected, held, interaction, rng)))
-    return alternation.field(alternation.best(starts, effects[-1]))
+    return _field(model, surfaces, levels + alternation.best(starts, effects[-1]).effect)
+
+
+def _common_level(model: HiddenPotts, params: Params) -> Array:
+    """Guess each channel's level from the data's mean and that of the classes."""
+    data = model.data
+    if not isinstance(model.emission, str) or data.covariates is not None:
+        return np.zeros(data.n_channels)
+    means = next(params[name] for name in ("mu", "rate") if name in params)
+    old = means.reshape(len(means), -1).mean(axis=0)
+    exposure = 1 if data.exposure is None else np.where(data.exposure, data.exposure, np.nan)
+    new = np.nanmean(winsorised(data.values / exposure), axis=1)
+    return new - old if model.bias == "additive" else np.log(np.abs(new / old).clip(1e-9, 1e9))

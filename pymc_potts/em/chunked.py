@@ -9,7 +9,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.data.axes import Axes
 from pymc_potts.data.tiles import Tiles, as_lazy
-from pymc_potts.em.lazy import lazy_result
+from pymc_potts.em.lazy import lazy_observed, lazy_result
 from pymc_potts.em.predict import Labeller
 from pymc_potts.em.result import EMFit
 
@@ -71,8 +71,10 @@ class ChunkedFit(EMFit):
         """Lazy sums of the probabilities."""
         if not self.tiles or self.model.emission == "partial-volume":
             return super().volumes
-        probabilities = self.stored_maps()["probabilities"][0]
-        return np.nansum(probabilities, axis=tuple(range(probabilities.ndim - 1)), dtype=float)
+        maps = self.stored_maps()
+        (probabilities, _), (observed, _) = maps["probabilities"], maps["observed"]
+        shares = probabilities * observed[..., None]
+        return np.nansum(shares, axis=tuple(range(observed.ndim)), dtype=float)
 
     @property
     def result_axes(self) -> Axes:
@@ -88,7 +90,11 @@ class ChunkedFit(EMFit):
             for each in (self.labels, self.probabilities)
         )
         labels = np.where(labels < self.n_classes, labels, -1).clip(-1)  # for a raster's no-data
-        return {"labels": (labels, None), "probabilities": (probabilities, "class")}
+        return {
+            "labels": (labels, None),
+            "probabilities": (probabilities, "class"),
+            "observed": (lazy_observed(self.labeller, self.tiles), None),
+        }
 
 
 def with_lazy_maps(fit: EMFit, **changes: Any) -> EMFit:

@@ -13,6 +13,7 @@ from pymc_potts.checks import (
     as_n_classes,
 )
 from pymc_potts.data.containers import is_chunked, resized_for
+from pymc_potts.data.masks import graph_of
 from pymc_potts.data.reading import Form, read_data
 from pymc_potts.data.tiles import read_tiles
 from pymc_potts.em import pipeline
@@ -25,7 +26,6 @@ from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
-from pymc_potts.graph.graph import as_graph
 
 
 def fit_em(
@@ -33,6 +33,7 @@ def fit_em(
     n_classes: int,
     *,
     graph: Graph | None = None,
+    mask: Any = None,
     method: str = "auto",
     emission: str | Emission = "normal",
     covariance: str = "full",
@@ -69,6 +70,8 @@ def fit_em(
         The number of classes K, from 2 to 64.
     graph : Graph, optional
         By default, the first-order lattice of the data's shape.
+    mask : array_like, optional
+        In place of a graph, the sites of that lattice to keep. A list of images takes a list.
     method : str
         ``"auto"`` is ``"gibbsian"``, unless mixed sites, another strength or a cost for each
         pair of classes predict held-out sites clearly better. The others are ``"gibbsian"``,
@@ -161,7 +164,7 @@ def fit_em(
         n_jobs=n_jobs,
         progressbar=progressbar,
     )
-    graph = None if graph is None else as_graph(graph)
+    graph = graph_of(graph, mask, y)
     by_site = {"field": field, "exposure": exposure, "covariates": covariates}
     obstacle = (
         "starting labels" if hasattr(start, "shape") else needs_every_site(method, emission, bias)

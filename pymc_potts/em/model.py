@@ -66,7 +66,7 @@ class HiddenPotts:
         if field is not None and len(axes_of(field)) != 1:
             field = data.aligned(field, "field")
             field = np.asanyarray(field) if axes_of(field) else field
-        field = as_field(data.graph, field, n_classes)
+        field = as_field(data.graph, field, n_classes, None if field is None else data.observed)
         return cls(
             data,
             n_classes,

@@ -83,6 +83,8 @@ class Labeller(NamedTuple):
             raise ValueError(f"The fit had {wanted} covariates, but {given} were given.")
         if field is None and len(old.field) > 1 and data.graph is not old.graph:
             raise ValueError("The fit had a per-site field, so a new graph needs one too.")
+        if field is None and len(old.field) > 1:
+            old.data.axes.check_same_places(y, data.axes, "the data of the fit's field")
         check_beta_shape(data.graph, np.shape(self.interaction.beta), "The fit's beta")
         field = old.field.squeeze() if field is None else field
         if family_of(old.emission).reads_intervals:

@@ -16,6 +16,7 @@ from pymc_potts.em.model import ADDED, HiddenPotts
 from pymc_potts.em.storage import OWN_EMISSION
 from pymc_potts.families.registry import family_of
 from pymc_potts.graph import Graph
+from pymc_potts.graph.axes import axes_of
 from pymc_potts.graph.graph import as_graph
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.graph.storage import from_groups
@@ -137,7 +138,14 @@ def _model_of(
         ones(int(attrs.get("n_channels", sizes.get("channel", 1)))),
         ones(int(attrs.get("has_exposure", 0))),
         None if axis is None else int(axis),
-        Axes("xarray" if coords else "numpy", dims, coords, raster=raster),
+        Axes(
+            "xarray" if coords else "numpy",
+            dims,
+            coords,
+            ours=axes_of(maps["labels"]) if coords else (),
+            affine=form["affine"].values if "affine" in form else None,
+            raster=raster,
+        ),
         covariates=ones(int(attrs.get("n_covariates", 0))),
         levels=levels,
         channel_names=names["channel_names"],

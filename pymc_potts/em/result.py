@@ -12,12 +12,14 @@ import numpy as np
 from pymc_potts.checks import Array, Seed
 from pymc_potts.data.axes import Axes
 from pymc_potts.data.containers import is_chunked
+from pymc_potts.data.masks import graph_of
 from pymc_potts.data.scales import bulk_range
 from pymc_potts.data.sparse import SparseData
 from pymc_potts.data.tiles import as_lazy
 from pymc_potts.em.bias_field import BiasField
 from pymc_potts.em.evidence import log_likelihood
 from pymc_potts.em.lazy import lazy_result
+from pymc_potts.em.mismatch import mismatch_notes
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.predict import Labeller
 from pymc_potts.families.base import Params
@@ -157,11 +159,11 @@ class EMFit:
 
     @property
     def volumes(self) -> Array:
-        """Each class's expected number of sites, or the sum of its :attr:`fractions`."""
+        """Each class's expected number of sites with data, or the sum of its :attr:`fractions`."""
         by_site = self._site_fractions
         if by_site is None:
             by_site = _normalised(self.site_probabilities)
-        return np.nansum(self.model.data.blanked(by_site), axis=0)
+        return self.model.data.observed @ by_site
 
     @cached_property
     def _site_components(self) -> Array | None:
@@ -235,10 +237,15 @@ class EMFit:
         y : array_like
             New data.
         **kwargs
-            ``graph``, ``field``, ``exposure``, ``covariates``, ``channel_axis``, ``nodata`` and
-            ``random_seed``, as in :func:`fit_em`. The graph, field and channel axis default to the
-            fit's own, and a lattice with no mask adapts to a new size. New data get a bias field of
-            their own.
+            ``graph``, ``mask``, ``field``, ``exposure``, ``covariates``, ``channel_axis``,
+            ``nodata`` and ``random_seed``, as in :func:`fit_em`. The graph, field and channel axis
+            default to the fit's own, and a lattice with no mask adapts to a new size. New data get
+            a bias field of their own.
+
+        Warns
+        -----
+        UserWarning
+            If the estimates plainly do not describe the data, as on another intensity scale.
         """
         return self._apply(y, True, **kwargs)
 
@@ -247,11 +254,12 @@ class EMFit:
     ) -> Any:
         rng = np.random.default_rng(self.seed if random_seed is None else random_seed)
         labeller = self.labeller
+        inputs["graph"] = graph_of(inputs.get("graph"), inputs.pop("mask", None), y)
         if is_chunked(y) and (tiles := labeller.tiles(y, **inputs)):
             seed = self.seed if random_seed is None else int(rng.integers(2**63))
-            return lazy_result(labeller, tiles, seed, as_probabilities)
+            return lazy_result(labeller, tiles, seed, as_probabilities, is_new=True)
         model, probabilities, _ = labeller.apply(labeller.read(y, **inputs), rng)
-        for note in model.data.notes:
+        for note in *model.data.notes, *mismatch_notes(model, labeller.params, probabilities):
             warnings.warn(note, stacklevel=3)
         data = model.data
         result = (
@@ -321,7 +329,7 @@ class EMFit:
     def stored_maps(self) -> dict[str, tuple[Any, str | None]]:
         """Give every per-site result as stored, with the name of any axis after the sites'."""
         maps: dict[str, tuple[Any, str | None]] = {
-            "labels": (self.labels_by_site.astype(np.int64), None),
+            "labels": (self.labels_by_site.astype(np.int8), None),
             "probabilities": (_normalised(self.site_probabilities), "class"),
         }
         if self.bias_field:
@@ -333,8 +341,11 @@ class EMFit:
             maps["fractions"] = self._site_fractions, "class"
         if self._site_components is not None:
             maps["components"] = self._site_components, None
+        if not (observed := self.model.data.observed).all():
+            maps["observed"] = observed, None
         for name, (values, last) in maps.items():
-            values = self.model.data.blanked(values)
+            values = values if name == "observed" else self.model.data.blanked(values)
+            values = values.astype(np.float32) if last == "class" else values
             maps[name] = values if self.graph.parts else self.graph.unmask(values), last
         return maps
 
@@ -368,6 +379,7 @@ class RestoredFit(EMFit):
         if name not in self.tree["fit"]:
             return None
         values = self.tree["fit"][name].data
+        values = values.astype(float if values.dtype.kind == "f" else np.int64)
         return self.model.data.axes.wrap(
             self.graph.unmask(values) if self.graph.parts else values, last_axis
         )
@@ -399,6 +411,7 @@ class RestoredFit(EMFit):
         if name not in self.tree["fit"]:
             raise NotImplementedError("A raster that is fitted in chunks has no map of fractions.")
         shares = self.tree["fit"][name]
+        shares = shares.where(self.tree["fit"].get("observed", True))
         return shares.sum(shares.dims[:-1], dtype=float).values
 
     def _stored(self, name: str) -> float:
@@ -424,7 +437,11 @@ class RestoredFit(EMFit):
         return form["usual"].values if "usual" in form else None
 
     def _apply(self, y: Any, as_probabilities: bool, random_seed: Any = None, **inputs: Any) -> Any:
-        if not self.graph.n_edges and inputs.get("graph") is None and np.any(self.beta):
+        if (
+            not self.graph.n_edges
+            and inputs.get("graph", inputs.get("mask")) is None
+            and np.any(self.beta)
+        ):
             raise ValueError(
                 "The file does not record its graph, which may be no lattice. Pass graph=."
             )

@@ -9,6 +9,7 @@ from pymc_potts.checks import as_floats
 from pymc_potts.graph.storage import as_groups
 
 OWN_EMISSION = "your own"
+_SMALL = 1000  # values, which netCDF stores in less room without compression
 
 
 def as_tree(fit: Any) -> xr.DataTree:
@@ -51,7 +52,11 @@ def as_tree(fit: Any) -> xr.DataTree:
         "history": xr.Dataset(history, classes),
         "model": _as_dataset(fit),
     }
-    return xr.DataTree.from_dict(groups | as_groups(fit.labeller.like.graph))
+    groups |= as_groups(fit.labeller.like.graph)
+    for variable in (each for group in groups.values() for each in group.data_vars.values()):
+        if variable.size > _SMALL and variable.dtype.kind != "O":  # Zarr compresses by itself
+            variable.encoding.update(zlib=True, complevel=1, shuffle=True)
+    return xr.DataTree.from_dict(groups)
 
 
 def _as_dataset(fit: Any) -> xr.Dataset:
@@ -70,6 +75,8 @@ def _as_dataset(fit: Any) -> xr.Dataset:
             f"recording_{name}": ("data_channel", each)
             for name, each in data.recording._asdict().items()
         }
+    if data.axes.affine is not None:
+        arrays["affine"] = ("affine_0", "affine_1"), data.axes.affine
     if fit.nodata is not None:
         arrays["nodata"] = "fill", as_floats(fit.nodata, "nodata").ravel()
     if (usual := fit.labeller.usual) is not None:

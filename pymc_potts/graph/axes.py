@@ -14,6 +14,15 @@ class Axis(NamedTuple):
     name: Hashable | None
     index: Any  # a pandas.Index, or None
 
+    def matches(self, other: "Axis") -> bool:
+        """Say whether another axis lists the same sites in the same order, as far as is known."""
+        if None not in (self.name, other.name) and self.name != other.name:
+            return False
+        if self.index is None or other.index is None or self.index.equals(other.index):
+            return True
+        order = _order(self.index, other.index)
+        return order is not None and np.array_equal(order, np.arange(order.size))
+
 
 def axes_of(container: Any) -> tuple[Axis, ...]:
     """Read the axes of an xarray or pandas object. Anything else has none."""

@@ -49,7 +49,7 @@ class Lattice:
         connectivity = as_count(connectivity, "connectivity", 1, len(shape))
         # A side of 1 or 2 sites has no further neighbour to wrap round to.
         wraps = (_per_axis(periodic, "periodic", len(shape)) != 0) & (np.array(shape) > 2)
-        occupied = np.ones(shape, bool) if mask is None else _crop(mask, wraps)
+        occupied = np.ones(shape, bool) if mask is None else cropped(mask, wraps)
         axes = [axis for axis, size in enumerate(occupied.shape) if size > 1] or [0]
         directions = _directions(len(shape), connectivity)
         types = np.flatnonzero(~np.delete(directions, axes, axis=1).any(axis=1))
@@ -228,6 +228,7 @@ def as_grid_shape(shape: Any) -> tuple[int, ...]:
     sizes = tuple(
         as_count(size, "Each side of a lattice") for size in np.atleast_1d(shape).tolist()
     )
+    sizes = sizes[:3] if set(sizes[3:]) == {1} else sizes  # a scan may have one time point
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"A lattice has 1 to 3 axes, got shape {sizes}.")
     check_limit(math.prod(sizes), MAX_SITES, "sites")
@@ -247,6 +248,7 @@ def refuse_random_weights(weights: Any) -> None:
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     """Copy a mask as booleans that are True on the sites to keep."""
     values = np.ma.filled(np.asanyarray(mask), 0)
+    values = values.reshape(shape) if values.shape == (*shape, 1) and len(shape) == 3 else values
     if values.shape != shape:
         raise ValueError(f"mask has shape {values.shape}, but the lattice has shape {shape}.")
     if values.dtype != bool:
@@ -269,7 +271,8 @@ def _per_axis(value: Any, name: str, ndim: int) -> Array:
     return np.broadcast_to(values, ndim)
 
 
-def _crop(mask: Array, wraps: Array) -> Array:
+def cropped(mask: Array, wraps: Array) -> Array:
+    """Cut a mask down to its bounding box, along the axes that do not wrap round."""
     box = []
     for axis in range(mask.ndim):
         used = np.flatnonzero(mask.any(axis=tuple(set(range(mask.ndim)) - {axis})))

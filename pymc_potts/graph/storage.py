@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_potts.checks import Array
 from pymc_potts.graph.axes import Axis
 from pymc_potts.graph.graph import Graph
-from pymc_potts.graph.lattice import Edges, Lattice
+from pymc_potts.graph.lattice import Edges, Lattice, cropped
 from pymc_potts.graph.places import Places
 
 
@@ -45,6 +46,8 @@ def _as_dataset(graph: Graph) -> Any:
     }
     if grid := graph.grid:
         arrays |= {name: getattr(grid, name) for name in Lattice.__dataclass_fields__}
+        if np.array_equal(grid.occupied, _occupied(graph.full_shape, graph.mask)):
+            del arrays["occupied"]
     else:
         arrays |= {"pairs": graph.edges, "weights": graph.weights, "types": graph.edge_types}
     if groups:
@@ -63,12 +66,20 @@ def _as_dataset(graph: Graph) -> Any:
     )
 
 
+def _occupied(full_shape: tuple[int, ...], mask: Array | None) -> Array:
+    """Give the cells of a lattice that neither wraps round its mask nor stacks several images."""
+    box = np.ones(full_shape, bool) if mask is None else cropped(mask, np.zeros(mask.ndim, bool))
+    return np.ascontiguousarray(np.atleast_1d(box.squeeze()))
+
+
 def _from_dataset(group: Any) -> Graph:
     import pandas as pd
 
     arrays = {name: each.values for name, each in group.data_vars.items()}
     source: Lattice | Edges
     if "steps" in arrays:
+        if "occupied" not in arrays:
+            arrays["occupied"] = _occupied(tuple(arrays["full_shape"]), arrays.get("mask"))
         given: Any = {name: arrays[name] for name in Lattice.__dataclass_fields__}
         source = Lattice(
             **given
