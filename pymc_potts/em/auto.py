@@ -1,6 +1,5 @@
 """``method="auto"``: keep the simplest model, unless held-out sites clearly prefer another."""
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -103,9 +102,7 @@ def choose(
         return best
     if lags is not None:  # where more learning would only follow the noise
         return plain.times(1)
-    # The pseudo-likelihood feeds on its own smoothing, so it may rise only half a step further.
-    bound = math.sqrt(_STEP) * max(plain.strength, 1)
-    return plain._replace(coordinates=replace(asked, bound=bound))
+    return plain
 
 
 def _blurred(

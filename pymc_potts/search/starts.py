@@ -14,7 +14,7 @@ from pymc_potts.kernels.statistics import class_pairs
 
 _WIDEST = 1e3  # in units of the noise, which float32 must still resolve
 _MOST_CODES = 48
-_RESTARTS = 3  # of k-means
+_RESTARTS, _MANY_RESTARTS = 3, 10  # of k-means, in which most starts miss a rare class
 _WIDE = 8  # times that a site is averaged with its neighbours
 
 
@@ -69,7 +69,7 @@ def by_composition(features: Features, n_classes: int, rng: np.random.Generator)
     one_hot = features.raw > features.raw.min(axis=1, keepdims=True)
     known = features.known.any(axis=0)
     for shares in local_means(features.graph, one_hot & known, known[None], [7, 10, 14]):
-        yield cluster([np.sqrt(shares)] * 10, features.sites, n_classes, rng)[0]
+        yield cluster([np.sqrt(shares)] * _MANY_RESTARTS, features.sites, n_classes, rng)[0]
 
 
 def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -78,7 +78,7 @@ def varied_starts(features: Features, n_classes: int, rng: np.random.Generator) 
     The last also finds classes that differ only in their spread or in what they are a mixture of.
     """
     for view in features.raw, *features.smoothed([_WIDE]):
-        yield cluster([view] * _RESTARTS, features.sites, n_classes, rng)[0]
+        yield cluster([view] * _MANY_RESTARTS, features.sites, n_classes, rng)[0]
     n_codes = min(3 * n_classes, max(_MOST_CODES, n_classes))
     codes = cluster([features.raw], features.sites, n_codes, rng)[0]
     known = features.known.any(axis=0)
