@@ -5,6 +5,7 @@ from .analysis.curves import plot_normalizer as plot_normalizer
 from .analysis.curves import plot_selection as plot_selection
 from .analysis.diagnostics import spatial_check as spatial_check
 from .analysis.diagnostics import summary as summary
+from .analysis.loo import loo as loo
 from .analysis.maps import plot_probabilities as plot_probabilities
 from .analysis.maps import plot_segmentation as plot_segmentation
 from .analysis.maps import plot_uncertainty as plot_uncertainty

@@ -35,7 +35,8 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     Returns
     -------
     pandas.DataFrame
-        Its ``attrs["problems"]`` lists what was warned about.
+        Its ``attrs["problems"]`` lists what was warned about. If the ready-made model held
+        ``beta``, a column ``held`` marks it, and every other row is conditional on it.
 
     Warns
     -----
@@ -84,7 +85,10 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
         )
     for problem in problems:
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
-    result.attrs["problems"] = problems
+    held = [name for name in ("beta", "costs") if f"held_{name}" in group(idata, "constant_data")]
+    if held and kwargs.get("fmt", "wide") == "wide":
+        result["held"] = result.index.str.split("[").str[0].isin(held)
+    result.attrs["problems"], result.attrs["held"] = problems, held
     return result
 
 

@@ -70,12 +70,13 @@ class LabelDraws:
                     labels = as_indices(labels, f"The draws of {self.array.name}", self.n_classes)
                 yield chain, draws, np.ascontiguousarray(labels, np.int8)
 
-    def tally(self) -> tuple[Array, Array]:
-        """Count labels by (chain, class, site), and by (chain, draw, class)."""
-        by_site = np.zeros((self.n_chains, self.n_classes, self.n_sites), np.int32)
+    def tally(self, sites: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Count some sites' labels by (chain, class, site), and by (chain, draw, class)."""
+        n_sites = np.arange(self.n_sites)[sites].size
+        by_site = np.zeros((self.n_chains, self.n_classes, n_sites), np.int32)
         by_draw = np.zeros((self.n_chains, self.n_draws, self.n_classes), np.int64)
         for chain, draws, labels in self:
-            _tally(labels, by_site[chain], by_draw[chain, draws])
+            _tally(np.ascontiguousarray(labels[:, sites]), by_site[chain], by_draw[chain, draws])
         return by_site, by_draw
 
     def per_site(self, values: Array, name: str) -> xr.DataArray:

@@ -24,7 +24,7 @@ def sample_labels(
     """Draw the labels of new data, of any size, under each draw of a posterior's parameters.
 
     The new data do not change those parameters. Anything that belongs to the new image alone, such
-    as its bias field or an effect for each site, is sampled with its labels.
+    as its bias field or an effect for each site or image, is sampled with its labels.
 
     Parameters
     ----------
@@ -34,7 +34,7 @@ def sample_labels(
         The same model of the new data. By default, the model of the enclosing ``with`` block.
     var_names : list of str, optional
         The variables to take from ``idata``. By default, every one that both have, unless it has a
-        value for each site.
+        value for each site, or for each image of a cohort.
     random_seed : int or numpy.random.Generator, optional
         Makes the draws reproducible.
     label_folder : path, optional

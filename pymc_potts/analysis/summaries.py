@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_potts.analysis.draws import LabelDraws
+from pymc_potts.analysis.draws import LabelDraws, group
 from pymc_potts.analysis.relabelling import without_trades
 from pymc_potts.checks import Array
 from pymc_potts.data.containers import is_chunked
@@ -75,6 +75,8 @@ def as_probabilities(result: Any, var_name: str = "z") -> Any:
 def class_sizes(idata: Any, var_name: str = "z", ci_prob: float = 0.95) -> Any:
     """Summarise how many sites each class has.
 
+    With the ready-made model, only sites with data count.
+
     Parameters
     ----------
     idata : xarray.DataTree
@@ -91,7 +93,9 @@ def class_sizes(idata: Any, var_name: str = "z", ci_prob: float = 0.95) -> Any:
     """
     import pandas as pd
 
-    sizes = LabelDraws(without_trades(idata, var_name), var_name).tally()[1]
+    has_data = group(idata, "constant_data").get(f"{var_name}_has_data")
+    sites = slice(None) if has_data is None else np.flatnonzero(has_data)
+    sizes = LabelDraws(without_trades(idata, var_name), var_name).tally(sites)[1]
     sizes = sizes.reshape(-1, sizes.shape[-1])
     lower, upper = credible_interval(sizes, ci_prob)
     table = {"mean": sizes.mean(axis=0), "sd": sizes.std(axis=0), "lower": lower, "upper": upper}

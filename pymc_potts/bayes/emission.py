@@ -5,10 +5,12 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.recorded import Parts, observe_recorded
+from pymc_potts.bayes.spec import HAS_DATA
 from pymc_potts.bayes.symbolic import Point, evaluate
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data, Group
-from pymc_potts.em.bias_field import LINKS, prior_scale
+from pymc_potts.em.bias_field import LINKS, BiasField, prior_scale
+from pymc_potts.em.image_levels import by_site, levels_of, without_levels
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.base import Declarable, Family, Params
@@ -29,38 +31,41 @@ def declare_emission(
     ordered: bool,
     dims: tuple[str, ...],
     tables: dict[str, Array],
+    field: BiasField | None,
 ) -> None:
     """Observe the sites with all their channels, and then each group that lacks the same ones.
 
     ``family`` scales the priors. ``tables`` are those of ``held_tables``, if there are mixed sites
-    or outliers.
+    or outliers. ``field`` is a fit's bias field, if the model has one.
     """
     data = problem.data.dense()
     assert isinstance(family, Declarable)
     parameters = family.priors(like, held, ordered)
     channel_dims = ("channel",) if data.has_channels else ()
-    effect = _bias(problem, (*dims, *channel_dims)) if problem.bias else None
+    effect = _bias(problem, field, (*dims, *channel_dims)) if field else None
     groups, shares = _groups(data), []
+    if not data.observed.all():
+        pm.Data(HAS_DATA, data.observed.astype(np.int8))
     held_logs = [pm.Data(name, table) for name, table in tables.items()]
     for number, group in enumerate(groups):
         is_whole = group.sites.size == data.graph.n_sites and group.channels.size == data.n_channels
         labels = z if is_whole else z.ravel()[pt.constant(group.sites)]
-        by_site = family.at_sites(parameters, labels, group)
+        at_sites = family.at_sites(parameters, labels, group)
         if effect is not None and problem.bias:
             own = effect if is_whole else _picked(effect, data, group)
-            by_site = family.with_effect(by_site, LINKS[problem.bias], own)
+            at_sites = family.with_effect(at_sites, LINKS[problem.bias], own)
         name, y = f"y_{number}" if number else "y", data.pick(data.values, group)
         own_dims = dims + channel_dims if is_whole else None
         if tables or data.is_inexact[group.sites].any():
             parts = Parts(
-                by_site, labels, tuple(each[pt.constant(group.sites)] for each in held_logs)
+                at_sites, labels, tuple(each[pt.constant(group.sites)] for each in held_logs)
             )
             observe_recorded(name, family, data, group, parts, own_dims)
         else:
-            kind, arguments = family.distribution(by_site)
+            kind, arguments = family.distribution(at_sites)
             kind(name, **arguments, observed=y, dims=own_dims)
         if isinstance(family, Mixture):
-            shares.append((group.sites, family.posterior_shares(by_site, y)))
+            shares.append((group.sites, family.posterior_shares(at_sites, y)))
     if isinstance(family, Mixture):
         _report_mixture(family, parameters, z, shares, dims)
 
@@ -95,13 +100,23 @@ def _design(surfaces: list[Surfaces], n_sites: int) -> tuple[Array, Array]:
     return design, images
 
 
-def _bias(problem: HiddenPotts, dims: tuple[str, ...]) -> Tensor:
+def _bias_scales(
+    problem: HiddenPotts, field: BiasField, surfaces: list[Surfaces]
+) -> tuple[Array, Array]:
+    """Give each channel's prior deviation of a polynomial's effect, and of an image's level."""
+    levels = levels_of(field.effect, surfaces)
+    scale = prior_scale(without_levels(problem, by_site(levels, surfaces)))
+    return scale, np.maximum(scale, 2 * np.abs(levels).max(axis=0))
+
+
+def _bias(problem: HiddenPotts, field: BiasField, dims: tuple[str, ...]) -> Tensor:
     """Give the field's effect, shaped as the data. The images' own levels add up to 0."""
     graph = problem.graph
     n_channels = problem.data.n_channels
     surfaces = smooth_surfaces(problem.graph)
     design, images = _design(surfaces, graph.n_sites)
-    scale, terms = pm.Data("bias_scale", prior_scale(problem)), pt.constant(design)
+    term_scale, level_scale = _bias_scales(problem, field, surfaces)
+    scale, terms = pm.Data("bias_scale", term_scale), pt.constant(design)
     standard = pm.Normal("bias_standard", shape=(len(surfaces), n_channels, design.shape[1]))
     # The classes' means carry the constant term, until ``sample_labels`` holds them.
     factors = pm.Data("bias_factors", 1.0 * (np.arange(design.shape[1]) > 0))
@@ -109,9 +124,8 @@ def _bias(problem: HiddenPotts, dims: tuple[str, ...]) -> Tensor:
     if len(surfaces) == 1:
         effect = pt.stack([terms @ coefficients[0, each] for each in range(n_channels)], axis=1)
     else:
-        levels = (
-            pm.ZeroSumNormal("bias_standard_others", shape=(n_channels, len(surfaces))).T * scale
-        )
+        levels = pm.ZeroSumNormal("bias_standard_others", shape=(n_channels, len(surfaces))).T
+        levels = levels * pm.Data("bias_level_scale", level_scale)
         effect = (coefficients[images] * terms[:, None]).sum(axis=2) + levels[images]
     effect = (
         effect.reshape((*graph.shape, n_channels))
@@ -145,7 +159,8 @@ def _report_mixture(
         (shares @ fractions).reshape((*family.data.graph.shape, -1)),
         dims=(*dims, "class"),
     )
-    sizes = pt.eq(z.ravel(), np.arange(family.n_classes)[:, None]).sum(axis=1)
+    counted = z.ravel()[pt.constant(np.concatenate([each for each, _ in groups], axis=None))]
+    sizes = pt.eq(counted, np.arange(family.n_classes)[:, None]).sum(axis=1)
     pm.Deterministic(
         "volumes",
         (sizes[:, None] * (proportions[:, :, None] * fractions).sum(axis=1)).sum(axis=0),
@@ -160,15 +175,15 @@ def starting_values(model: pm.Model, problem: HiddenPotts, fit: EMFit) -> Point:
         found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
     if fit.bias_field is not None:
         surfaces = smooth_surfaces(problem.graph)
-        effect = fit.bias_field.effect / prior_scale(problem)[:, None]
+        term_scale, level_scale = _bias_scales(problem, fit.bias_field, surfaces)
+        levels = levels_of(fit.bias_field.effect, surfaces)
+        effect = (fit.bias_field.effect - by_site(levels, surfaces)) / term_scale[:, None]
         design, _ = _design(surfaces, problem.graph.n_sites)
         found["bias_standard"] = np.array(
             [effect[:, sites] @ design[sites] / sites.size for sites, _ in surfaces]
         )
         found["bias_standard"][..., 0] = 0
-        found["bias_standard_others"] = np.transpose(
-            [effect[:, sites].mean(axis=1) for sites, _ in surfaces]
-        )
+        found["bias_standard_others"] = (levels / level_scale).T
     point = {}
     for rv in (each for each in model.free_RVs if each.name in found):
         value, transform = pt.constant(found[rv.name]), model.rvs_to_transforms[rv]

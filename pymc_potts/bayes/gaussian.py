@@ -7,10 +7,12 @@ import numpy as np
 
 from pymc_potts.checks import Array
 
+type LogDensity = Callable[[Array], tuple[float, Array]]  # with its gradient
+
 LARGEST_DENSE = 300  # values, past which a covariance is diagonal
 
 
-def curvature(density: Callable[[Array], tuple[float, Array]], q: Array) -> Array:
+def curvature(density: LogDensity, q: Array) -> Array:
     """Estimate minus the Hessian by differences, each over about a tenth of a deviation."""
     gradient = density(q)[1]
     rows = np.zeros((q.size, q.size))
@@ -29,7 +31,7 @@ def curvature(density: Callable[[Array], tuple[float, Array]], q: Array) -> Arra
     return (rows + rows.T) / 2
 
 
-def probed_variances(density: Callable[[Array], tuple[float, Array]], q: Array) -> Array:
+def probed_variances(density: LogDensity, q: Array) -> Array:
     """Find scales that give each row of the Hessian a norm of about 1, from a few random probes.
 
     This is the equilibration of Bradley and Murray (2011). Its cost does not grow with the values.

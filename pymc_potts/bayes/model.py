@@ -177,7 +177,9 @@ def hidden_potts_model(
         )
         if isinstance(coordinates, Pairs):
             _report_pairs(graph, z, matrix)
-        declare_emission(problem, declared, z, like, held, ordered, dims, tables)
+        declare_emission(
+            problem, declared, z, like, held, ordered, dims, tables, fit.bias_field if fit else None
+        )
     if fit:
         hints.values.update(starting_values(model, problem, fit))
     return model
@@ -237,13 +239,12 @@ def _report_pairs(graph: Graph, z: Tensor, products: Tensor) -> None:
 
 
 def _held_interaction(chosen: Interaction) -> tuple[Any, Any]:
-    """Hold β and the costs, and keep them in the trace."""
-    beta, costs = pm.Data("held_beta", chosen.beta), None
-    pm.Deterministic("beta", beta.copy())
+    """Hold β and the costs. The prior reads the reported variables, so ``pm.do`` acts on it."""
+    beta, costs = pm.Deterministic("beta", pm.Data("held_beta", chosen.beta).copy()), None
     if chosen.costs is not None:
         pm.modelcontext(None).add_coord("class_2", np.arange(len(chosen.costs)))
-        costs = pm.Data("held_costs", chosen.costs)
-        pm.Deterministic("costs", costs.copy(), dims=("class", "class_2"))
+        held = pm.Data("held_costs", chosen.costs)
+        costs = pm.Deterministic("costs", held.copy(), dims=("class", "class_2"))
     return beta, costs
 
 

@@ -12,11 +12,12 @@ from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 
 from pymc_potts.bayes.compat import copy_without_initvals
 from pymc_potts.bayes.distribution import PottsRV
+from pymc_potts.bayes.own_effects import effects_of_images
 from pymc_potts.bayes.reader.reading import Reading, default_point
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.sampling import with_labels
 from pymc_potts.bayes.schedule import Progress, Schedule
-from pymc_potts.bayes.spec import Hints
+from pymc_potts.bayes.spec import HAS_DATA, Hints
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate, reads
 from pymc_potts.checks import Seed, Tensor, check_choice
@@ -104,11 +105,10 @@ def labels_given(
         k: (tuple(coords), np.array([each[k] for each in stats], types[k]).reshape(n_chains, -1))
         for k in stats[0]
     }
-    return with_labels(
-        xr.DataTree.from_dict({"posterior": given, "sample_stats": xr.Dataset(table, coords)}),
-        model,
-        files,
-    )
+    groups = {"posterior": given, "sample_stats": xr.Dataset(table, coords)}
+    if HAS_DATA in model:
+        groups["constant_data"] = xr.Dataset({HAS_DATA: ("site", model[HAS_DATA].get_value())})
+    return with_labels(xr.DataTree.from_dict(groups), model, files)
 
 
 def _settled(schedule: Schedule, point: Point, rng: np.random.Generator) -> tuple[Point, Progress]:
@@ -136,7 +136,7 @@ def _settled(schedule: Schedule, point: Point, rng: np.random.Generator) -> tupl
 def _shared_names(
     posterior: xr.Dataset, model: pm.Model, potts: list[Tensor], var_names: Sequence[str] | None
 ) -> list[str]:
-    """Choose the variables that the new data share with the old: all but those of its own sites."""
+    """Choose the variables that the new data share with the old: all but its sites' or images'."""
     spec = potts[0].owner.op.spec
     if "category" in posterior.coords and list(posterior["category"].values) != list(
         model.coords.get("category", ())
@@ -146,11 +146,14 @@ def _shared_names(
             "categories=idata.posterior['category']."
         )
     candidates = [rv for rv in model.free_RVs if not (is_potts(rv) or is_imputed(model, rv))]
+    effects = set() if spec.hints or var_names else {model[x] for x in effects_of_images(model)}
     candidates += [each for each in model.deterministics if not reads(each, set(potts))]
     candidates = [
         each
         for each in candidates
-        if each.name in posterior and not (spec.hints and each.name.startswith("bias"))
+        if each.name in posterior
+        and not (spec.hints and each.name.startswith("bias"))
+        and not reads(each, effects)
     ]
     values = (
         evaluate(model.replace_rvs_by_values(candidates), default_point(model))

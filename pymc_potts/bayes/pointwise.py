@@ -1,4 +1,4 @@
-"""The pointwise log-likelihood that makes ``az.loo`` stable."""
+"""Each site's log-likelihood, with its own label summed out."""
 
 from typing import Any
 
@@ -18,6 +18,9 @@ from pymc_potts.kernels.chain import log_conditionals
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.prior.interaction import Interaction
 
+# The group of the same terms with the neighbours' pull held at its mean, for ``loo``.
+AT_MEAN_NEIGHBOURS = "log_likelihood_at_mean_neighbours"
+
 
 def compute_log_likelihood(
     idata: Any,
@@ -26,12 +29,10 @@ def compute_log_likelihood(
     var_name: str = "z",
     extend_inferencedata: bool = True,
 ) -> Any:
-    """Compute log p(y_i | the neighbours' labels, parameters) for each site, for ``az.loo``.
+    """Compute log p(y_i | the neighbours' labels, parameters) for each site, for :func:`loo`.
 
-    The site's own label is summed out, and its terms are respaced without changing their order
-    or their harmonic mean. ``az.loo`` on the result estimates how well each site's data are
-    predicted from all the other sites'. With ``pm.compute_log_likelihood``, which holds the labels,
-    its importance weights are unstable.
+    The site's own label is summed out. ``pm.compute_log_likelihood`` holds it, which makes
+    importance weights unstable.
 
     Parameters
     ----------
@@ -42,7 +43,8 @@ def compute_log_likelihood(
     var_name : str
         The Potts variable.
     extend_inferencedata : bool
-        Whether to add the result to ``idata`` as its ``log_likelihood`` group.
+        Whether to add the result to ``idata`` as its ``log_likelihood`` group, with one more group
+        that :func:`loo` needs.
 
     Returns
     -------
@@ -91,51 +93,41 @@ def compute_log_likelihood(
     parameters, graph = Compiled(prior.parameters, {}), spec.graph
     likelihood.assign_free_terms()
     sites = likelihood.sites_with_data()
-    result = np.empty((*labels.shape[:2], sites.size))
-    for index in np.ndindex(labels.shape[:2]):
-        point = point_at(index)
+
+    def prior_logs(point: Point) -> tuple[Array, Array]:
+        """Give each class's log-probability given the neighbours, and the site's own part of it."""
         beta, field, costs = parameters(point.__getitem__)
-        target = Interaction.of(beta, costs).target(
-            graph, make_table(graph, spec.restricted(field))
-        )
-        logits = log_conditionals(target, point[var_name].ravel())[sites]
-        logits = logits + rest.log_likelihoods(point.__getitem__)[sites]
+        field = spec.restricted(field) + rest.log_likelihoods(point.__getitem__)
+        target = Interaction.of(beta, costs).target(graph, make_table(graph, field))
+        return log_conditionals(target, point[var_name].ravel())[sites], field[sites].clip(-1e3)
+
+    draws = list(np.ndindex(labels.shape[:2]))
+    mean_chances, mean_field = np.zeros((2, sites.size, spec.n_classes))
+    for logits, field in map(prior_logs, map(point_at, draws)):
+        mean_chances += np.exp(logits) / len(draws)
+        mean_field += field / len(draws)
+    with np.errstate(divide="ignore"):
+        mean_pull = np.log(mean_chances) - mean_field
+    terms = np.empty((2, *labels.shape[:2], sites.size))
+    for index in draws:
+        logits, field = prior_logs(point := point_at(index))
         logs = np.fmax(likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf)  # for NaN
-        result[index] = _log_total(logits + logs) - _log_total(logits)
-    result = _without_clumps(result.reshape(-1, sites.size)).reshape(result.shape)
-    if sites.size == spec.graph.n_sites:
-        values = xr.DataArray(result.reshape(labels.shape), labels.coords, labels.dims)
-    else:
-        coords = {"chain": labels["chain"], "draw": labels["draw"], "observed_site": sites}
-        values = xr.DataArray(result, coords, tuple(coords))
-    group = values.to_dataset(name=observed[0].name)
+        for result, each in zip(terms, (logits, mean_pull + field), strict=True):
+            result[index] = _log_total(each + logs) - _log_total(each)
+    exact, held = (
+        _labelled(each, labels, sites).to_dataset(name=observed[0].name) for each in terms
+    )
     if not extend_inferencedata:
-        return group
-    idata["log_likelihood"] = group
+        return exact
+    idata["log_likelihood"], idata[AT_MEAN_NEIGHBOURS] = exact, held
     return idata
 
 
-def _without_clumps(logs: Array) -> Array:
-    """Respace each site's (draws, sites) terms, keeping the mean and variance of their reciprocals.
-
-    Those are the importance weights. They are bounded, but fall in clumps, one for each set of
-    neighbours, and a Pareto fit takes the gap below a rare clump for a heavy tail. Log-normal
-    scores in the same order give the same estimate and Monte Carlo error, and a k that grows with
-    the weights' real spread: it passes 0.7 where under about a twentieth of the draws are
-    effective.
-    """
-    from scipy.special import logsumexp, ndtri
-
-    n = len(logs)
-    scores, shuffled = ndtri((np.arange(n) + 0.5) / n), np.random.default_rng(0).permutation(n)
-    for start in range(0, logs.shape[1], 1000):
-        block = logs[:, start : start + 1000]
-        total = logsumexp(-block, axis=0)
-        variance = logsumexp(-2 * block, axis=0) - 2 * total + np.log(n)
-        spaced = np.outer(scores, np.sqrt(variance.clip(1e-14)))  # ArviZ refuses equal weights
-        order = shuffled[np.argsort(-block[shuffled], axis=0)]  # ties fall at random
-        np.put_along_axis(block, order, logsumexp(spaced, axis=0) - total - spaced, axis=0)
-    return logs
+def _labelled(terms: Array, labels: xr.DataArray, sites: Array) -> xr.DataArray:
+    if terms.size == labels.size:
+        return xr.DataArray(terms.reshape(labels.shape), labels.coords, labels.dims)
+    coords = {"chain": labels["chain"], "draw": labels["draw"], "observed_site": sites}
+    return xr.DataArray(terms, coords, tuple(coords))
 
 
 def _log_total(logs: Array) -> Array:

@@ -24,6 +24,9 @@ from pymc_potts.prior.transfer import (
 _AUTO_GRADIENT_WORK = 20_000
 
 
+HAS_DATA = "z_has_data"  # the ready-made model's record of its sites with data, if some have none
+
+
 class Hints(NamedTuple):
     """What the ready-made model already knows from a fit. Unlike ``initval``, PyMC can copy it."""
 

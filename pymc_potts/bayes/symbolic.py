@@ -9,10 +9,10 @@ import pytensor
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
-from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs, walk
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
@@ -79,10 +79,17 @@ def is_random(output: Variable) -> bool:
     return bool(inputs_of(roots)) or any(isinstance(root.type, RandomType) for root in roots)
 
 
+@node_rewriter([CAReduce])
+def _no_reduction(_: Any, node: Any) -> Any:
+    """Drop a reduction of a scalar. PyTensor's rewrites allow it an axis, but NumPy does not."""
+    (value,) = node.inputs
+    return None if value.ndim else [value.astype(node.outputs[0].dtype)]
+
+
 def _numpy_mode(*rewrites: str) -> Mode:
     """Interpret a graph. An invalid parameter gives a log-density of −inf, as it does in PyMC."""
     mode = Mode("py", RewriteDatabaseQuery(include=rewrites))
-    return mode.register((dfs_rewriter(local_check_parameter_to_ninf_switch), 0))
+    return mode.register((dfs_rewriter(local_check_parameter_to_ninf_switch, _no_reduction), 0))
 
 
 def evaluate(outputs: Sequence[Variable], point: Point | None = None) -> list[Any]:

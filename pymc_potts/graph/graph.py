@@ -213,6 +213,18 @@ class Graph:
         """The first site of each part of a union, and then the number of sites."""
         return np.cumsum([0, *(part.n_sites for part in self.parts)])
 
+    @property
+    def image_numbers(self) -> Array:
+        """The part of a union, or the group of points, that each site belongs to."""
+        if self.parts:
+            numbers = [part.image_numbers for part in self.parts]
+            firsts = np.cumsum([0, *(each.max() + 1 for each in numbers)])
+            return np.concatenate(list(map(np.add, numbers, firsts)))
+        result = np.zeros(self.n_sites, int)
+        for number, sites in enumerate(self.places.groups):
+            result[sites] = number
+        return result
+
     @classmethod
     def _listed(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
         return cls((n_sites,), edges, None, axes)

@@ -60,9 +60,13 @@ class Drag:
         return state.moved(values)
 
     def gain_given_labels(self, state: State, moved: State, rest: Density) -> float:
-        """Give the rise in every term but the labels' prior, one block of parameters at a time."""
-        gain = 0.0
-        for density in filter(None, [self._smooth, rest]):
+        """Give the rise in every term but the labels' prior, one block of parameters at a time.
+
+        A constraint that links the blocks may forbid the point halfway. The way back passes through
+        that same point only if it takes the blocks in the other order, so the order is random.
+        """
+        gain, blocks = 0.0, [each for each in (self._smooth, rest) if each]
+        for density in blocks if state.rng.random() < 0.5 else blocks[::-1]:
             conditional, q = Conditional(density, state), density.position(moved)
             gain += (
                 conditional.evaluate(q).logp - conditional.evaluate(density.position(state)).logp

@@ -9,6 +9,7 @@ import pymc as pm
 
 from pymc_potts.bayes.compat import Nuts
 from pymc_potts.bayes.density import NOT_FINITE, Conditional, Evaluation
+from pymc_potts.bayes.gaps import Gaps, InGaps, log_gaps, narrow_gaps
 from pymc_potts.bayes.gaussian import (
     LARGEST_DENSE,
     covariance_from,
@@ -37,6 +38,7 @@ _NO_TRAJECTORY = {
 class _Memory:
     """One chain's tuning."""
 
+    gaps: Gaps | None = None  # which have coordinates of their own
     reach: float = 1.0  # of a reflection, in distances to the mode
     root: Array = field(default_factory=lambda: np.empty((0, 0)))  # of the metric
     nuts: dict[str, Any] = field(default_factory=dict)
@@ -55,6 +57,7 @@ class Parameters(Move):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._density = reading.smooth_density
+        self._log_gaps = log_gaps(reading) if self._density.size <= LARGEST_DENSE else []
         self._nuts = Nuts(reading.model, reading.smooth, reading.nuts_options)
 
     @staticmethod
@@ -66,6 +69,7 @@ class Parameters(Move):
         clock = state.clock
         if clock.draw in (0, clock.settled) or clock.adapts:
             memory = state.memory.setdefault(Parameters, _Memory())
+            self._choose_gaps(state, memory)
             covariance = self._metric(state, memory, from_curvature=not clock.adapts)
             if covariance.ndim == 2:
                 memory.root = np.linalg.cholesky(covariance)
@@ -73,27 +77,48 @@ class Parameters(Move):
             memory.gradients, memory.secants = [], []
         return state
 
-    def _metric(self, state: State, memory: _Memory, from_curvature: bool) -> Array:
+    def _conditional(self, state: State) -> Conditional:
+        gaps = state.memory[Parameters].gaps
+        return InGaps(self._density, state, gaps) if gaps else Conditional(self._density, state)
+
+    def _position(self, state: State) -> Array:
+        gaps, q = state.memory[Parameters].gaps, self._density.position(state)
+        return gaps.coordinates(q) if gaps else q
+
+    def _moved(self, state: State, q: Array) -> State:
+        gaps = state.memory[Parameters].gaps
+        return self._density.moved(state, gaps.position(q) if gaps else q)
+
+    def _choose_gaps(self, state: State, memory: _Memory) -> None:
+        """Change coordinates if another gap has come near 0. Earlier gradients are then useless."""
         q = self._density.position(state)
+        gaps = narrow_gaps(Conditional(self._density, state), q, self._log_gaps)
+        known = set(memory.gaps.indices if memory.gaps else ())
+        if state.clock.draw <= state.clock.settled or set(gaps.indices) - known:
+            memory.gaps = gaps if gaps.indices.size else None
+            memory.gradients, memory.secants = [], []
+
+    def _metric(self, state: State, memory: _Memory, from_curvature: bool) -> Array:
+        q = self._position(state)
         scores = np.array(memory.gradients[len(memory.gradients) // 4 :])
         secants: Array = np.array(memory.secants[len(memory.secants) // 4 :])
         if q.size > LARGEST_DENSE:
             if from_curvature or len(scores) <= 4:
-                return probed_variances(Conditional(self._density, state), q)
+                return probed_variances(self._conditional(state), q)
             information = scores.var(axis=0)
             return 1 / np.where(information > 0, information, 1)
         # Few gradients show no correlations, and class statistics make the curvature cheap.
         from_curvature |= self.reading.is_collapsed and len(scores) < 8 * q.size
         if from_curvature or len(scores) <= 4 or not scores.var(axis=0).all():
-            return covariance_from(curvature(Conditional(self._density, state), q))
+            return covariance_from(curvature(self._conditional(state), q))
         if len(secants) > 10 * q.size:
             return covariance_from(_secant_curvature(secants))
         return covariance_from(score_covariance(scores))
 
     def __call__(self, state: State) -> State:
         clock, memory = state.clock, state.memory[Parameters]
-        q = self._density.position(state)
-        conditional = Conditional(self._density, state)
+        q = self._position(state)
+        conditional = self._conditional(state)
         here = conditional.evaluate(q)
         if wider := conditional.widened(here):  # another step has moved β
             return self(wider)
@@ -108,7 +133,7 @@ class Parameters(Move):
             return self._reflection(state, conditional, q, here)
         if memory.root.size and clock.tuning and clock.n_cycles == 1:  # to learn if they suffice
             state = self._reflection(state, conditional, q, here)
-            conditional, q = Conditional(self._density, state), self._density.position(state)
+            conditional, q = self._conditional(state), self._position(state)
         return self._trajectory(state, conditional, q)
 
     def _trajectory(self, state: State, conditional: Conditional, q: Array) -> State:
@@ -118,9 +143,9 @@ class Parameters(Move):
             memory.nuts, conditional, q, map_info, state.clock.tuning, state.rng
         )
         if self._density.tables and (wider := conditional.widened(conditional.evaluate(end))):
-            return self._trajectory(wider, Conditional(self._density, wider), q)
+            return self._trajectory(wider, self._conditional(wider), q)
         memory.nuts, memory.stats = tuning, stats
-        return self._density.moved(state, end)
+        return self._moved(state, end)
 
     def _reflection(
         self, state: State, conditional: Conditional, q: Array, here: Evaluation
@@ -145,7 +170,7 @@ class Parameters(Move):
             return wider
         if tuning:
             memory.secants.append((proposal - q, here.gradient - there.gradient))
-        return self._density.moved(state, proposal)
+        return self._moved(state, proposal)
 
     def routes(self) -> list[str]:
         source = "class statistics" if self.reading.is_collapsed else "the model's own density"

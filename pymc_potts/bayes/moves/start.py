@@ -1,9 +1,9 @@
-"""Start a chain's labels from the data, and its parameters at their mode given those labels."""
+"""Start a chain's labels from the data, and scatter its parameters round their mode."""
 
 import numpy as np
 
 from pymc_potts.bayes.compat import chain_number
-from pymc_potts.bayes.mode import at_mode
+from pymc_potts.bayes.mode import at_mode, scattered
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.rivals import rival_segmentations
 from pymc_potts.bayes.moves.windows import with_stand_ins
@@ -53,6 +53,10 @@ class Start(Move):
                 )
         if reading.smooth:
             state = self._fitted(state)
+        for each in reading.sampled:
+            if each.name not in chosen:  # one sweep at half the strength moves every boundary
+                target = each.target(state)
+                state.chains[each.name].sweep(target.with_beta(target.beta / 2))
         for each, labels in given.items():
             if not each.satisfies_coupled_terms(state):  # PyMC has checked the labels that it gave
                 state.chains[each.name].set_labels(labels)
@@ -90,7 +94,7 @@ class Start(Move):
         return np.where(logs[np.arange(graph.n_sites), start] > -np.inf, start, best)
 
     def _fitted(self, state: State) -> State:
-        """Move the parameters to their mode given the labels."""
+        """Move the parameters to their mode given the labels, and then away from other chains'."""
         reading, density = self.reading, self.reading.smooth_density
         latent = {
             name_of(v) for each in reading.sampled for v in each.latent
@@ -107,7 +111,7 @@ class Start(Move):
         ]
         for _ in range(2):  # the statistics are most accurate about means that fit
             state = at_mode(density, with_stand_ins(reading, state, highest=1.1), small)
-        return state
+        return scattered(density, with_stand_ins(reading, state, highest=1.1), small)
 
 
 def _in_order(clusters: Array, values: Array, n_classes: int) -> Array:

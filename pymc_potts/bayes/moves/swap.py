@@ -113,7 +113,7 @@ class Swap(Move):
         if state.clock.cycle or not memory.walls:
             return state
         for (name, low), plan in memory.walls.items():
-            if state.rng.random() < 0.5:  # always swapping would only alternate
+            if state.rng.random() < 0.1:  # always swapping could only alternate
                 continue
             variable = self._variables[name]
             with np.errstate(all="ignore"):

@@ -21,6 +21,7 @@ from pymc_potts.bayes.symbolic import (
     Lookup,
     Options,
     Point,
+    evaluate,
     name_of,
     reads,
     tensors,
@@ -51,7 +52,11 @@ class GeneralLikelihood:
             last = {name_of(z): np.full_like(point[name_of(z)], n_classes - 1)}
             tags = site_tags([*terms, *plain], z, point | last)
         except IndexError as error:
-            raise too_short(name_of(z), n_classes, error) from None
+            evaluate(plain, point | {name_of(z): 0 * point[name_of(z)]})  # raises any other cause
+            cause = str(error).splitlines()[0]  # which compiled code would not notice
+            raise ValueError(
+                f"{z.name} has {n_classes} classes, but indexes something shorter: {cause}"
+            ) from None
         self.factor_tags = tags[len(terms) :]
         tagged = list(zip(terms, tags, strict=False))
         separate = [(term, tag) for term, tag in tagged if not isinstance(tag, Coupled)]
@@ -98,12 +103,6 @@ class GeneralLikelihood:
                     for bins, term in zip(self._bins, terms, strict=True):
                         row += np.bincount(bins, term.ravel(), labels.size + 1)[1:]
         return logs.T
-
-
-def too_short(name: str, n_classes: int, error: IndexError) -> ValueError:
-    """Explain an index out of range, which compiled code would not notice."""
-    cause = str(error).splitlines()[0]
-    return ValueError(f"{name} has {n_classes} classes, but indexes something shorter: {cause}")
 
 
 def simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:

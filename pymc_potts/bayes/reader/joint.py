@@ -1,5 +1,6 @@
 """The model's whole density, for the few comparisons that change labels and parameters at once."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +21,8 @@ from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.tables import make_table
 
 type Renaming = dict[str, int]  # the code of each variable that follows the classes
+# What a valid model may raise at a point outside its support, which a probe can be.
+INVALID_POINT = (ValueError, AssertionError, ArithmeticError, IndexError)
 
 
 class Joint:
@@ -129,12 +132,16 @@ class Joint:
 
     def priors(self, state: State) -> Array:
         """Evaluate the terms that read no label."""
-        return np.array(self._priors(state.value), float)
+        with suppress(*INVALID_POINT):
+            return np.array(self._priors(state.value), float)
+        return np.array([-np.inf])
 
     def readers(self, state: State) -> Array:
         """Evaluate the terms that do, apart from the Potts variables' own."""
-        sums = [x for each in self._statistics for x in each.compute(state)]
-        return np.array(self._readers(state.value, *sums), float)
+        with suppress(*INVALID_POINT):
+            sums = [x for each in self._statistics for x in each.compute(state)]
+            return np.array(self._readers(state.value, *sums), float)
+        return np.array([-np.inf])
 
     def total(self, state: State) -> float:
         """Give the log density, without the Potts variables' normalisers."""

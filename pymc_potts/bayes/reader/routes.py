@@ -7,7 +7,6 @@ import pymc as pm
 
 from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.collapsed import match_family, observations
-from pymc_potts.bayes.reader.factors import too_short
 from pymc_potts.bayes.reader.linear import LinearMean
 from pymc_potts.bayes.reader.recorded import RecordedFamily
 from pymc_potts.bayes.reader.reduced import Reduced
@@ -35,8 +34,8 @@ def reduce_reader(
 
     try:
         return _first_match(model, rv, prior, point, interpolated)
-    except IndexError as error:
-        raise too_short(prior.name, prior.spec.n_classes, error) from None
+    except IndexError as error:  # the general route finds out whether the model is at fault
+        raise NotClasswise(f"it cannot be evaluated for every class: {error}") from None
 
 
 def _first_match(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.bayes.reader.joint import Joint, Renaming, has_same_prior
+from pymc_potts.bayes.reader.joint import INVALID_POINT, Joint, Renaming, has_same_prior
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, inputs_of, name_of
@@ -159,13 +159,9 @@ class Symmetry:
     def _priors_kept(self, plan: Renaming, old_class: Array) -> int:
         """Count the priors that a renaming keeps."""
         moved = (self._joint.renamed(each.state, plan, old_class)[0] for each in self._probes[:1])
+        priors = map(self._joint.priors, moved)
         return sum(
-            int(
-                np.isclose(
-                    self._joint.priors(each), self._probes[0].priors, rtol=1e-9, atol=1e-9
-                ).sum()
-            )
-            for each in moved
+            int(np.isclose(each, self._probes[0].priors, 1e-9, 1e-9).sum()) for each in priors
         )
 
     @cached_property
@@ -203,6 +199,15 @@ class Symmetry:
         del codes[self._variable.name]
         if not joint.reading.model.deterministics:
             return codes
+        try:
+            return self._with_deterministics(codes)
+        except INVALID_POINT:
+            renamed_names = {self._variable.name, *(name for name, code in codes.items() if code)}
+            names = map(name_of, joint.reading.model.deterministics)
+            return codes | {name: STALE for name in names if joint.reads(name, renamed_names)}
+
+    def _with_deterministics(self, codes: dict[str, int]) -> dict[str, int]:
+        joint, k, codes = self._joint, self._k, dict(codes)
         trials = [self._trial(0, codes)]
         n_values = sum(value.size for value in trials[0].before.values())
         # A comparison or a threshold can pass one trial by chance.

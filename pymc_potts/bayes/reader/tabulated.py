@@ -4,8 +4,8 @@ The log-likelihood is Σ W[row] × logp(row), over rows of a class and some know
 values are few, the rows list them all, W is a histogram, and this is exact. Otherwise the rows are
 the nodes of piecewise quartics. Every table checks those against real observations, and a chain
 halves its pieces until the errors of all the sites add up to under ``_TOLERANCE``. So a kink ends
-up among exact points. If a node is ever impossible, the support depends on the parameters, and the
-chain makes every value a point.
+up among exact points. If the support moves with the parameters, the chain makes every value a
+point.
 """
 
 import math
@@ -29,12 +29,17 @@ from pymc_potts.kernels.pieces import TERMS, sum_pieces, tabulate_pieces
 
 _TOLERANCE = 0.05  # nats, with no credit for errors that cancel
 _SWAY = 8.0  # nats by which neighbours may favour a class that a site's own data do not
+_UNSEEN = 10.0  # times a curve's errors where it is checked, by which it may err elsewhere
+_THOROUGH_EVERY = 25  # draws
+_VANISHED = -600.0  # a log-density that is about to underflow
+_BISECTIONS = 80
 
 
 class _Memory(NamedTuple):
     pieces: Pieces
     thorough_draw: int | None = None  # on which every value was last checked
     clock: Clock | None = None  # of the last check of any kind
+    members: Array | None = None  # of each curve, by class, when the labels were last summed
 
 
 class Interpolated(Reduced):
@@ -85,34 +90,34 @@ class Interpolated(Reduced):
     def _fitted(self, state: State) -> tuple[Pieces, Array, Array]:
         """Give pieces that are accurate here, their coefficients, and their points' values."""
         clock = state.clock
-        pieces, checked_on, _ = state.memory.get(self._key, _Memory(self._first))
-        is_thorough = (clock.adapts or clock.draw == clock.settled) and checked_on != clock.draw
+        memory = state.memory.get(self._key, _Memory(self._first))
+        pieces, checked_on, members = memory.pieces, memory.thorough_draw, memory.members
+        is_due = clock.adapts or clock.draw == clock.settled or not clock.draw % _THOROUGH_EVERY
+        is_thorough = is_due and checked_on != clock.draw
         if is_thorough and clock.draw == clock.settled:  # the way in may have needed other pieces
-            pieces = self._first
+            pieces, members = self._first, None
+        has_moving_support = is_thorough and pieces.curves.size and self._support_moves(state)
         while True:
             logs, n = self._evaluate(state, pieces.rows), len(pieces.curves) * TERMS
             nodes, points = logs[:n].reshape(-1, TERMS, self._k), logs[n : n + pieces.n_points]
-            if not np.isfinite(nodes).all():
-                pieces = self._cut(np.arange(pieces.breaks[-1] + 1))
+            if n and (has_moving_support or not np.isfinite(nodes).all()):
+                pieces, members = self._cut(np.arange(pieces.breaks[-1] + 1)), None
                 continue
-            curves = FROM_NODES @ nodes
-            if is_thorough and n:
-                errors = self._all_errors(state, pieces, curves)
-            else:
-                exact = logs[n + pieces.n_points :].reshape(len(curves), -1 if n else 1, self._k)
-                errors = (
-                    pieces.sizes * _weighed(exact, pieces.checked @ curves).max(axis=1)
-                    if n
-                    else np.zeros(0)
-                )
+            curves, errors = FROM_NODES @ nodes, np.zeros(0)
+            members = self._sums(state, pieces)[0][..., 0] if members is None else members
+            if n and is_thorough:
+                errors = self._all_errors(state, pieces, curves, members)
+            elif n:
+                exact = logs[n + pieces.n_points :].reshape(len(curves), -1, self._k)
+                errors = _sampled_errors(exact, pieces.checked @ curves, pieces.sizes, members)
             if errors.sum() <= _TOLERANCE:
-                state.memory[self._key] = _Memory(
-                    pieces, clock.draw if is_thorough else checked_on, clock
-                )
+                checked_on = clock.draw if is_thorough else checked_on
+                state.memory[self._key] = _Memory(pieces, checked_on, clock, members)
                 return pieces, curves, points
             pieces = self._cut(pieces.halved(~(errors < _TOLERANCE / (2 * errors.size))))
+            members = None
 
-    def _all_errors(self, state: State, pieces: Pieces, curves: Array) -> Array:
+    def _all_errors(self, state: State, pieces: Pieces, curves: Array, members: Array) -> Array:
         """Add up each curve's errors over all its values, lest one alone be special."""
         listed = np.flatnonzero(pieces.curve_of[:-1] < len(curves))
         exact = self._evaluate(
@@ -121,7 +126,46 @@ class Interpolated(Reduced):
         own, found = pieces.curve_of[listed], np.zeros(exact.shape)
         for term in reversed(range(TERMS)):
             found = found * pieces.place_of[listed, None] + curves[own, term]
-        return np.bincount(own, self._values.counts[listed] * _weighed(exact, found))
+        shares = (members / pieces.sizes[:, None])[own]
+        errors = _weighed(np.abs(exact - found), exact, np.maximum(exact, found), shares)
+        return np.bincount(own, self._values.counts[listed] * errors)
+
+    def _support_moves(self, state: State) -> bool:
+        """Say whether an end of any class's support changes when the parameters are nudged.
+
+        A node that such an end passes would forbid parameters that every observation allows, and
+        the chain would never visit them to find out.
+        """
+        rng = np.random.default_rng(0)  # so that this check takes nothing from the chain's stream
+        nudged = {
+            name: np.asarray(value + rng.uniform(1e-5, 1e-4, value.shape), value.dtype)
+            for name, value in state.point.items()
+            if value.dtype.kind == "f"
+        }
+        with np.errstate(all="ignore"):
+            ends, new_ends = (self._support(each) for each in (state, state.moved(nudged)))
+        return not np.allclose(ends, new_ends, rtol=1e-12, atol=0)
+
+    def _support(self, state: State) -> Array:
+        """Find by bisection where each class's density stops short, below and above the data."""
+        keys, continuous = self._values.keys, self._values.continuous
+        assert continuous is not None
+        values = keys[continuous]
+        rows = for_every_class([key[[values.size // 2] * 2] for key in keys], 2, self._k)
+
+        def logs_at(points: Array) -> Array:
+            rows[1 + continuous] = points.ravel()
+            return self._evaluate(state, rows)
+
+        inside = np.full((2, self._k), values[values.size // 2])
+        outside = inside + np.array([[-1e4], [1e4]]) * np.ptp(values)
+        if not (has_end := ~np.isfinite(logs_at(outside))).any():
+            return outside
+        for _ in range(_BISECTIONS):
+            middle = (inside + outside) / 2
+            is_inside = np.isfinite(logs_at(middle))
+            inside, outside = np.where(is_inside, [middle, outside], [inside, middle])
+        return np.where(has_end & (logs_at(inside) > _VANISHED), inside, np.inf)
 
     def tabulate(self, state: State, base: Array, table: Array) -> None:
         pieces, curves, points = self._fitted(state)
@@ -141,32 +185,49 @@ class Interpolated(Reduced):
         )
 
     def compute(self, state: State) -> Sequence[Array]:
-        pieces, _, clock = state.memory.get(self._key, _Memory(self._first))
-        if clock != state.clock:  # no table has checked them, as when another step has the labels
-            pieces, _, _ = self._fitted(state)
-        sums = np.zeros((len(pieces.curves), self._k, TERMS))
-        counts = np.zeros((pieces.n_points + 1, self._k))
-        sum_pieces(
-            self._graph,
-            pieces.pieces,
-            pieces.places,
-            state.chains[self._labels].state,
-            sums,
-            counts,
-        )
+        memory = state.memory.get(self._key, _Memory(self._first))
+        if memory.clock != state.clock:  # no table has checked them; another step has the labels
+            self._fitted(state)
+        memory = state.memory[self._key]
+        pieces = memory.pieces
+        sums, counts = self._sums(state, pieces)
+        state.memory[self._key] = memory._replace(members=sums[..., 0])
         weights = np.concatenate([(sums @ FROM_NODES).mT, counts[:-1]], axis=None)
         used = weights.nonzero()[0]
         return [weights[used], *(row[used] for row in pieces.rows)]
+
+    def _sums(self, state: State, pieces: Pieces) -> tuple[Array, Array]:
+        """Sum the powers of t by curve and class, and count the points' observations by class."""
+        sums = np.zeros((len(pieces.curves), self._k, TERMS))
+        counts = np.zeros((pieces.n_points + 1, self._k))
+        labels = state.chains[self._labels].state
+        sum_pieces(self._graph, pieces.pieces, pieces.places, labels, sums, counts)
+        return sums, counts
 
     def features(self) -> list[Array]:
         return self._features
 
 
-def _weighed(exact: Array, found: Array) -> Array:
-    """Give the worst error over the classes on the last axis, as far as each is plausible."""
+def _sampled_errors(exact: Array, found: Array, sizes: Array, members: Array) -> Array:
+    """Estimate each curve's total error from its (curves, checks, K) exact and found values.
+
+    A narrow class may peak between the checks, so it is taken to be higher by its errors there.
+    """
     with np.errstate(invalid="ignore"):
-        chances = np.exp(np.minimum(found - found.max(axis=-1, keepdims=True) + _SWAY, 0)) + 1e-100
-        return (np.abs(exact - found) * chances).max(axis=-1)
+        errors = np.abs(exact - found)
+        highest = exact + _UNSEEN * errors.max(axis=1, keepdims=True)
+    return sizes * _weighed(errors, exact, highest, (members / sizes[:, None])[:, None]).max(axis=1)
+
+
+def _weighed(errors: Array, exact: Array, highest: Array, shares: Array) -> Array:
+    """Give the worst error over the classes on the last axis, as far as each matters.
+
+    A class matters as far as its ``highest`` value makes it plausible, and by the share of the
+    observations that it has, since a field may overrule the data.
+    """
+    with np.errstate(invalid="ignore"):
+        chances = np.exp(np.minimum(highest - exact.max(axis=-1, keepdims=True) + _SWAY, 0))
+        return (errors * (np.maximum(chances, shares) + 1e-100)).max(axis=-1)
 
 
 def _by_rows(factor: Tensor, reader: Reader) -> tuple[Tensor, Elements]:
