@@ -1,5 +1,6 @@
 """``method="auto"``: keep the simplest model, unless held-out sites clearly prefer another."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -102,7 +103,9 @@ def choose(
         return best
     if lags is not None:  # where more learning would only follow the noise
         return plain.times(1)
-    return plain
+    # The pseudo-likelihood feeds on its own smoothing, so it may rise only half a step further.
+    bound = math.sqrt(_STEP) * max(plain.strength, 1)
+    return plain._replace(coordinates=replace(asked, bound=bound))
 
 
 def _blurred(
