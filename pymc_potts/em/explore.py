@@ -127,9 +127,16 @@ class Explorer:
         return self.improve([*modes, *(self.run(labels, rng) for labels in starts)], rng)
 
     def improve(self, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
-        """Split and merge the classes of the best mode."""
-        run = partial(self.run, rng=rng)
-        return find_modes(self.features, self.model.n_classes, modes, run, rng)
+        """Split and merge the classes of the best mode.
+
+        A domain that is split along its clusters of cells scores about as well as the true ones.
+        So there a change is kept only if it is clearly better.
+        """
+        run, first = partial(self.run, rng=rng), ranked(modes)[0]
+        found = find_modes(self.features, self.model.n_classes, modes, run, rng)
+        if self.model.has_domains and not is_clearly_better(found[0].scores, first.scores):
+            return modes
+        return found
 
     def finalists(self, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
         """Give the best mode, and then its rivals.
