@@ -9,8 +9,7 @@ import pymc_potts as pp
 args = options(__doc__)
 scan = nibabel.load(datasets.MNI152_FILE_PATH)
 scan = scan.slicer[::8, ::8, ::8] if args.small else scan
-graph = pp.Graph.lattice(scan.shape, mask=image.math_img("scan > 0", scan=scan))
-fit = pp.fit_em(scan, 3, graph=graph, random_seed=0)
+fit = pp.fit_em(scan, 3, mask=image.math_img("scan > 0", scan=scan), random_seed=0)
 target = args.output / "tissues.nii.gz"
 pp.to_nifti(fit, scan).to_filename(target)
 print(f"Saved {target}, with {fit.volumes.round()} voxels in each class")

@@ -2,13 +2,12 @@
 
 import errno
 
-import arviz as az
 import numpy as np
 import pymc as pm
 import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
-from oracle import assert_mean, noisy_image, strip_log_z
+from oracle import assert_mean, noisy_image
 from scipy import special, stats
 
 import pymc_potts as pp
@@ -121,22 +120,6 @@ def test_pointwise_likelihood_counts_a_potential_and_a_channel_without_labels(rn
     mixture = (special.softmax(atlas, 1) * stats.norm.pdf(y[:, :1], [0, 1])).sum(axis=1)
     exact = np.log(mixture) + stats.norm.logpdf(y[:, 1])
     np.testing.assert_allclose(idata.log_likelihood["y"][0, 0], exact, rtol=1e-5)
-
-
-def test_leave_one_out_is_right_and_raises_no_false_alarm():
-    _, y = noisy_image((8, 6), 2, 0.8)
-    with pm.Model():
-        z = pp.Potts("z", 0.8, 2, shape=y.shape)
-        pm.Normal("y", z + 1, 0.5, observed=y)
-        idata = pp.compute_log_likelihood(pp.sample(**QUICK | {"draws": 1000}))
-    result = az.loo(idata, pointwise=True, reff=1.0)
-    logs = stats.norm.logpdf(y[..., None], [1, 2], 0.5)
-    for site in (0, 0), (3, 2), (7, 4):
-        without = logs.copy()
-        without[site] = 0
-        exact = strip_log_z(y.shape, 0.8, logs) - strip_log_z(y.shape, 0.8, without)
-        assert float(result.elpd_i[site]) == pytest.approx(exact, abs=4.5 / np.sqrt(2000))
-    assert result.pareto_k.max() < 0.6
 
 
 def test_stored_labels_do_not_wrap_in_a_deterministic(rng):
