@@ -133,17 +133,17 @@ def _blurred(
 def _best_multiple(
     candidate: Candidate, scores: Array, factors: tuple[float, ...], held_out: HeldOut
 ) -> tuple[Candidate, Array]:
-    """Multiply an interaction by the first factor that helps, for as long as it helps.
+    """Multiply an interaction by the first factor that helps, for as long as it clearly helps.
 
-    The pseudo-likelihood errs towards smoothing too much, so only a rise must help clearly.
+    A step down that helps only a little has passed the peak, so half of it is taken.
     """
     best = candidate
     for factor in factors:
         for _ in range(_MOST_STEPS):
             trial = best.times(factor)
-            trial_scores = trial.scores(held_out)
-            is_weaker = factor < 1 and trial_scores.sum() > scores.sum()
-            if not (is_weaker or is_clearly_better(trial_scores, scores)):
+            if not is_clearly_better(trial_scores := trial.scores(held_out), scores):
+                if factor < 1 and trial_scores.sum() > scores.sum():
+                    best, scores = best.times(math.sqrt(factor)), trial_scores
                 break
             best, scores = trial, trial_scores
         if best is not candidate:

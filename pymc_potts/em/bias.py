@@ -39,7 +39,7 @@ _MOST_ROUNDS = 25
 _TRIAL_SITES = 200_000  # times rounds, for each start
 _CAUTION = 0.04  # nats for each site
 _STRIDE = 1.5  # times a step, since the labels undo a part of each
-_SETTLED = 0.02  # a step's root mean square, in units of the noise
+_SETTLED = 0.005  # a step's root mean square, in units of the noise; a corner may still creep
 _WORTH_REFITTING = 0.2
 _LEVEL_REACH = 2.0  # prior deviations round a guess at a new image's level, which are searched
 

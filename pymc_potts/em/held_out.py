@@ -15,7 +15,7 @@ from pymc_potts.kernels.tables import blank_table, flat_table, log_mixtures, tab
 from pymc_potts.prior.interaction import Interaction
 
 _FOLDS = 4
-_ENOUGH = 5000  # scored sites, past which no further fold is used
+_ENOUGH = 10_000  # scored sites, past which no further fold is used
 _DRAWS = 4
 
 

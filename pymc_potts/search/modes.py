@@ -66,11 +66,21 @@ def with_rivals(features: Features, n_classes: int, modes: list[Mode]) -> list[M
     best, *others = ranked(modes)
     kept = [best]
     for mode in others:
-        if not is_clearly_better(best.scores, mode.scores) and all(
+        if _is_as_good(mode.scores, best.scores) and all(
             _differ(features, n_classes, mode.labels, other.labels) for other in kept
         ):
             kept.append(mode)
     return kept
+
+
+def _is_as_good(scores: Array, best: Array) -> bool:
+    """Judge chance by the sites that favour the rival, too.
+
+    A mode that lacks a rare class loses much at a few sites, which inflates the usual error.
+    """
+    losses = best - scores
+    chance = np.sqrt(2 * np.sum(losses.clip(max=0) ** 2))
+    return bool(losses.sum() <= CLEAR * chance) and not is_clearly_better(best, scores)
 
 
 def _differ(features: Features, n_classes: int, first: Array, second: Array) -> bool:
