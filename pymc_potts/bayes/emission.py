@@ -169,10 +169,10 @@ def _report_mixture(
 
 
 def starting_values(model: pm.Model, problem: HiddenPotts, fit: EMFit) -> Point:
-    """Give a fit's estimates as value variables, where the labels alone would not find them."""
-    family, found = problem.classes, {}
-    if isinstance(family, Mixture):
-        found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
+    """Give a fit's estimates as value variables. From the labels alone, a climb may stop short."""
+    family = problem.classes
+    assert isinstance(family, Declarable)
+    found = family.starts(fit.params, {each.name: each.get_value() for each in model.data_vars})
     if fit.bias_field is not None:
         surfaces = smooth_surfaces(problem.graph)
         term_scale, level_scale = _bias_scales(problem, fit.bias_field, surfaces)

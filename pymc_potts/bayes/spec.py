@@ -31,7 +31,7 @@ class Hints(NamedTuple):
     """What the ready-made model already knows from a fit. Unlike ``initval``, PyMC can copy it."""
 
     segmentations: list[Array]  # for the chains to start from in turn
-    values: dict[str, Array]  # starts of variables that the labels alone do not settle
+    values: dict[str, Array]  # the fit's estimates, as starts
     has_beta: bool  # whether its trace has a ``beta``
     costs: Array | None  # the user's own, which its trace may lack
     means: Array | None  # the fit's (K, channels), by which a bias field finds its level
