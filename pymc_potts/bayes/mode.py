@@ -11,6 +11,7 @@ from pymc_potts.checks import Array
 
 _FEW = 30  # values, up to which the whole curvature is cheaper than probes of it
 _SCATTER = 4.0  # deviations given the labels; the posterior's own are two or three times as wide
+# Of a value's own size. In a log's flat tail, a far longer step would cost little density.
 _LONGEST = 0.5
 
 
@@ -44,11 +45,8 @@ def scattered(density: Density, state: State, names: Collection[str]) -> State:
         step = np.linalg.cholesky(covariance_from(curvature(restricted, q))) @ noise
     else:
         step = np.sqrt(probed_variances(restricted, q)) * noise
-    # In coordinates such as logs, a long step can fall into a flat tail at little cost.
-    step, lowest = (
-        step.clip(-_LONGEST * (1 + abs(q)), _LONGEST * (1 + abs(q))),
-        restricted(q)[0] - noise @ noise,
-    )
+    longest = _LONGEST * (1 + abs(q))
+    step, lowest = step.clip(-longest, longest), restricted(q)[0] - noise @ noise
     with np.errstate(all="ignore"):
         fits = (each for each in 0.5 ** np.arange(8) if restricted(q + each * step)[0] > lowest)
         whole[chosen] = q + next(fits, 0.0) * step
