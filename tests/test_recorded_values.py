@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 from scipy import integrate, ndimage, optimize, special, stats
 
 import pymc_potts as pp
+from pymc_potts.bayes.reader.joint import Joint
+from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.state import State
 from pymc_potts.families.blurred import mixtures
 from pymc_potts.kernels import intervals
 from pymc_potts.kernels.elliptical import Shapes
@@ -206,6 +209,21 @@ def test_a_posterior_keeps_the_fits_boundaries_for_new_images_too(rng):
     new = pp.sample_labels(idata, model=pp.hidden_potts_model(new_y, 2), random_seed=0)
     for result, truth in (idata, z), (new, new_z):
         assert pp.segmentation(result).sum() == pytest.approx(truth.sum(), rel=0.06)
+
+
+@pytest.mark.usefixtures("interpreted")
+def test_the_samplers_density_of_two_labellings_differs_as_pymcs_does(rng):
+    z, y = blurred_discs(rng, 60)
+    model = pp.hidden_potts_model(y, 2, beta=1.0)
+    reading = Reading(model, model.value_vars, None, {}, {})
+    assert "log_kept" in model and not reading.sampled[0].slow
+    found, exact = [], []
+    for labels in z, 1 - z:
+        point = reading.point | {"z": labels}
+        chains = {"z": reading.sampled[0].chain(point, rng)}
+        found.append(Joint(reading).readers(State.detached(point, chains, rng)).sum())
+        exact.append(model.compile_logp([model["y"]])(point))
+    assert np.diff(found) == pytest.approx(np.diff(exact), abs=0.05)
 
 
 def test_clean_sharp_data_get_neither_part():

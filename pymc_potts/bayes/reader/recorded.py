@@ -81,7 +81,8 @@ class RecordedFamily(Reduced):
         self._tabulate(self.parameters(state), self._base, table)
 
     def _statistics(self, labels: Array, canonical: Sequence[Array]) -> list[Array]:
-        self._tabulate(canonical, flat_table(len(self._logs)), self._logs)
+        # No parameter moves ``kept``, but a move that renames the labels must see it.
+        self._tabulate(canonical, self._kept, self._logs)
         value = table_total(self._graph, self._logs, labels)
         pure, _, _ = self._blend.split(labels)
         sums = self._family.expected_statistics(pure, canonical)
