@@ -35,11 +35,15 @@ def _masked_lattice(mask: Any) -> Graph:
 
 
 def without_transparent(y: Any) -> Any:
-    """Make a raster's transparent pixels missing, if its file has an alpha band. This is lazy."""
+    """Make a raster's transparent pixels missing, if its file has an alpha band.
+
+    The others become opaque, so that a soft edge is no class. A Dask array stays lazy.
+    """
     if (band := _alpha_band(y)) is None:
         return y
     is_visible = y.sel(band=band, drop=True) > 0
-    result = y.where(y["band"] != band, 1).where(is_visible)
+    opaque = 65535 if y.encoding["rasterio_dtype"] == "uint16" else 255
+    result = y.where(y["band"] != band, opaque).where(is_visible)
     result.encoding = y.encoding
     return result.assign_attrs(y.attrs)
 
