@@ -22,8 +22,8 @@ _NARROW = 8.0  # deviations given the labels, below which a gap may come near 0
 class Gaps(NamedTuple):
     """Some positions of a vector, where exp(q) = scale × softplus(u). The rest of u is q."""
 
-    indices: Array = np.empty(0, int)
-    scales: Array = np.empty(0)
+    indices: Array
+    scales: Array
 
     def coordinates(self, q: Array) -> Array:
         """Give u."""

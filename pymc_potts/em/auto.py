@@ -26,7 +26,7 @@ ESTIMATED, CHOSEN, FOR_DOMAINS, HELD = (
 )
 _STEP = 4 / 3  # between the multiples of an interaction that are tried
 _MOST_STEPS = 3
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.9  # of a boundary's sites; from 0.8 to 0.95, the mean error is the same
 
 
 class Candidate(NamedTuple):

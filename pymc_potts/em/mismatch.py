@@ -11,7 +11,7 @@ from pymc_potts.families.contaminated import MOST_OUTLIERS, OUTLIER_SHARE
 from pymc_potts.graph.parts import without_edges
 from pymc_potts.kernels.states import as_state
 
-_MANY = 0.25  # of the sites
+_MANY = 0.25  # of the sites; from an eighth to a half, about the same data get the warning
 
 
 def mismatch_notes(model: HiddenPotts, params: Params, probabilities: Array) -> list[str]:
