@@ -1,4 +1,4 @@
-"""Limits, and the checks that turn what users hold into clean arrays and numbers."""
+"""Size limits, and the checks that turn users' input into plain arrays and numbers."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,8 @@ MAX_SITES = 200_000_000
 MAX_EDGES = 1_000_000_000
 MAX_CELLS = 2_000_000_000  # in an array of sites × classes, or of draws × sites
 
-# The standard errors by which a difference must stand out to count. Chance does so once in 160.
+# A difference counts only if it exceeds this many standard errors. By chance alone that happens
+# once in 160 times (the upper tail of a normal).
 CLEAR = 2.5
 
 
@@ -33,11 +34,12 @@ def is_tensor(value: Any) -> bool:
 
 
 def _hides_masks(values: Any) -> bool:
+    """Say whether nested lists contain an array whose mask ``np.asarray`` would drop."""
     kinds = set(map(type, values))
     if any(issubclass(kind, np.ma.MaskedArray) or hasattr(kind, "compute") for kind in kinds):
         return True
     return bool(kinds & {list, tuple}) and any(
-        _hides_masks(each) for each in values if isinstance(each, list | tuple)
+        _hides_masks(item) for item in values if isinstance(item, list | tuple)
     )
 
 
@@ -51,7 +53,7 @@ def as_floats(values: Any, name: str) -> Array:
         if hasattr(values, "compute"):  # Dask, whose masks a conversion would drop
             values = values.compute()
         if isinstance(values, list | tuple) and _hides_masks(values):
-            return np.array([as_floats(each, name) for each in values])
+            return np.array([as_floats(item, name) for item in values])
         if hasattr(values, "iloc"):  # pandas marks missing values in more ways than NaN
             values = values.to_numpy(dtype=float, na_value=np.nan)
         if np.iscomplexobj(values):
@@ -77,7 +79,8 @@ def as_indices(values: Any, name: str, size: int) -> Array:
 def as_count(value: Any, name: str, low: int = 1, high: int | None = None) -> int:
     """Check that a value is one whole number within bounds."""
     number = as_floats(value, name)
-    if number.ndim or not float(number).is_integer() or not low <= number <= (high or np.inf):
+    is_whole = number.ndim == 0 and float(number).is_integer()
+    if not (is_whole and low <= number <= (high or np.inf)):
         bounds = f"from {low} to {high:,}" if high else f"of at least {low}"
         raise ValueError(f"{name} must be a whole number {bounds}, got {value!r}.")
     return int(number)

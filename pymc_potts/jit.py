@@ -21,7 +21,7 @@ def source_stamp() -> str:
 
 
 class _OptionalCache(FunctionCache):
-    """numba's disk cache, for which a full folder or a damaged file costs only a recompile."""
+    """numba's disk cache, changed so that a full disk or a damaged file only causes a recompile."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -29,7 +29,10 @@ class _OptionalCache(FunctionCache):
         self._cache_file._source_stamp = (self._cache_file._source_stamp, source_stamp())
 
     def _lock(self) -> FileLock:
-        """Keep other processes out, or their index could name the code of another signature."""
+        """Lock the cache against other processes.
+
+        If two wrote at once, the index could point to the code of another signature.
+        """
         self._impl.locator.ensure_cache_path()
         return FileLock(Path(self.cache_path, "kernels.lock"))
 
@@ -56,20 +59,24 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper that allocates nothing into each kernel that calls it."""
-    # Without the runtime there is no reference counting, whose atomic operations stall threads.
+    """Compile a helper that is inlined into each kernel that calls it. It must not allocate."""
+    # Turning off numba's runtime removes reference counting, whose atomic operations stall threads.
     options: Any = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return numba.njit(error_model="numpy", **options)(function)
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Undo the SystemError that numba makes of a Ctrl-C while it returns a tuple of arrays."""
+    """Let Ctrl-C raise KeyboardInterrupt from a kernel that returns a tuple of arrays.
+
+    numba wraps an interrupt that arrives while it builds the tuple in a SystemError.
+    """
     try:
         yield
     except SystemError as error:
-        cause: BaseException | None = error
-        while cause := cause and (cause.__cause__ or cause.__context__):
+        cause = error.__cause__ or error.__context__
+        while cause is not None:
             if isinstance(cause, KeyboardInterrupt):
                 raise cause from None
+            cause = cause.__cause__ or cause.__context__
         raise

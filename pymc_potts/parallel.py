@@ -16,7 +16,7 @@ from numba import config
 
 from pymc_potts.checks import as_count
 
-_chosen: ContextVar[int | None] = ContextVar("threads", default=None)
+_requested_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @contextmanager
@@ -31,19 +31,20 @@ def threads(n: int) -> Iterator[None]:
     n : int
         The number of threads.
     """
-    token = _chosen.set(as_count(n, "The number of threads"))
+    token = _requested_threads.set(as_count(n, "The number of threads"))
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _requested_threads.reset(token)
 
 
 def n_threads() -> int:
     """Count the threads that the calling code may use."""
+    # A thread of the pool must not hand work to the pool and then wait for it.
     if threading.current_thread().name.startswith(__name__):
         return 1
-    if chosen := _chosen.get():
-        return chosen
+    if requested := _requested_threads.get():
+        return requested
     return 1 if multiprocessing.current_process().daemon else config.NUMBA_NUM_THREADS
 
 
@@ -55,8 +56,9 @@ def _pool(process: int, size: int) -> ThreadPoolExecutor:
 
 def thread_map[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Apply a function to each item, on the pool and the calling thread together."""
-    if len(items) < 2 or (size := n_threads()) == 1:
+    size = n_threads() if len(items) > 1 else 1
+    if size == 1:
         return [function(item) for item in items]
-    others = _pool(os.getpid(), size - 1).map(function, items[1:])
+    pool_results = _pool(os.getpid(), size - 1).map(function, items[1:])
     with threads(1):
-        return [function(items[0]), *others]
+        return [function(items[0]), *pool_results]

@@ -23,7 +23,8 @@ def progress(description: str, show: bool = True) -> Iterator[Callable[[str], No
         nonlocal bar, show
         if show and time.monotonic() - started >= QUIET_SECONDS:
             show = False
-            if multiprocessing.current_process().daemon:  # a bar would tear the parent's bar
+            # In a worker process, a second bar would garble the one that its parent draws.
+            if multiprocessing.current_process().daemon:
                 log.info("%s: %s", description, status)
             else:
                 bar = stack.enter_context(_open_bar())
