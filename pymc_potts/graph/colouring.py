@@ -8,6 +8,8 @@ from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout, arrange, whole_groups
 from pymc_potts.jit import interruptible, kernel
 
+# Sites are sorted by degree only within stretches of this many slots, so that neighbours stay close
+# in memory.
 _STRETCH = 32 * LANES
 
 
@@ -24,26 +26,28 @@ def coloured_layout(adjacency: Any) -> Layout:
     sizes = np.bincount(colours)
     padded = whole_groups(sizes)
     colour_start = np.cumsum(padded) - padded
-    places = np.arange(order.size) + np.repeat(colour_start - (sizes.cumsum() - sizes), sizes)
-    # Falling degree within each stretch keeps the rows of links full.
-    order = order[np.lexsort((-np.diff(indptr)[order], places // _STRETCH, colours[order]))]
+    padding_before = colour_start - (sizes.cumsum() - sizes)
+    sorted_slots = np.arange(order.size) + np.repeat(padding_before, sizes)
+    # Sorting each stretch by falling degree leaves few empty lanes in the rows of links.
+    order = order[np.lexsort((-np.diff(indptr)[order], sorted_slots // _STRETCH, colours[order]))]
     slots = np.empty_like(order)
-    slots[order] = places
+    slots[order] = sorted_slots
     layout = arrange(slots, colour_start, padded.sum())
     sites = np.full(layout.active.size, -1)
-    sites[places] = order
+    sites[sorted_slots] = order
     rows, starts, others, weights = _links(indptr, indices, adjacency.data, layout.slots, sites)
     return layout._replace(group_rows=rows, row_start=starts, link_slot=others, link_weight=weights)
 
 
 def greedy_colours(adjacency: Any) -> Array:
-    """Give each site of a symmetric CSR matrix a number that none of its neighbours has."""
+    """Colour the sites of a symmetric CSR matrix so that no two neighbours share a colour."""
     indptr, indices = adjacency.indptr.astype(np.int64), adjacency.indices.astype(np.int32)
     return _greedy_colours(indptr, indices, np.arange(indptr.size - 1))
 
 
 @kernel
 def _greedy_colours(indptr: Array, indices: Array, order: Array) -> Array:
+    """Visit the sites in order, and give each the lowest colour that no neighbour has yet."""
     colours = np.full(order.size, order.size, np.int32)
     taken_for = np.full(order.size + 1, -1, np.int32)
     for site in order:
@@ -61,23 +65,27 @@ def _greedy_colours(indptr: Array, indices: Array, order: Array) -> Array:
 def _links(
     indptr: Array, indices: Array, weights: Array, slots: Array, sites: Array
 ) -> tuple[Array, Array, Array, Array]:
+    """Build a layout's ``group_rows``, ``row_start``, ``link_slot`` and ``link_weight``.
+
+    ``sites`` holds the site in each slot, or -1. A group's first site has its highest degree.
+    """
     group_rows = np.zeros(sites.size // LANES + 1, np.int64)
     for group in range(group_rows.size - 1):
         first = sites[group * LANES]
         n_rows = indptr[first + 1] - indptr[first] if first >= 0 else 0
         group_rows[group + 1] = group_rows[group] + n_rows
     row_start = np.zeros(group_rows[-1] + 1, np.int64)
-    # A short row is read in full, so there are spare links at the end.
+    # Kernels read LANES links even from a shorter row, so the arrays end with spare links.
     link_slot = np.zeros(indices.size + LANES, np.int32)
     link_weight = np.zeros(indices.size + LANES, np.float32)
-    n = 0
+    n_links = 0
     for group in range(group_rows.size - 1):
         for rank in range(group_rows[group + 1] - group_rows[group]):
             for site in sites[group * LANES : (group + 1) * LANES]:
                 if site < 0 or indptr[site] + rank >= indptr[site + 1]:
                     break
-                link_slot[n] = slots[indices[indptr[site] + rank]]
-                link_weight[n] = weights[indptr[site] + rank]
-                n += 1
-            row_start[group_rows[group] + rank + 1] = n
+                link_slot[n_links] = slots[indices[indptr[site] + rank]]
+                link_weight[n_links] = weights[indptr[site] + rank]
+                n_links += 1
+            row_start[group_rows[group] + rank + 1] = n_links
     return group_rows, row_start, link_slot, link_weight

@@ -1,4 +1,4 @@
-"""Edge lists from what users hold: lists, matrices, other libraries' graphs, and points."""
+"""Build edge lists from pairs of sites, matrices, other libraries' graphs, and points."""
 
 from typing import Any
 
@@ -19,9 +19,10 @@ from pymc_potts.graph.axes import Axis, axes_of
 from pymc_potts.graph.lattice import Edges, refuse_random_weights
 from pymc_potts.graph.places import Places
 
-type EdgeList = tuple[int, Edges]  # with the number of sites
+type EdgeList = tuple[int, Edges]  # the number of sites, and the edges
 
-_ROUNDING = 1e-6  # relative; weights that were computed twice in float32 differ by less
+# Weights count as equal within this relative difference, which covers float32 rounding.
+_ROUNDING = 1e-6
 
 
 def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> EdgeList:
@@ -37,27 +38,28 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> Edg
     first, second = as_indices(pairs, "Edge indices", size).T
     size = int(pairs.max()) + 1 if n_sites is None else size
     weights = np.ones(len(pairs)) if weights is None else _as_weights(weights)
-    types = (
-        np.zeros(len(pairs), np.uint8)
-        if types is None
-        else as_indices(types, "Edge types", MAX_EDGE_TYPES)
-    )
+    if types is None:
+        types = np.zeros(len(pairs), np.uint8)
+    else:
+        types = as_indices(types, "Edge types", MAX_EDGE_TYPES)
     for name, values in ("weights", weights), ("types", types):
         if values.shape != (len(pairs),):
             raise ValueError(f"{name} has shape {values.shape}, but there are {len(pairs)} edges.")
 
+    # An edge has the same key in either direction, so sorting brings its repeats together.
     keys = np.minimum(first, second) * size + np.maximum(first, second)
     order = np.argsort(keys, kind="stable")
     keys, weights, types = keys[order], weights[order], types[order].astype(np.uint8)
     repeat = np.diff(keys, prepend=-1) == 0
     unequal = repeat & (np.abs(np.diff(weights, prepend=0)) > _ROUNDING * weights)
     if unequal.any():
-        at = unequal.argmax()
+        index = unequal.argmax()
         raise ValueError(
-            f"Weights must be symmetric, but edge {divmod(int(keys[at]), size)} has both "
-            f"{weights[at - 1]:g} and {weights[at]:g}."
+            f"Weights must be symmetric, but edge {divmod(int(keys[index]), size)} has both "
+            f"{weights[index - 1]:g} and {weights[index]:g}."
         )
-    if (retyped := repeat[1:] & (types[1:] != types[:-1])).any():
+    retyped = repeat[1:] & (types[1:] != types[:-1])
+    if retyped.any():
         raise ValueError(
             f"Edge {divmod(int(keys[retyped.argmax()]), size)} is listed with two types."
         )
@@ -67,6 +69,7 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> Edg
 
 
 def _nodes(network: Any) -> list[Any]:
+    """List a networkx graph's nodes in site order. Nodes named 0 … n−1 keep their numbers."""
     return sorted(network) if set(network) == set(range(len(network))) else list(network)
 
 
@@ -116,7 +119,7 @@ def from_matrix(adjacency: Any) -> EdgeList:
 def from_coordinates(
     xy: Any, n_neighbors: Any, radius: Any, groups: Any
 ) -> tuple[int, Edges, Places]:
-    """Join the points of each group by triangulation, by rank or by distance."""
+    """Join the points of each group by triangulation, by nearest neighbours or within a radius."""
     points = as_floats(xy, "xy")
     points = points[:, None] if points.ndim == 1 else points
     if points.ndim != 2 or not points.size:
@@ -128,9 +131,13 @@ def from_coordinates(
         check_limit(len(points) * min(n_neighbors, len(points)), MAX_EDGES, "edges")
     if radius is not None and not (np.ndim(radius) == 0 and as_floats(radius, "radius") > 0):
         raise ValueError(f"radius must be one positive number, got {radius!r}.")
-    slides = tuple(_members(groups, len(points)))
-    pairs = [members[_join(points[members], members, n_neighbors, radius)] for members in slides]
-    return *from_pairs(np.concatenate(pairs), len(points), None), Places(points.copy(), slides)
+    slides = tuple(_group_members(groups, len(points)))
+    pairs = [
+        members[_neighbour_pairs(points[members], members, n_neighbors, radius)]
+        for members in slides
+    ]
+    n_sites, edges = from_pairs(np.concatenate(pairs), n_sites=len(points), weights=None)
+    return n_sites, edges, Places(points.copy(), slides)
 
 
 def _as_weights(weights: Any) -> Array:
@@ -142,7 +149,8 @@ def _as_weights(weights: Any) -> Array:
     return values
 
 
-def _members(groups: Any, n_points: int) -> list[Array]:
+def _group_members(groups: Any, n_points: int) -> list[Array]:
+    """List the indices of the points in each group."""
     if groups is None:
         return [np.arange(n_points)]
     import pandas as pd
@@ -155,7 +163,10 @@ def _members(groups: Any, n_points: int) -> list[Array]:
     return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
-def _join(points: Array, numbers: Array, n_neighbors: int | None, radius: float | None) -> Array:
+def _neighbour_pairs(
+    points: Array, numbers: Array, n_neighbors: int | None, radius: float | None
+) -> Array:
+    """Find the edges within one group. ``numbers`` names its points in error messages."""
     order = np.lexsort(points.T)
     same = np.flatnonzero((np.diff(points[order], axis=0) == 0).all(axis=1))
     if same.size:
@@ -178,9 +189,11 @@ def _join(points: Array, numbers: Array, n_neighbors: int | None, radius: float 
 
 
 def _triangulate(points: Array, numbers: Array) -> Array:
+    """Find the edges of the Delaunay triangulation, in the subspace that the points span."""
     # Qhull loses points far from the origin, and refuses ones that lie in a line or a plane.
     centred = points - points.mean(axis=0)
     _, extents, axes = np.linalg.svd(centred, full_matrices=False)
+    # Rounding the coordinates can give a flat direction a singular value of about this size.
     noise = 4 * np.finfo(float).eps * np.abs(points).max() * np.sqrt(len(points))
     rank = int(np.count_nonzero(extents > 1e-9 * extents[0] + noise)) or 1
     if rank == 1:

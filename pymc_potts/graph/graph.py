@@ -51,8 +51,10 @@ class Graph:
         self.shape = full_shape if mask is None else (int(np.count_nonzero(mask)),)
         self.n_sites = math.prod(self.shape)
         self._source = source
-        self.axes = axes  # the ids or coordinates that its source had, with which data are aligned
-        self.places, self.parts = places, parts
+        # Labelled data are aligned with these ids or coordinates, which came with the source.
+        self.axes = axes
+        self.places = places
+        self.parts = parts
 
     @classmethod
     def lattice(
@@ -100,7 +102,7 @@ class Graph:
         """
         from pymc_potts.graph.edges import from_matrix, ids_of
 
-        return cls._listed(*from_matrix(a), ids_of(a))
+        return cls._from_edge_list(*from_matrix(a), ids_of(a))
 
     @classmethod
     def from_edges(
@@ -122,7 +124,7 @@ class Graph:
         """
         from pymc_potts.graph.edges import from_pairs
 
-        return cls._listed(*from_pairs(edges, n_sites, weights, types))
+        return cls._from_edge_list(*from_pairs(edges, n_sites, weights, types))
 
     @classmethod
     def from_points(
@@ -151,7 +153,7 @@ class Graph:
         axes = axes_of(xy)[:1]
         groups = align(groups, axes, "groups", "xy")
         n_sites, edges, places = from_coordinates(xy, n_neighbors, radius, groups)
-        return cls((n_sites,), edges, None, axes, places)
+        return cls((n_sites,), edges, axes=axes, places=places)
 
     @classmethod
     def union(cls, graphs: Iterable["Graph"]) -> Self:
@@ -165,13 +167,14 @@ class Graph:
         graphs : iterable of Graph
             The graph of each image. One may be listed many times.
         """
-        if isinstance(graphs, Graph) or not (given := list(map(as_graph, graphs))):
+        images = [] if isinstance(graphs, Graph) else [as_graph(graph) for graph in graphs]
+        if not images:
             raise ValueError("Graph.union takes a list of one or more graphs.")
-        parts = tuple(part for graph in given for part in graph.parts or [graph])
-        check_limit(n_sites := sum(part.n_sites for part in parts), MAX_SITES, "sites")
-        return cls(
-            (n_sites,), stacked([part.grid for part in parts]) or _side_by_side(parts), parts=parts
-        )
+        parts = tuple(part for image in images for part in image.parts or [image])
+        n_sites = sum(part.n_sites for part in parts)
+        check_limit(n_sites, MAX_SITES, "sites")
+        source = stacked([part.grid for part in parts]) or _disjoint_edges(parts)
+        return cls((n_sites,), source, parts=parts)
 
     def concatenate(self, values: Any, name: str = "values") -> Any:
         """Join a union's list of per-site arrays into one, with a row for each site.
@@ -185,20 +188,15 @@ class Graph:
                 f"{name} lists {len(values)} images, but the graph joins {len(self.parts)}."
             )
         rows = []
-        for number, (part, each) in enumerate(zip(self.parts, values, strict=True)):
+        for number, (part, image) in enumerate(zip(self.parts, values, strict=True)):
             label = f"{name}[{number}]"
-            array = as_floats(part.aligned(each, label), label)
-            n_axes = (
-                len(part.full_shape)
-                if array.shape[: len(part.full_shape)] == part.full_shape
-                else 1
-            )
-            rows.append(part.at_sites(array, label, max(array.ndim - n_axes, 0)))
-        if len({each.shape[1:] for each in rows}) > 1:
-            raise ValueError(
-                f"The images of {name} differ in their last axes: "
-                f"{[each.shape[1:] for each in rows]}."
-            )
+            array = as_floats(part.aligned(image, label), label)
+            is_full_size = array.shape[: len(part.full_shape)] == part.full_shape
+            n_site_axes = len(part.full_shape) if is_full_size else 1
+            rows.append(part.at_sites(array, label, max(array.ndim - n_site_axes, 0)))
+        trailing_shapes = [image_rows.shape[1:] for image_rows in rows]
+        if len(set(trailing_shapes)) > 1:
+            raise ValueError(f"The images of {name} differ in their last axes: {trailing_shapes}.")
         return np.concatenate(rows)
 
     def aligned(self, values: Any, name: str) -> Any:
@@ -218,16 +216,16 @@ class Graph:
         """The part of a union, or the group of points, that each site belongs to."""
         if self.parts:
             numbers = [part.image_numbers for part in self.parts]
-            firsts = np.cumsum([0, *(each.max() + 1 for each in numbers)])
-            return np.concatenate(list(map(np.add, numbers, firsts)))
+            offsets = np.cumsum([0, *(part_numbers.max() + 1 for part_numbers in numbers)])
+            return np.concatenate(list(map(np.add, numbers, offsets)))
         result = np.zeros(self.n_sites, int)
         for number, sites in enumerate(self.places.groups):
             result[sites] = number
         return result
 
     @classmethod
-    def _listed(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
-        return cls((n_sites,), edges, None, axes)
+    def _from_edge_list(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
+        return cls((n_sites,), edges, axes=axes)
 
     @property
     def grid(self) -> Lattice | None:
@@ -236,6 +234,7 @@ class Graph:
 
     @cached_property
     def _edge_list(self) -> tuple[Array, ...]:
+        """The values of :attr:`edge_ends`, :attr:`weights` and :attr:`edge_types`."""
         check_limit(self.n_edges, MAX_EDGES, "edges")
         source = self._source
         edges, weights, types = source.edges() if isinstance(source, Lattice) else source
@@ -245,7 +244,7 @@ class Graph:
 
     @property
     def edge_ends(self) -> Array:
-        """The edges as two rows, filled up to whole groups with loops at site 0."""
+        """The edges as two rows, padded to a multiple of ``LANES`` with loops at site 0."""
         return self._edge_list[0]
 
     @property
@@ -274,7 +273,9 @@ class Graph:
     def n_edges(self) -> int:
         """The number of edges."""
         source = self._source
-        return int(source.edges_per_step.sum()) if isinstance(source, Lattice) else len(source[0])
+        return (
+            int(source.edges_per_step.sum()) if isinstance(source, Lattice) else len(source.pairs)
+        )
 
     @cached_property
     def total_weight(self) -> float:
@@ -293,7 +294,7 @@ class Graph:
         """An upper bound on the total weight of one site's edges."""
         if self.grid:
             return float(2 * self.grid.step_weights.sum())
-        return float(np.bincount(self.edges.ravel(), self.weights.repeat(2), 1).max())
+        return float(np.bincount(self.edges.ravel(), self.weights.repeat(2), minlength=1).max())
 
     def adjacency(self) -> Any:
         """Return the symmetric weights as a SciPy CSR array."""
@@ -309,16 +310,15 @@ class Graph:
     @cached_property
     def layout(self) -> Layout:
         """The arrangement of the sites in memory that the kernels use."""
-        return (self.grid and self.grid.layout()) or coloured_layout(self.adjacency())
+        grid_layout = self.grid.layout() if self.grid else None
+        return grid_layout or coloured_layout(self.adjacency())
 
     @cached_property
     def _link_types(self) -> Array:
-        return (
-            coloured_layout(self.edge_matrix(self.edge_types + 1.0))
-            .link_weight.clip(1)
-            .astype(np.uint8)
-            - 1
-        )
+        """The edge type of each link of the layout."""
+        # The types are laid out as if they were weights, plus 1 since a sparse matrix drops zeros.
+        shifted = coloured_layout(self.edge_matrix(self.edge_types + 1.0)).link_weight
+        return shifted.clip(1).astype(np.uint8) - 1
 
     def layout_with(self, factors: Array) -> Layout:
         """Give the layout with each type's weights multiplied by a factor."""
@@ -357,17 +357,12 @@ class Graph:
         axis = values.shape.index(self.n_sites)
         if self.parts:
             pieces = np.split(np.moveaxis(values, axis, 0), self.starts[1:-1])
-            whole = (
-                part.unmask(piece, fill) for part, piece in zip(self.parts, pieces, strict=True)
-            )
-            return [
-                np.moveaxis(
-                    each,
-                    range(each.ndim - values.ndim + 1),
-                    range(axis, axis + each.ndim - values.ndim + 1),
-                )
-                for each in whole
-            ]
+            images = []
+            for part, piece in zip(self.parts, pieces, strict=True):
+                image = part.unmask(piece, fill)
+                site_axes = np.arange(image.ndim - values.ndim + 1)
+                images.append(np.moveaxis(image, site_axes.tolist(), (axis + site_axes).tolist()))
+            return images
         shape = (*values.shape[:axis], *self.full_shape, *values.shape[axis + 1 :])
         if self.mask is None:
             return values.reshape(shape)
@@ -378,18 +373,19 @@ class Graph:
         return result
 
     def resized(self, shape: tuple[int, ...]) -> "Graph":
-        """Give a whole lattice's neighbourhood on another shape. Any other graph stays as it is."""
+        """Build a lattice with the same neighbourhood and another shape.
+
+        A masked lattice, a union or any other graph is returned as it is.
+        """
         grid = self.grid
         if grid is None or self.parts or self.mask is not None or shape == self.shape:
             return self
-        return (
-            Graph(shape, grid.resized(shape))
-            if grid.occupied.ndim == len(self.shape) == len(shape)
-            else self
-        )
+        if grid.occupied.ndim == len(self.shape) == len(shape):
+            return Graph(shape, grid.resized(shape))
+        return self
 
     def check_site_shape(self, sites: tuple[int, ...], name: str, shape: tuple[int, ...]) -> None:
-        """Require the leading axes of an input to be full-size or masked."""
+        """Require an input's leading axes, ``sites``, to be ``full_shape`` or ``(n_sites,)``."""
         if sites not in (self.full_shape, (self.n_sites,)):
             expected = " or ".join(map(str, dict.fromkeys([self.full_shape, self.shape])))
             raise ValueError(
@@ -397,7 +393,7 @@ class Graph:
             )
 
     def at_sites(self, values: Array, name: str, n_trailing: int = 0) -> Array:
-        """Select full-size or masked input as one row for each site."""
+        """Reshape input to one row for each site, dropping any cells outside the mask."""
         leading = values.shape[: values.ndim - n_trailing]
         trailing = values.shape[len(leading) :]
         if self.mask is not None and leading == self.full_shape:
@@ -406,22 +402,17 @@ class Graph:
         return values.reshape(self.n_sites, *trailing)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Leave out what can be rebuilt."""
-        return type(self), (
-            self.full_shape,
-            self._source,
-            self.mask,
-            self.axes,
-            self.places,
-            self.parts,
-        )
+        """Pickle only the constructor's arguments, since the cached arrays can be rebuilt."""
+        arguments = self.full_shape, self._source, self.mask, self.axes, self.places, self.parts
+        return type(self), arguments
 
     def __repr__(self) -> str:
-        """Give the sizes."""
+        """Show the shape and the numbers of sites and edges."""
         return f"Graph(shape={self.shape}, n_sites={self.n_sites}, n_edges={self.n_edges})"
 
 
-def _side_by_side(parts: tuple[Graph, ...]) -> Edges:
+def _disjoint_edges(parts: tuple[Graph, ...]) -> Edges:
+    """List the edges of all the parts, numbering the sites of one part after another."""
     starts = np.cumsum([0, *(part.n_sites for part in parts)], dtype=np.int32)
     return Edges(
         np.concatenate([part.edges + start for part, start in zip(parts, starts, strict=False)]),

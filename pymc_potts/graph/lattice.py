@@ -15,6 +15,8 @@ from pymc_potts.jit import interruptible, kernel
 
 # Below this share of occupied cells, listing the links is cheaper than sweeping the grid.
 _SPARSEST_GRID = 0.05
+# Lattices are stacked only if padding them to one width multiplies their cells by this at most.
+_MOST_STACKING_GROWTH = 4
 
 
 class Edges(NamedTuple):
@@ -34,7 +36,7 @@ class Lattice:
     steps: Array  # one row for each direction, all pointing to later sites
     step_weights: Array
     step_types: Array
-    n_types: int  # counting the directions that a side of 1 leaves with no edge
+    n_types: int  # includes the directions that have no edge because an axis has length 1
 
     @classmethod
     def checked(
@@ -66,38 +68,44 @@ class Lattice:
         return cls(occupied, tuple(wraps[axes].tolist()), steps, weights, types, len(directions))
 
     def resized(self, shape: tuple[int, ...]) -> Self:
-        """Keep the neighbourhood, on a full grid of another size."""
+        """Build a full grid of another shape, with the same neighbourhood."""
         periodic = tuple(
             wraps and size > 2 for wraps, size in zip(self.periodic, shape, strict=True)
         )
         return replace(self, occupied=np.ones(as_grid_shape(shape), bool), periodic=periodic)
 
     def boxes(self, centres: Array, size: int, lags: Array | None = None) -> Array:
-        """Stack boxes of about ``size`` cells round some sites, as site numbers, parted by -1.
+        """Cut a box of about ``size`` cells round each centre, and stack the boxes.
 
-        With ``lags``, a box takes only every so many cells along each axis.
+        The result holds site numbers, with a row of -1 after each box. With ``lags``, a box takes
+        every ``lags[axis]``-th cell along each axis.
         """
         numbers, shape = self._site_numbers(), np.array(self.occupied.shape)
         lags = np.ones(shape.size, int) if lags is None else lags
-        room, sides = shape // lags, np.ones(shape.size, int)
-        for count, axis in enumerate(np.argsort(room)):  # a thin axis leaves more for the others
-            wanted = round((size / sides.prod()) ** (1 / (shape.size - count)))
-            sides[axis] = min(room[axis], wanted)
+        longest, sides = shape // lags, np.ones(shape.size, int)
+        # The shortest axis comes first, so that the others can make up for a box that is thin.
+        for count, axis in enumerate(np.argsort(longest)):
+            even_side = round((size / sides.prod()) ** (1 / (shape.size - count)))
+            sides[axis] = min(longest[axis], even_side)
         cells = np.transpose(np.unravel_index(np.flatnonzero(self.occupied)[centres], shape))
-        corners = cells % lags + lags * (cells // lags - sides // 2).clip(0, room - sides)
-        return _parted(
-            [numbers[tuple(map(slice, corner, corner + lags * sides, lags))] for corner in corners]
+        corners = cells % lags + lags * (cells // lags - sides // 2).clip(0, longest - sides)
+        return _stack_boxes(
+            [numbers[_slices(corner, corner + lags * sides, lags)] for corner in corners]
         )
 
     def interleaved(self, lags: Array) -> Array:
-        """Stack the lattices of every so many cells, as :meth:`boxes` does, to hold every site."""
-        ends = [(0, each) for each in -np.array(self.occupied.shape) % lags]
-        numbers = np.pad(self._site_numbers(), ends, constant_values=-1)
-        firsts = np.ndindex(*lags)
-        return _parted([numbers[tuple(map(slice, each, numbers.shape, lags))] for each in firsts])
+        """Split the grid into sublattices of every ``lags[axis]``-th cell, and stack them.
+
+        The result has the form that :meth:`boxes` gives, and holds every site once.
+        """
+        padding = [(0, n_cells) for n_cells in -np.array(self.occupied.shape) % lags]
+        numbers = np.pad(self._site_numbers(), padding, constant_values=-1)
+        return _stack_boxes(
+            [numbers[_slices(corner, numbers.shape, lags)] for corner in np.ndindex(*lags)]
+        )
 
     def pairs(self, axis: int, lag: int) -> Array:
-        """Give the (2, n) sites that lie some cells apart along an axis."""
+        """List the pairs of sites that are ``lag`` cells apart along an axis, with shape (2, n)."""
         numbers = np.moveaxis(self._site_numbers(), axis, 0)
         pairs = np.stack([numbers[:-lag].ravel(), numbers[lag:].ravel()])
         return pairs[:, pairs.min(axis=0) >= 0]
@@ -114,9 +122,10 @@ class Lattice:
         """Yield the neighbour's value at every cell, for each step."""
         padded = self._padded(values, fill)
         for step in self.steps:
-            yield padded[tuple(map(slice, 1 + step, 1 + step + values.shape))]
+            yield padded[_slices(1 + step, 1 + step + values.shape)]
 
     def _site_numbers(self) -> Array:
+        """Give the site number of each cell, with -1 where it is not occupied."""
         numbers = np.full(self.occupied.shape, -1, np.int32)
         numbers[self.occupied] = np.arange(np.count_nonzero(self.occupied), dtype=np.int32)
         return numbers
@@ -144,27 +153,20 @@ class Lattice:
         shape, ndim = self.occupied.shape, self.occupied.ndim
         diagonal = np.count_nonzero(self.steps, axis=1).max() > 1
         n_colours = 2**ndim if diagonal else 2
-        # Strides of 1, 2, 4 modulo 2^ndim separate diagonal neighbours; odd ones do for the rest.
-        strides = [1]
-        for axis in range(ndim - 1, 0, -1):
-            least = strides[0] * (shape[axis] + 1 + self.periodic[axis])
-            residue = 2 ** (ndim - axis) if diagonal else 1
-            strides.insert(0, least + (residue - least) % n_colours)
+        strides = self._colouring_strides(n_colours, diagonal)
         extents = np.multiply(shape, strides)
-        if (
-            extents[list(self.periodic)] % n_colours
-        ).any() or self.occupied.mean() < _SPARSEST_GRID:
+        wrapping_breaks_colours = (extents[list(self.periodic)] % n_colours).any()
+        if wrapping_breaks_colours or self.occupied.mean() < _SPARSEST_GRID:
             return None
 
+        # Each colour has empty slots at both ends, so that no neighbour's offset leads outside.
         margin = whole_groups(sum(strides) // n_colours + 1)
         per_colour = whole_groups(extents[0] // n_colours + 1) + 2 * margin
+        colour_bits = n_colours.bit_length() - 1
 
         def slot_of(flat: Array) -> Array:
-            return (
-                (flat & (n_colours - 1)) * per_colour
-                + (flat >> n_colours.bit_length() - 1)
-                + margin
-            )
+            # The mask and the shift are a fast divmod by n_colours, which is a power of 2.
+            return (flat & (n_colours - 1)) * per_colour + (flat >> colour_bits) + margin
 
         def flat_indices(pad: int) -> Array:
             ranges = (np.arange(-pad, size + pad, dtype=np.int32) for size in shape)
@@ -180,6 +182,8 @@ class Lattice:
         )
         if not any(self.periodic):
             return layout
+
+        # The cells just outside a periodic side are ghosts of the sites on the opposite side.
         copied = self._padded(self._site_numbers(), -1)
         copied[(slice(1, -1),) * ndim] = -1
         sources = layout.slots[copied[copied >= 0]]
@@ -187,31 +191,60 @@ class Lattice:
         order = np.argsort(sources)
         return layout._replace(ghost_source=sources[order], ghost_slot=ghosts[order])
 
+    def _colouring_strides(self, n_colours: int, diagonal: bool) -> list[int]:
+        """Find the smallest padded strides under which neighbours differ in colour.
 
-def _parted(boxes: list[Array]) -> Array:
+        Odd strides separate neighbours along the axes. Diagonal neighbours need strides of 1, 2
+        and 4 modulo the number of colours.
+        """
+        shape, ndim = self.occupied.shape, self.occupied.ndim
+        strides = [1]
+        for axis in range(ndim - 1, 0, -1):
+            n_padding = 2 if self.periodic[axis] else 1
+            least = strides[0] * (shape[axis] + n_padding)
+            residue = 2 ** (ndim - axis) if diagonal else 1
+            strides.insert(0, least + (residue - least) % n_colours)
+        return strides
+
+
+def _slices(*bounds: Any) -> tuple[slice, ...]:
+    """Index a box, given the starts, the stops and optionally the steps along all the axes."""
+    return tuple(map(slice, *bounds))
+
+
+def _stack_boxes(boxes: list[Array]) -> Array:
     """Join boxes of site numbers along their first axis, with a row of -1 after each."""
     gap = np.full((1, *boxes[0].shape[1:]), -1, np.int32)
     return np.concatenate([part for box in boxes for part in (box, gap)])
 
 
+def _same_neighbourhood(first: Lattice, second: Lattice) -> bool:
+    return (
+        np.array_equal(first.steps, second.steps)
+        and np.array_equal(first.step_weights, second.step_weights)
+        and np.array_equal(first.step_types, second.step_types)
+    )
+
+
 def stacked(grids: list[Lattice | None]) -> Lattice | None:
-    """Put lattices with one neighbourhood end to end, an empty row apart, if that wastes little."""
-    first, alike = grids[0], []
+    """Join lattices into one along their first axis, with an empty row after each.
+
+    Returns None unless all are lattices with one neighbourhood and no periodic axis, and padding
+    them to one width wastes little.
+    """
+    first, masks = grids[0], []
+    if first is None:
+        return None
     for grid in grids:
-        if grid is None or first is None or any(grid.periodic):
+        if grid is None or any(grid.periodic) or not _same_neighbourhood(grid, first):
             return None
-        if not all(
-            np.array_equal(getattr(grid, k), getattr(first, k))
-            for k in ("steps", "step_weights", "step_types")
-        ):
-            return None
-        alike.append(grid.occupied)
-    assert first is not None
-    widths = np.max([each.shape[1:] for each in alike], axis=0).astype(int)
-    if sum(len(each) for each in alike) * widths.prod() > 4 * sum(each.size for each in alike):
+        masks.append(grid.occupied)
+    widths = np.max([mask.shape[1:] for mask in masks], axis=0).astype(int)
+    n_padded_cells = sum(len(mask) for mask in masks) * widths.prod()
+    if n_padded_cells > _MOST_STACKING_GROWTH * sum(mask.size for mask in masks):
         return None
     padded = [
-        np.pad(each, [(0, 1), *((0, gap) for gap in widths - each.shape[1:])]) for each in alike
+        np.pad(mask, [(0, 1), *((0, gap) for gap in widths - mask.shape[1:])]) for mask in masks
     ]
     return replace(first, occupied=np.concatenate(padded))
 
@@ -236,7 +269,7 @@ def as_grid_shape(shape: Any) -> tuple[int, ...]:
 
 
 def refuse_random_weights(weights: Any) -> None:
-    """Explain what to do instead of giving a graph random weights."""
+    """Refuse edge weights that are random variables, and say what to do instead."""
     if any(map(is_tensor, weights if isinstance(weights, list | tuple) else [weights])):
         raise TypeError(
             "Edge weights cannot be random variables, since a graph is fixed. Give its edges "
@@ -253,8 +286,8 @@ def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"mask has shape {values.shape}, but the lattice has shape {shape}.")
     if values.dtype != bool:
         values = np.nan_to_num(as_floats(values, "mask"), nan=0)
-        kept = values[values != 0]
-        if (kept != kept[:1]).any():
+        nonzero = values[values != 0]
+        if (nonzero != nonzero[:1]).any():
             raise ValueError(
                 "mask must hold 0 or NaN and one other value, but has several values; "
                 "pass a comparison such as mask > 0."
@@ -282,15 +315,16 @@ def cropped(mask: Array, wraps: Array) -> Array:
 
 @interruptible()
 @kernel
-def _list_edges(others: Array, n_edges: int) -> tuple[Array, Array]:
+def _list_edges(neighbours: Array, n_edges: int) -> tuple[Array, Array]:
+    """List the edges and their directions, from each site's neighbour (or -1) at each step."""
     edges = np.empty((n_edges, 2), np.int32)
     directions = np.empty(n_edges, np.uint8)
-    n = 0
-    for site in range(others.shape[0]):
-        for direction in range(others.shape[1]):
-            other = others[site, direction]
+    edge = 0
+    for site in range(neighbours.shape[0]):
+        for direction in range(neighbours.shape[1]):
+            other = neighbours[site, direction]
             if other >= 0:
-                edges[n, 0], edges[n, 1] = min(site, other), max(site, other)
-                directions[n] = direction
-                n += 1
+                edges[edge, 0], edges[edge, 1] = min(site, other), max(site, other)
+                directions[edge] = direction
+                edge += 1
     return edges, directions

@@ -17,6 +17,7 @@ LANES = 32
 BLOCK_GROUPS = 128  # below 256, so that a block's counts fit in a byte per lane
 VOID = 255  # the label of a slot that holds no site; it matches no class
 
+_CACHE_LINE = 64  # bytes
 _NO_SLOTS = np.empty(0, np.int32)
 
 
@@ -28,15 +29,18 @@ class Layout(NamedTuple):
     groups: Array  # the first slot of each group that holds a site
     block_start: Array  # block b is groups[block_start[b]:block_start[b + 1]]
     block_colour: Array
-    # Distance to each neighbour's slot, by colour. The second half mirrors the first.
+    # offsets[colour, direction] is the distance from a site's slot to its neighbour's. The second
+    # half of the directions are the opposites of the first.
     offsets: Array = np.empty((0, 0), np.int64)
     offset_weights: Array = np.empty(0, np.float32)  # empty when every weight is 1
-    # Row r of a group lists the r-th neighbour of its first lanes: those that have one.
+    # A *link* is an edge seen from one end. Row r of a group lists the r-th link of each site that
+    # has one. Those sites come first in the group, because it is sorted by falling degree.
     group_rows: Array = np.empty(0, np.int64)  # the first row of the group at slot // LANES
     row_start: Array = np.empty(0, np.int64)  # the first link of each row
     link_slot: Array = _NO_SLOTS
     link_weight: Array = np.empty(0, np.float32)
-    # Periodic sides read copies of the opposite side, sorted by the slot that they copy.
+    # On a periodic lattice, the padding beside each side holds *ghosts*: copies of the sites on the
+    # opposite side. They are sorted by the slot that they copy.
     ghost_source: Array = _NO_SLOTS
     ghost_slot: Array = _NO_SLOTS
 
@@ -46,11 +50,12 @@ class Layout(NamedTuple):
         return self.block_colour.size
 
     def zeros(self, *rows: int, dtype: Any = np.float32) -> Array:
-        """Allocate rows of slots that start on a cache line."""
+        """Allocate zeros of shape (*rows, slots), aligned to a cache line."""
         shape = (*rows, self.active.size)
-        raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-        start = -raw.__array_interface__["data"][0] % 64
-        return raw[start : start + raw.size - 64].view(dtype).reshape(shape)
+        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+        raw = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+        start = -raw.__array_interface__["data"][0] % _CACHE_LINE
+        return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
     def scatter(self, values: Array, dtype: Any, fill: float = 0) -> Array:
         """Move the last axis from site order to slot order."""
@@ -91,17 +96,22 @@ def whole_groups(size: Any) -> Any:
 
 
 def unconnected(n_sites: int) -> Layout:
-    """Lay out sites that have no neighbours, in their own order."""
+    """Lay out sites that have no neighbours, keeping their order."""
     return arrange(np.arange(n_sites), np.zeros(1, int), whole_groups(n_sites))
 
 
 def arrange(slots: Array, colour_start: Array, n_slots: int) -> Layout:
     """Cut the occupied slots of each colour into groups and blocks."""
+    # There are at least two groups, because a table of LANES columns means one that is the same at
+    # every site.
     active = np.zeros(max(n_slots, 2 * LANES), np.uint8)
     active[slots] = 1
+    # Viewing the flags as uint64 tests eight slots at a time.
     groups = np.flatnonzero(active.view(np.uint64).reshape(-1, LANES // 8).any(axis=1)) * LANES
     colours = np.searchsorted(colour_start, groups, side="right") - 1
-    rank = np.arange(groups.size) - np.searchsorted(colours, colours)
-    first = np.flatnonzero(rank % BLOCK_GROUPS == 0)
+    rank_in_colour = np.arange(groups.size) - np.searchsorted(colours, colours)
+    first_groups = np.flatnonzero(rank_in_colour % BLOCK_GROUPS == 0)
     slots = slots.astype(np.int32, copy=False)
-    return Layout(slots, active, groups, np.append(first, groups.size), colours[first])
+    return Layout(
+        slots, active, groups, np.append(first_groups, groups.size), colours[first_groups]
+    )

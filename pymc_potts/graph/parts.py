@@ -1,4 +1,4 @@
-"""Smaller graphs, made of some of a graph's sites."""
+"""Graphs made from some or all of another graph's sites."""
 
 from dataclasses import replace
 
@@ -10,13 +10,17 @@ from pymc_potts.graph.lattice import Edges, Lattice
 
 
 def _lattice_of(grid: Lattice, numbers: Array) -> tuple[Graph, Array]:
+    """Build a masked lattice from an array of site numbers, and list the sites in its order."""
     mask = numbers >= 0
     boxes = replace(grid, occupied=mask, periodic=(False,) * mask.ndim)
     return Graph(mask.shape, boxes, mask), numbers[mask]
 
 
 def interleaved(graph: Graph, lags: Array) -> tuple[Graph, Array]:
-    """Give a lattice's sites with their neighbours some lags apart, and the sites' new order."""
+    """Rebuild a lattice so that neighbours are ``lags[axis]`` cells apart along each axis.
+
+    Also return the original number of each site of the new graph.
+    """
     assert graph.grid is not None
     return _lattice_of(graph.grid, graph.grid.interleaved(lags))
 
@@ -24,9 +28,9 @@ def interleaved(graph: Graph, lags: Array) -> tuple[Graph, Array]:
 def neighbourhoods(
     graph: Graph, centres: Array, size: int, lags: Array | None = None
 ) -> tuple[Graph, Array]:
-    """Give the graph of about ``size`` sites round each centre, and the sites that it holds.
+    """Cut out about ``size`` sites round each centre, and return their graph and their numbers.
 
-    On a lattice, its neighbours may lie some ``lags`` apart.
+    On a lattice, ``lags`` makes neighbours of the cells that are so far apart along each axis.
     """
     if grid := graph.grid:
         return _lattice_of(grid, grid.boxes(centres, size, lags))
@@ -34,16 +38,18 @@ def neighbourhoods(
 
     distances = dijkstra(graph.adjacency(), indices=centres, min_only=True, unweighted=True)
     shuffled = np.random.default_rng(0).permutation(graph.n_sites)  # breaks the ties
-    sites = np.sort(shuffled[np.argsort(distances[shuffled], kind="stable")[: size * len(centres)]])
+    nearest_first = shuffled[np.argsort(distances[shuffled], kind="stable")]
+    sites = np.sort(nearest_first[: size * len(centres)])
     numbers = np.full(graph.n_sites, -1, np.int32)
     numbers[sites] = np.arange(sites.size)
     pairs = numbers[graph.edges]
-    kept = pairs.min(axis=1) >= 0
-    part = Graph((sites.size,), Edges(pairs[kept], graph.weights[kept], graph.edge_types[kept]))
+    inside = pairs.min(axis=1) >= 0
+    edges = Edges(pairs[inside], graph.weights[inside], graph.edge_types[inside])
+    part = Graph((sites.size,), edges)
     part.n_edge_types = graph.n_edge_types
     return part, sites
 
 
 def without_edges(n_sites: int) -> Graph:
-    """Give sites that have no neighbours."""
+    """Build a graph whose sites have no neighbours."""
     return Graph((n_sites,), Edges(np.empty((0, 2), np.int32), np.empty(0), np.empty(0, np.uint8)))

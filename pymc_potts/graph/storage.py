@@ -1,4 +1,4 @@
-"""A graph as plain arrays, for a saved fit."""
+"""Convert a graph to xarray datasets and back, so that it can be saved with a fit."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def as_groups(graph: Graph) -> dict[str, Any]:
 
 
 def from_groups(tree: Any) -> Graph:
-    """Undo :func:`as_groups`."""
+    """Rebuild a graph from the datasets of :func:`as_groups`."""
     if "parts" not in tree["graph"]:
         return _from_dataset(tree["graph"])
     numbers = tree["graph"]["parts"].values.tolist()
@@ -46,28 +46,27 @@ def _as_dataset(graph: Graph) -> Any:
     }
     if grid := graph.grid:
         arrays |= {name: getattr(grid, name) for name in Lattice.__dataclass_fields__}
+        # The occupied cells are left out when the shape and the mask imply them.
         if np.array_equal(grid.occupied, _occupied(graph.full_shape, graph.mask)):
             del arrays["occupied"]
     else:
         arrays |= {"pairs": graph.edges, "weights": graph.weights, "types": graph.edge_types}
     if groups:
-        arrays["groups"] = np.repeat(range(len(groups)), list(map(len, groups)))[
-            np.concatenate(groups).argsort()
-        ]
+        group_numbers = np.repeat(range(len(groups)), [len(sites) for sites in groups])
+        arrays["groups"] = group_numbers[np.concatenate(groups).argsort()]
     if len(graph.axes) == 1 and graph.axes[0].index is not None:
         ids = np.asarray(graph.axes[0].index)
         arrays["ids"] = ids if ids.dtype.kind in "iuf" else np.array(list(map(str, ids)), object)
-    known = {name: np.asarray(each) for name, each in arrays.items() if each is not None}
-    return xr.Dataset(
-        {
-            name: ([f"{name}_{axis}" for axis in range(each.ndim)], each)
-            for name, each in known.items()
-        }
-    )
+    variables = {
+        name: ([f"{name}_{axis}" for axis in range(np.ndim(values))], np.asarray(values))
+        for name, values in arrays.items()
+        if values is not None
+    }
+    return xr.Dataset(variables)
 
 
 def _occupied(full_shape: tuple[int, ...], mask: Array | None) -> Array:
-    """Give the cells of a lattice that neither wraps round its mask nor stacks several images."""
+    """Give the occupied cells that a lattice has unless it is periodic and masked, or stacked."""
     box = np.ones(full_shape, bool) if mask is None else cropped(mask, np.zeros(mask.ndim, bool))
     return np.ascontiguousarray(np.atleast_1d(box.squeeze()))
 
@@ -75,23 +74,26 @@ def _occupied(full_shape: tuple[int, ...], mask: Array | None) -> Array:
 def _from_dataset(group: Any) -> Graph:
     import pandas as pd
 
-    arrays = {name: each.values for name, each in group.data_vars.items()}
+    arrays = {name: variable.values for name, variable in group.data_vars.items()}
     source: Lattice | Edges
     if "steps" in arrays:
         if "occupied" not in arrays:
             arrays["occupied"] = _occupied(tuple(arrays["full_shape"]), arrays.get("mask"))
-        given: Any = {name: arrays[name] for name in Lattice.__dataclass_fields__}
         source = Lattice(
-            **given
-            | {"periodic": tuple(given["periodic"].tolist()), "n_types": int(given["n_types"])}
+            occupied=arrays["occupied"],
+            periodic=tuple(arrays["periodic"].tolist()),
+            steps=arrays["steps"],
+            step_weights=arrays["step_weights"],
+            step_types=arrays["step_types"],
+            n_types=int(arrays["n_types"]),
         )
     else:
         source = Edges(arrays["pairs"], arrays["weights"], arrays["types"])
     slides = arrays.get("groups", np.empty(0))
     places = Places(
-        arrays.get("points"),
-        tuple(np.flatnonzero(slides == each) for each in np.unique(slides)),
-        arrays.get("affine"),
+        points=arrays.get("points"),
+        groups=tuple(np.flatnonzero(slides == slide) for slide in np.unique(slides)),
+        affine=arrays.get("affine"),
     )
     axes = (Axis(None, pd.Index(arrays["ids"].tolist())),) if "ids" in arrays else ()
     return Graph(tuple(arrays["full_shape"].tolist()), source, arrays.get("mask"), axes, places)

@@ -1,4 +1,4 @@
-"""Smooth functions of where the sites are."""
+"""Orthonormal polynomials of the sites' positions, which are the basis of a bias field."""
 
 from itertools import product
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 
-_DEGREES = {1: 6, 2: 5, 3: 4}  # by the number of axes
-_SITES_PER_TERM = 40
+_DEGREES = {1: 6, 2: 5, 3: 4}  # the highest total degree, by the number of axes
+_SITES_PER_TERM = 40  # the degree is lowered until each term has this many sites
 
 
 class Surfaces(NamedTuple):
@@ -41,28 +41,33 @@ def smooth_surfaces(graph: Graph) -> list[Surfaces]:
 
 
 def _polynomials(positions: Array) -> Array:
+    """Build products of the axes' Legendre polynomials, and orthonormalise them over the sites."""
     n_sites, spans = positions.shape[1], np.ptp(positions, axis=1)
-    unit = [
+    scaled = [
         (2 * (row - row.min()) / span - 1).astype(np.float32)
         for row, span in zip(positions, spans, strict=True)
         if span
     ]
-    if not unit:
+    if not scaled:
         return np.ones((1, n_sites), np.float32)
-    spans, top = spans[spans > 0], _DEGREES[len(unit)]
-    # A thin axis gets less of a bend than a long one, in proportion to the root of its length.
-    limits = np.ceil(top * np.sqrt(spans / spans.max())).astype(int)
-    powers = [each for each in product(*(range(limit + 1) for limit in limits)) if sum(each) <= top]
-    while top > 1 and len(powers) * _SITES_PER_TERM > n_sites:
-        top -= 1
-        powers = [each for each in powers if sum(each) <= top]
-    by_axis = [np.polynomial.legendre.legvander(row, top).T.astype(np.float32) for row in unit]
+    spans, max_degree = spans[spans > 0], _DEGREES[len(scaled)]
+    # A short axis gets a lower degree than a long one, in proportion to the root of its length.
+    limits = np.ceil(max_degree * np.sqrt(spans / spans.max())).astype(int)
+    candidates = product(*(range(limit + 1) for limit in limits))
+    powers = [exponents for exponents in candidates if sum(exponents) <= max_degree]
+    while max_degree > 1 and len(powers) * _SITES_PER_TERM > n_sites:
+        max_degree -= 1
+        powers = [exponents for exponents in powers if sum(exponents) <= max_degree]
+    by_axis = [
+        np.polynomial.legendre.legvander(row, max_degree).T.astype(np.float32) for row in scaled
+    ]
     terms = np.ones((len(powers) - 1, n_sites), np.float32)
     for term, degrees in zip(terms, powers[1:], strict=True):
         for axis, degree in zip(by_axis, degrees, strict=True):
             term *= axis[degree]
     terms -= terms.mean(axis=1, keepdims=True)
-    sizes, directions = np.linalg.eigh((terms @ terms.T).astype(float) / n_sites)
-    kept = sizes > 1e-5 * sizes.max()  # a mask or a few levels may leave some terms alike
-    whitener = (directions[:, kept] / np.sqrt(sizes[kept])).T.astype(np.float32)
+    variances, directions = np.linalg.eigh((terms @ terms.T).astype(float) / n_sites)
+    # A mask, or an axis with few distinct positions, can make terms linearly dependent.
+    independent = variances > 1e-5 * variances.max()
+    whitener = (directions[:, independent] / np.sqrt(variances[independent])).T.astype(np.float32)
     return np.vstack([np.ones(n_sites, np.float32), whitener @ terms])
