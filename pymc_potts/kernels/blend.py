@@ -1,4 +1,4 @@
-"""A likelihood that is mixed with an alternative: (1 − w) × its own + w × the alternative."""
+"""A mixture of two likelihoods: (1 − w) × the main one + w × an alternative, with w by class."""
 
 import math
 
@@ -15,18 +15,20 @@ from pymc_potts.kernels.neighbours import first_slot, groups_of, membership
 from pymc_potts.kernels.simd import cast, lane_sum, load, store, where
 from pymc_potts.kernels.tables import blank_table, read, store_shifted
 
-_UNMIXED = 2.0  # in place of a share of 1, where there is no alternative
+# This marks a site with no alternative, whose share of the main likelihood is 1.
+_UNMIXED = 2.0
 
 
 class Blend:
-    """The room for one such mixture on a graph.
+    """The buffers for one such mixture on a graph.
 
     Attributes
     ----------
     logs
-        To be filled with the likelihood's own logs, as a float64 table.
+        The caller fills this float64 table with the main log-likelihood.
     alternative
-        To be filled with the alternative's logs, or with −inf where there is none and w is 0.
+        The caller fills this with the alternative log-likelihood. It is −inf at sites that have no
+        alternative, where w is taken as 0.
     """
 
     def __init__(self, graph: Graph, n_classes: int) -> None:
@@ -44,15 +46,15 @@ class Blend:
         return math.fsum(shifts.tolist())
 
     def split(self, state: Array) -> tuple[Array, Array, Array]:
-        """Divide a state of the graph between the parts, as they were last tabulated.
+        """Divide a state's class memberships between the two likelihoods, as last tabulated.
 
-        Give the likelihood's own part as a state, each class's expected number of sites from the
-        alternative, and its number of sites that have an alternative.
+        Return the memberships that fall to the main likelihood, as a state. Then return, for each
+        class, the expected number of sites from the alternative, and the number that have one.
         """
         sums = np.empty((self._layout.n_blocks, 2, len(self._shares)))
         over_blocks(_split, self._layout, state, self._shares, self._weights, sums)
-        taken, offered = sums.sum(axis=0)
-        return self._weights, taken, offered
+        n_alternative, n_mixed = sums.sum(axis=0)
+        return self._weights, n_alternative, n_mixed
 
 
 @kernel
@@ -62,13 +64,14 @@ def _blend(
     last: int,
     logs: Array,
     alternative: Array,
-    log_kept: Array,
-    log_taken: Array,
+    log_main_weight: Array,
+    log_alternative_weight: Array,
     base: Array,
     table: Array,
     shares: Array,
     shifts: Array,
 ) -> None:
+    """Tabulate the mixture, and store the main likelihood's posterior share of each entry."""
     totals = np.empty((len(logs), LANES))
     for block in range(first, last):
         shift = cast(0, float64)
@@ -76,17 +79,20 @@ def _blend(
             slot = first_slot(layout, group)
             top = cast(-np.inf, float64)
             for k in range(len(logs)):
-                own, other = load(logs, (k, slot)), load(alternative, (k, slot))
+                main, other = load(logs, (k, slot)), load(alternative, (k, slot))
                 is_mixed = other > -np.inf
-                gap = cast(own, float32) - other + (log_kept[k] - log_taken[k])
-                ratio = exp(where(gap > 0, gap * -1, gap))  # of the lesser part to the greater
-                share = where(gap > 0, 1, ratio) / (ratio + 1)
+                prior_log_odds = log_main_weight[k] - log_alternative_weight[k]
+                log_odds = cast(main, float32) - other + prior_log_odds
+                # This is the ratio of the lesser part to the greater, so it cannot overflow.
+                ratio = exp(where(log_odds > 0, log_odds * -1, log_odds))
+                share = where(log_odds > 0, 1, ratio) / (ratio + 1)
                 store(shares, (k, slot), where(is_mixed, share, _UNMIXED))
-                log_weight = where(gap > 0, cast(log_kept[k], float32), log_taken[k])
-                rest = where(is_mixed, log_weight + log(ratio + 1), 0) + read(base, k, slot)
-                total = where(is_mixed & (gap <= 0), cast(other, float64), own) + cast(
-                    rest, float64
-                )
+                log_main = cast(log_main_weight[k], float32)
+                log_weight = where(log_odds > 0, log_main, log_alternative_weight[k])
+                correction = where(is_mixed, log_weight + log(ratio + 1), 0) + read(base, k, slot)
+                # Only the correction is in float32, so the greater part keeps its precision.
+                greater = where(is_mixed & (log_odds <= 0), cast(other, float64), main)
+                total = greater + cast(correction, float64)
                 store(totals, (k, 0), total)
                 top = maximum(total, top)
             shift += store_shifted(layout, totals, top, table, slot)
@@ -99,12 +105,12 @@ def _split(
 ) -> None:
     for block in range(first, last):
         for k in range(len(shares)):
-            taken, offered = cast(0, float32), cast(0, float32)
+            n_alternative, n_mixed = cast(0, float32), cast(0, float32)
             for group in groups_of(layout, block):
                 slot = first_slot(layout, group)
                 share, member = load(shares, (k, slot)), membership(state, k, slot)
-                kept = where(share == _UNMIXED, member, member * share)
-                store(weights, (k, slot), kept)
-                taken += member - kept
-                offered += where(share == _UNMIXED, 0, member)
-            sums[block, 0, k], sums[block, 1, k] = lane_sum(taken), lane_sum(offered)
+                main_part = where(share == _UNMIXED, member, member * share)
+                store(weights, (k, slot), main_part)
+                n_alternative += member - main_part
+                n_mixed += where(share == _UNMIXED, 0, member)
+            sums[block, 0, k], sums[block, 1, k] = lane_sum(n_alternative), lane_sum(n_mixed)

@@ -12,33 +12,37 @@ from pymc_potts.parallel import n_threads, thread_map
 _LEAST_BLOCKS_PER_THREAD = 32
 
 
-def _share(kernel: Any, layout: Layout, first: int, last: int, args: tuple[Any, ...]) -> None:
+def _run_on_threads(
+    kernel: Any, layout: Layout, first: int, last: int, args: tuple[Any, ...]
+) -> None:
+    """Split a range of blocks evenly among the threads."""
     parts = max(1, min(n_threads(), (last - first) // _LEAST_BLOCKS_PER_THREAD))
     bounds = [first + (last - first) * part // parts for part in range(parts + 1)]
     thread_map(lambda span: kernel(layout, *span, *args), list(pairwise(bounds)))
 
 
 def is_threaded(layout: Layout) -> bool:
-    """Say whether the graph is large enough to split."""
+    """Say whether kernels will use several threads, which needs a large graph."""
     return layout.groups.size >= 4 * _LEAST_BLOCKS_PER_THREAD * BLOCK_GROUPS and n_threads() > 1
 
 
 def over_blocks(kernel: Any, layout: Layout, *args: Any) -> None:
     """Call ``kernel(layout, first, last, *args)`` on blocks that are independent of each other."""
     if is_threaded(layout):
-        _share(kernel, layout, 0, layout.n_blocks, args)
+        _run_on_threads(kernel, layout, 0, layout.n_blocks, args)
     else:
         kernel(layout, 0, layout.n_blocks, *args)
 
 
 def over_colours(kernel: Any, layout: Layout, *args: Any) -> None:
-    """Call a kernel that writes what its neighbours read, one colour at a time."""
-    # A ghost shares its group with sites that another thread may be writing back.
+    """Call a kernel that updates sites in place, finishing each colour before the next starts."""
+    # Periodic lattices use one thread. A ghost shares its group with real sites, and a thread that
+    # stores the group could overwrite another thread's update of the ghost.
     if layout.ghost_slot.size or not is_threaded(layout):
         kernel(layout, 0, layout.n_blocks, *args)
         return
     for first, last in colour_spans(layout):
-        _share(kernel, layout, first, last, args)
+        _run_on_threads(kernel, layout, first, last, args)
 
 
 def colour_spans(layout: Layout) -> list[tuple[int, int]]:

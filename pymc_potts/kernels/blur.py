@@ -1,4 +1,4 @@
-"""The density of a site that holds some of a class which its neighbours have."""
+"""The density of a site on a blurred boundary, which mixes its class with a neighbour's."""
 
 import math
 
@@ -14,14 +14,15 @@ from pymc_potts.kernels.lane_math import exp, log, maximum
 from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of, is_site
 from pymc_potts.kernels.simd import as_bits, cast, load, store, where
 
-_LOWEST = -1e30  # a log-density that float32 holds
+_LOWEST = -1e30  # stands for a log-density of −inf, but keeps differences finite in float32
 
 
 def mixed_logs(sites: CompleteSites, labels: Array, mu: Array, cov: Array, result: Array) -> None:
     """Fill a table with the log-density of each site and class k, if the site is mixed.
 
-    ``mu[k, l]`` and ``cov[k, l]`` describe class k with some of l. The neighbours of other classes
-    than k each offer theirs, by their edge's weight. The result is −inf where there is none.
+    ``mu[k, l]`` and ``cov[k, l]`` describe a site of class k that contains some of class l. The
+    density is averaged over the classes l ≠ k of the site's neighbours, by the weights of their
+    edges. The result is −inf where no neighbour has another class.
     """
     n_channels = mu.shape[-1]
     whitener = whiteners(cov.reshape(-1, n_channels, n_channels))
@@ -44,19 +45,18 @@ def _mixed_logs(
     result: Array,
 ) -> None:
     n_classes = len(result)
-    support, logs = (
-        np.empty((n_classes, LANES), np.float32),
-        np.empty((n_classes, LANES), np.float32),
-    )
+    support = np.empty((n_classes, LANES), np.float32)
+    logs = np.empty((n_classes, LANES), np.float32)
     residuals, nearby = np.empty((len(y), LANES)), np.empty(n_classes, np.int64)
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot, n_nearby = first_slot(layout, group), 0
             find_support(layout, labels, block, slot, support, True)
             usable = is_site(layout, slot) & (load(present, slot) > 0)
+            # List the classes that neighbour any site of this group. The others can be skipped.
             for other in range(n_classes):
                 nearby[n_nearby] = other
-                n_nearby += as_bits(usable & (load(support, (other, 0)) > 0)) != 0
+                n_nearby += 1 if as_bits(usable & (load(support, (other, 0)) > 0)) else 0
             for k in range(n_classes):
                 top = cast(_LOWEST, float32)
                 for index in range(n_nearby):

@@ -18,36 +18,40 @@ from pymc_potts.kernels.target import Target, affinities
 def cross_bridge(
     chain: Chain, start: Target, end: Target, n_steps: int, rng: np.random.Generator
 ) -> float:
-    """Drag labels that were drawn at the start to the end, and give the work that it took.
+    """Anneal labels drawn from ``start`` towards ``end``, and return the log importance weight.
 
-    exp(work) estimates Z(end) / Z(start) without bias. With no steps the labels stay, and the work
-    is their rise in energy. A sweep is not reversible, so the colours go forwards or backwards at
-    random: the reverse path is then as likely to be proposed.
+    The exponential of this *work* estimates Z(end) / Z(start) without bias. With no steps the
+    labels do not change, and the work is the rise in their energy. A sweep is not reversible, so
+    the colours are visited forwards or backwards at random: the reverse path is then as likely to
+    be proposed.
     """
     graph, n_classes = chain.graph, len(start.table)
-    first, last = (graph.layout_with(each.pulls) for each in (start, end))
-    change = first._replace(
-        offset_weights=last.offset_weights - first.offset_weights,
-        link_weight=last.link_weight - first.link_weight,
+    start_layout, end_layout = graph.layout_with(start.pulls), graph.layout_with(end.pulls)
+    change = start_layout._replace(
+        offset_weights=end_layout.offset_weights - start_layout.offset_weights,
+        link_weight=end_layout.link_weight - start_layout.link_weight,
     )
     affinity = end_affinity = start.couplings.affinity
     if start.costs is not None or end.costs is not None:
-        affinity, end_affinity = (
-            affinities(each.costs, n_classes).astype(np.float32) for each in (start, end)
-        )
-    shifts = start.couplings.needs_shift or end.couplings.needs_shift
-    couplings = Couplings(1.0, affinity, start.couplings.forbidden, shifts)
-    tables, backwards = (start.table, end.table), rng.random() < 0.5
+        affinity = affinities(start.costs, n_classes).astype(np.float32)
+        end_affinity = affinities(end.costs, n_classes).astype(np.float32)
+    couplings = Couplings(
+        beta=1.0,  # β is already in the layouts' weights
+        affinity=affinity,
+        forbidden=start.couplings.forbidden,
+        needs_shift=start.couplings.needs_shift or end.couplings.needs_shift,
+    )
     return _cross(
-        first,
-        change,
-        couplings,
-        end_affinity - affinity,
-        *tables,
-        chain.state,
-        chain.streams,
-        n_steps,
-        backwards,
+        layout=start_layout,
+        change=change,
+        couplings=couplings,
+        affinity_change=end_affinity - affinity,
+        start=start.table,
+        end=end.table,
+        labels=chain.state,
+        streams=chain.streams,
+        n_steps=n_steps,
+        backwards=rng.random() < 0.5,
     )
 
 
@@ -64,7 +68,10 @@ def _cross(
     n_steps: int,
     backwards: bool,
 ) -> float:
-    """Overwrite the weights of ``layout``, and the affinity if it changes, with each step's."""
+    """Move the parameters in equal steps, with a sweep between steps, and add up the work.
+
+    The weights of ``layout``, and the affinity if it changes, are advanced in place.
+    """
     n_blocks, share = layout.block_colour.size, np.float32(1 / (n_steps + 1))
     table, table_change = start.copy(), np.empty_like(start)
     for k, slot in np.ndindex(start.shape):  # a forbidden class is forbidden at both ends
@@ -82,8 +89,11 @@ def _cross(
             work += share * _edge_energy(layout, affinity_change, labels, len(table))
             _advance(couplings.affinity.reshape(-1), affinity_change.reshape(-1), share)
         _advance(table.reshape(-1), table_change.reshape(-1), np.float32(1))
-        for turn in range(n_blocks if step < n_steps else 0):
+        if step == n_steps:
+            break
+        for turn in range(n_blocks):
             block = n_blocks - 1 - turn if backwards else turn
+            # np.int64 stops numba from compiling another version for the literal arguments.
             update_labels(
                 layout,
                 block,
@@ -109,18 +119,19 @@ def _advance(values: Array, change: Array, share: float) -> None:
 
 @kernel
 def _edge_energy(layout: Layout, affinity: Array, labels: Array, n_classes: int) -> float:
+    """Sum weight × affinity over the edges. Each is seen from both ends, so the sum is halved."""
     neighbours, total = np.empty((n_classes, LANES), np.float32), cast(0, float64)
     for block in range(layout.block_colour.size):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             find_support(layout, labels, block, slot, neighbours, True)
-            own = cast(0, float32)
+            site_energy = cast(0, float32)
             for k in range(n_classes):
                 support = load(neighbours, (k, 0))
                 if affinity.size:
                     support = cast(0, float32)
                     for other in range(n_classes):
                         support += load(neighbours, (other, 0)) * affinity[k, other]
-                own = where(load(labels, slot) == k, support, own)
-            total += cast(where(is_site(layout, slot), own, 0), float64)
+                site_energy = where(load(labels, slot) == k, support, site_energy)
+            total += cast(where(is_site(layout, slot), site_energy, 0), float64)
     return lane_sum(total) / 2

@@ -1,4 +1,4 @@
-"""One Markov chain of labels: the Python face of the sweeps."""
+"""A Markov chain of labels. This is the interface through which Python code runs the sweeps."""
 
 import copy
 from typing import Any
@@ -18,8 +18,11 @@ from pymc_potts.kernels.tables import blank_table, read_table
 from pymc_potts.kernels.target import Target
 
 _NO_MEAN = np.empty((0, 0), np.float32)
-_SITES_PER_BATCH = 8000  # fewer take less time than the call itself
+# A sweep of fewer sites than this takes less time than the call, so small graphs batch them.
+_SITES_PER_BATCH = 8000
 _SITES_PER_CALL = 10**7  # a compiled call cannot be interrupted, so each is kept short
+_REPAIR_SWEEPS = 30  # remove the forbidden boundaries of a starting labelling
+_MOST_SWAPS = 3  # pairs of classes that one cluster update tries to swap
 
 
 class Chain:
@@ -36,7 +39,7 @@ class Chain:
         """Start from a draw at β = 0, or near one if some boundaries are forbidden."""
         chain = cls(target.graph, np.zeros(target.graph.n_sites, np.uint8), rng)
         if target.forbids:
-            chain.gibbs(target.with_beta(0.0), 30)
+            chain.gibbs(target.with_beta(0.0), _REPAIR_SWEEPS)
         else:
             chain.sweep(Target(target.graph, target.table, 0.0))
         return chain
@@ -48,7 +51,7 @@ class Chain:
         return other
 
     def renamed(self, new_class: Array) -> "Chain":
-        """Copy the labels under new names. The copy goes on with the same random streams."""
+        """Copy the chain with class k renamed ``new_class[k]``. Both share the random streams."""
         other, names = copy.copy(self), np.arange(256, dtype=np.uint8)
         names[: new_class.size] = new_class
         other.state = self.layout.zeros(dtype=np.uint8)
@@ -64,7 +67,7 @@ class Chain:
         self.state = as_state(self.graph, labels)
 
     def colours(self) -> list[tuple[int, int]]:
-        """List sets of sites that share no edge, as ``blocks`` for :meth:`sweep`."""
+        """List the range of blocks of each colour, to pass as ``blocks`` to :meth:`sweep`."""
         return colour_spans(self.layout)
 
     def agreement(self) -> float:
@@ -76,17 +79,16 @@ class Chain:
         return pair_weights(self.graph, self.state, n_classes)
 
     def statistic(self, target: Target) -> float:
-        """Compute the target's own S(z), which its β multiplies."""
+        """Compute the S(z) that the target's β multiplies, with its factors and costs."""
         if target.is_plain:
             return self.agreement()
         return float(np.vdot(self.pair_weights(len(target.table)), target.scores))
 
     def is_possible(self, target: Target) -> bool:
         """Say whether the labels have no forbidden boundary."""
-        return (
-            not target.forbids
-            or not (self.pair_weights(len(target.table)) * target.couplings.forbidden).any()
-        )
+        if not target.forbids:
+            return True
+        return not (self.pair_weights(len(target.table)) * target.couplings.forbidden).any()
 
     def sweep(
         self,
@@ -97,7 +99,11 @@ class Chain:
         blocks: tuple[int, int] | None = None,
         n_sweeps: int = 1,
     ) -> float:
-        """Update each site once, or only those of some blocks; see ``update_labels``."""
+        """Update every site, or only those in a range of ``blocks``.
+
+        With ``share`` > 0, also move ``mean`` that fraction of the way to the sites' conditional
+        probabilities, and return the sum of the logs of their normalisers.
+        """
         log_totals = np.zeros(self.layout.n_blocks)
         model = (target.table, target.couplings)
         args = (self.state, *model, action, self.streams, mean, share, log_totals, n_sweeps)
@@ -108,7 +114,10 @@ class Chain:
         return float(log_totals.sum()) if share else 0.0
 
     def gibbs(self, target: Target, n_sweeps: int) -> None:
-        """Do Gibbs sweeps towards a target that lasts long enough to repay its lookup weights."""
+        """Do Gibbs sweeps, with the faster lookup kernels where they apply.
+
+        Those first exponentiate the table, so :meth:`sweep` suits a target that is used only once.
+        """
         layout = target.layout
         args: tuple[Any, ...]
         if target.boosts is None:
@@ -118,6 +127,7 @@ class Chain:
             sweep, args = draw_by_links, (target.lookup_weights, target.boosts, self.streams)
         else:
             sweep = draw_by_lookup
+            # The lengths of these tuples tell the compiler K and the number of neighbours.
             sizes = ((0,) * len(target.table), (0,) * layout.offsets.shape[1])
             args = (target.lookup_weights, target.boosts, self.streams, *sizes)
         batch = 1 if is_threaded(layout) else 1 + _SITES_PER_CALL // layout.active.size
@@ -125,15 +135,16 @@ class Chain:
             over_colours(sweep, layout, self.state, *args, min(batch, n_sweeps - done))
 
     def average(self, target: Target, mean: Array, n_draws: int, n_earlier: int = 0) -> None:
-        """Average the conditionals of some draws, with as many plain sweeps between them.
+        """Average the sites' conditional probabilities over ``n_draws`` sweeps, into ``mean``.
 
-        ``mean`` may already hold the average of some earlier draws.
+        As many plain sweeps are run between them. ``mean`` may already hold the average of
+        ``n_earlier`` draws.
         """
         batch = 1 + _SITES_PER_BATCH // self.graph.n_sites
         for done in range(0, n_draws, batch):
             size = min(batch, n_draws - done)
             self.gibbs(target, size)
-            self.sweep(target, DRAW, mean, 1 / (n_earlier + done + 1), n_sweeps=size)
+            self.sweep(target, DRAW, mean, share=1 / (n_earlier + done + 1), n_sweeps=size)
 
     def update_clusters(self, target: Target) -> None:
         """Do a Swendsen-Wang update or, where that is not valid, swap two classes in clusters."""
@@ -150,7 +161,7 @@ class Chain:
             return
         labels, table = self.labels(), read_table(graph, target.table).T
         edges = (graph.edge_ends, graph.weights, graph.edge_types)
-        for _ in range(min(len(table) - 1, 3)):
+        for _ in range(min(len(table) - 1, _MOST_SWAPS)):
             swap_clusters(labels, *edges, target.energies, table, self.streams)
         self.set_labels(labels)
 
@@ -158,6 +169,6 @@ class Chain:
 def log_conditionals(target: Target, labels: Array) -> Array:
     """Give the (n_sites, K) log-probability of each class, given the neighbours' labels."""
     result = blank_table(target.graph, len(target.table))
-    Chain(target.graph, labels, np.random.default_rng(0)).sweep(target, KEEP, result, 1.0)
+    Chain(target.graph, labels, np.random.default_rng(0)).sweep(target, KEEP, result, share=1.0)
     with np.errstate(divide="ignore"):
         return np.log(read_table(target.graph, result), dtype=float)

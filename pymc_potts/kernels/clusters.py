@@ -13,14 +13,19 @@ from pymc_potts.kernels.simd import as_bits, gather, load, store
 from pymc_potts.kernels.sweeps import draw
 from pymc_potts.kernels.tables import fill_table, read
 
-_BATCH = 32 * LANES
+_BATCH = 32 * LANES  # bonds that are recorded before their trees are merged
 
 
 def swendsen_wang(
     layout: Layout, ends: Array, bond_chance: Array, labels: Array, table: Array, streams: Array
 ) -> None:
-    """Update ``labels`` once. ``bond_chance`` is like a row of ``ends``, or has just one group."""
+    """Do one Swendsen-Wang update of ``labels``.
+
+    ``bond_chance`` has an entry for each column of ``ends``, or ``LANES`` equal entries if all
+    edges have the same chance.
+    """
     cluster, n_clusters = _find_clusters(layout.gather(labels), ends, bond_chance, streams)
+    # A cluster's log-weights are the sum of its sites'. A table of zeros serves as it is.
     if table.shape[1] > LANES or table.any():
         totals = _add_by_cluster(table, layout.slots, cluster, n_clusters)
         table = np.zeros((len(table), whole_groups(n_clusters)), np.float32)
@@ -30,7 +35,7 @@ def swendsen_wang(
 
 @inlined
 def _merge(parent: Array, a: int, b: int) -> None:
-    """Join two trees by Rem's algorithm, in which no parent is below its child."""
+    """Join two union-find trees by Rem's algorithm. A parent's index is never below its child's."""
     while parent[a] != parent[b]:
         if parent[a] > parent[b]:
             a, b = b, a
@@ -43,7 +48,11 @@ def _merge(parent: Array, a: int, b: int) -> None:
 
 @inlined
 def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
-    """Go through (site, old parent, new parent); any left from an earlier batch are harmless."""
+    """Merge the old and the new parent of each site that was bonded to two different trees.
+
+    The columns of ``links`` are (site, old parent, new parent). The last group may include columns
+    left from an earlier batch, and merging those again changes nothing.
+    """
     for start in range(0, n_links, LANES):
         site, old = load(links, (0, start)), load(links, (1, start))
         displaced = as_bits((old != site) & (old != load(links, (2, start))))
@@ -56,12 +65,16 @@ def _merge_displaced(parent: Array, links: Array, n_links: int) -> None:
 @interruptible()
 @kernel
 def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) -> tuple[Array, int]:
-    """Give each site its cluster. Bonds are random, so the loops avoid branching on each one."""
+    """Bond equal neighbours at random, and return each site's cluster and the number of clusters.
+
+    The processor cannot predict a random bond, so the loops avoid branching on each one.
+    """
     parent = np.empty(z.size, np.uint32)
     for i in range(z.size):
         parent[i] = i
     low, high = ends[0], ends[1]
-    # A site's first bond needs no search. Only a link that is displaced needs a real merge.
+    # A site's first bond only sets its parent. A later bond may displace that parent, and only then
+    # must two trees be merged. Such merges are recorded here and done in batches.
     links = np.zeros((3, _BATCH + LANES), np.uint32)
     one, n_links = np.uint64(1), np.uint64(0)
     for start in range(low.size - LANES, -1, -LANES):
@@ -79,11 +92,12 @@ def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) ->
         if n_links > _BATCH - LANES or start == 0:
             _merge_displaced(parent, links, n_links)
             n_links = np.uint64(0)
+    # Replace each parent by the cluster's number. Going downwards, parents are replaced first.
     n_clusters = np.uint32(0)
     for i in range(np.uint64(z.size)):
         site = np.uint64(z.size) - one - i
         above = parent[site]
-        parent[site] = n_clusters  # stands if the site is a root, since it then reads itself
+        parent[site] = n_clusters  # the next line keeps this only for a root, its own parent
         parent[site] = parent[above]
         n_clusters = np.uint32(n_clusters + (above == site))
     return parent, np.int64(n_clusters)  # type: ignore[return-value]
@@ -91,8 +105,9 @@ def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) ->
 
 @kernel
 def _add_by_cluster(table: Array, slots: Array, cluster: Array, n_clusters: int) -> Array:
+    """Sum a table over the sites of each cluster, into shape (n_clusters, K)."""
     totals = np.zeros((n_clusters, len(table)))
-    stride = np.uint32(table.shape[1] > LANES)
+    stride = np.uint32(1 if table.shape[1] > LANES else 0)  # 0 if all sites share one column
     for site in range(slots.size):
         for k in range(len(table)):
             totals[cluster[site], k] += table[k, np.uint32(slots[site]) * stride]
@@ -103,6 +118,7 @@ def _add_by_cluster(table: Array, slots: Array, cluster: Array, n_clusters: int)
 def _relabel_clusters(
     layout: Layout, labels: Array, cluster: Array, n_clusters: int, table: Array, streams: Array
 ) -> None:
+    """Draw a class for each cluster from its column of ``table``, and give it to all its sites."""
     chosen = np.empty(n_clusters, np.uint8)
     weights = np.empty((len(table), LANES), np.float32)
     for start in range(0, n_clusters, LANES):
@@ -131,27 +147,30 @@ def swap_clusters(
     edge is bonded only if a swap of one end would lower its energy (Swendsen and Wang, 1987; Wolff,
     1989). Each cluster then swaps by its conditional odds. ``z`` and ``table`` are in site order.
     """
+    # There is a uniform for each edge, then one for each site. The last two choose a and b.
     uniforms = np.empty((weights.size + z.size) // LANES * LANES + 2 * LANES, np.float32)
     for start in range(0, uniforms.size, LANES):
         store(uniforms, start, next_uniform(streams, 0))
     n_classes = len(table)
     a = int(np.float64(uniforms[-1]) * n_classes)
     b = (a + 1 + int(np.float64(uniforms[-2]) * (n_classes - 1))) % n_classes
-    other = np.arange(n_classes)
-    other[a], other[b] = b, a
+    swapped = np.arange(n_classes)
+    swapped[a], swapped[b] = b, a
+    # A site's gain is the rise in log-probability if it swaps, apart from edges that can bond.
     parent, gain = np.empty(z.size, np.uint32), np.empty(z.size)
     for site in range(z.size):
         column = site if table.shape[1] > 1 else 0
-        parent[site], gain[site] = site, table[other[z[site]], column] - table[z[site], column]
+        parent[site], gain[site] = site, table[swapped[z[site]], column] - table[z[site], column]
     last_loss, chance = 0.0, 0.0
     for edge in range(weights.size):
         i, j = np.uint32(ends[0, edge]), np.uint32(ends[1, edge])
-        i_swaps, j_swaps = other[z[i]] != z[i], other[z[j]] != z[j]
+        i_swaps, j_swaps = swapped[z[i]] != z[i], swapped[z[j]] != z[j]
         if not (i_swaps or j_swaps):
             continue
-        moved, held = (i, j) if i_swaps else (j, i)
+        moved, neighbour = (i, j) if i_swaps else (j, i)
         energy = energies[types[edge]]
-        loss = weights[edge] * (energy[z[moved], z[held]] - energy[other[z[moved]], z[held]])
+        label, other = z[moved], z[neighbour]
+        loss = weights[edge] * (energy[label, other] - energy[swapped[label], other])
         if not (i_swaps and j_swaps):
             gain[moved] -= loss
         elif loss > 0:
@@ -159,12 +178,15 @@ def swap_clusters(
                 last_loss, chance = loss, -np.expm1(-loss)
             if uniforms[edge] < chance:
                 _merge(parent, i, j)
-    for site in range(z.size):  # no parent is below its child
+    # Add up each cluster's gain at its root. Going upwards, children come before their parents.
+    for site in range(z.size):
         if parent[site] != site:
             gain[parent[site]] += gain[site]
+    # Each root decides for its cluster. Going downwards, it is reached before its other sites.
     for site in range(z.size - 1, -1, -1):
         if parent[site] != site:
             gain[site] = gain[parent[site]]
-        elif other[z[site]] != z[site]:  # from here on, a gain of 1 means a swap
-            gain[site] = uniforms[weights.size + site] * (1 + np.exp(-gain[site])) < 1
-        z[site] = other[z[site]] if gain[site] == 1 else z[site]
+        elif swapped[z[site]] != z[site]:
+            swaps = uniforms[weights.size + site] * (1 + np.exp(-gain[site])) < 1
+            gain[site] = 1.0 if swaps else 0.0  # from here on, a gain of 1 marks a swap
+        z[site] = swapped[z[site]] if gain[site] == 1 else z[site]

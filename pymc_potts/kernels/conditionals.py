@@ -13,11 +13,12 @@ from pymc_potts.kernels.neighbours import find_support
 from pymc_potts.kernels.simd import Lanes, as_bits, cast, load, store
 from pymc_potts.kernels.tables import read
 
-# Up to this range of the neighbours' energy, float32 holds the weights without a shift, and a table
-# entry that underflows could not have mattered.
+# While the neighbours' energy spans at most this range, its exponential fits in float32 without
+# subtracting the maximum, and a table entry that underflows is too small to have mattered.
 LARGEST_UNSHIFTED = 60.0
-# What a neighbour across a forbidden boundary costs. It is finite, so that a sweep mends impossible
-# labels. Mean field gives every class some weight, so there the cost must also be moderate.
+# These are the costs of a neighbour across a forbidden boundary. They are finite, so that a sweep
+# can repair an impossible labelling. Mean field gives every class some weight at every site, so its
+# cost must also be moderate.
 _FORBIDDEN, _FORBIDDEN_ON_AVERAGE = 1e30, 30.0
 
 
@@ -27,27 +28,30 @@ class Couplings(NamedTuple):
     beta: float
     affinity: Array  # empty for the identity
     forbidden: Array  # 1 for each forbidden pair; empty if there is none
-    needs_shift: bool
+    needs_shift: bool  # whether to subtract each site's largest energy before exponentiating
 
 
 class Scratch(NamedTuple):
-    """A kernel's room for one group, each of shape (K, LANES)."""
+    """A kernel's working arrays for one group of sites, each of shape (K, LANES)."""
 
-    weights: Array
-    support: Array  # what β multiplies
-    neighbours: Array  # their weight in each class
+    weights: Array  # the unnormalised conditional probabilities
+    support: Array  # each class's energy from the neighbours, divided by β
+    neighbours: Array  # the weight of the neighbours in each class; filled only with an affinity
 
 
 @kernel
 def make_scratch(n_classes: int) -> Scratch:
-    """Allocate it."""
-    room = np.empty((3, n_classes, LANES), np.float32)
-    return Scratch(room[0], room[1], room[2])
+    """Allocate the working arrays for one kernel call."""
+    buffer = np.empty((3, n_classes, LANES), np.float32)
+    return Scratch(buffer[0], buffer[1], buffer[2])
 
 
 @inlined
-def _mix(matrix: Array, scale: float, values: Array, result: Array) -> None:
-    """Add ``scale × matrix @ values``. Most classes are absent from most groups' neighbours."""
+def _add_product(matrix: Array, scale: float, values: Array, result: Array) -> None:
+    """Add ``scale × matrix @ values`` to ``result``.
+
+    Rows of zeros are skipped, since most classes are absent from most groups' neighbours.
+    """
     for column in range(len(values)):
         value = load(values, (column, 0)) * scale
         if as_bits(value != 0):
@@ -65,29 +69,29 @@ def conditional_weights(
     slot: int,
     scratch: Scratch,
 ) -> tuple[Lanes, Lanes]:
-    """Fill ``scratch``, with weights of exp(table + energy − shift); give their sum and shift."""
+    """Compute a group's unnormalised conditionals, and return their sum and the shift.
+
+    ``scratch.weights`` is filled with exp(table + energy − shift).
+    """
     weights, support, neighbours = scratch
     beta, n_classes = couplings.beta, len(table)
     if couplings.needs_shift:
         for k in range(n_classes):
             store(weights, (k, 0), read(table, k, slot))
-    # The neighbours are read by weight, after being counted if some boundaries are forbidden.
-    for by_weight in range(0 if couplings.forbidden.size else 1, 2):
-        find_support(
-            layout,
-            state,
-            block,
-            slot,
-            neighbours if couplings.affinity.size else support,
-            by_weight == 1,
-        )
+    # Pass 0 counts the neighbours, and is needed only to penalise forbidden boundaries. Pass 1
+    # weighs them. They are a loop so that find_support is inlined only once.
+    first_pass = 0 if couplings.forbidden.size else 1
+    for pass_number in range(first_pass, 2):
+        by_weight = pass_number == 1
+        by_class = neighbours if couplings.affinity.size else support
+        find_support(layout, state, block, slot, by_class, by_weight)
         if not by_weight:
             cost = _FORBIDDEN if state.ndim == 1 else _FORBIDDEN_ON_AVERAGE
-            _mix(couplings.forbidden, -cost, neighbours, weights)
+            _add_product(couplings.forbidden, -cost, neighbours, weights)
     if couplings.affinity.size:
         for k in range(n_classes):
             store(support, (k, 0), 0)
-        _mix(couplings.affinity, 1.0, neighbours, support)
+        _add_product(couplings.affinity, 1.0, neighbours, support)
     total, shift = cast(0, float32), cast(0, float32)
     if not couplings.needs_shift:
         for k in range(n_classes):
@@ -95,7 +99,7 @@ def conditional_weights(
             store(weights, (k, 0), weight)
             total += weight
         return total, shift
-    shift = cast(-3e38, float32)
+    shift = cast(-3e38, float32)  # about the lowest finite float32
     for k in range(n_classes):
         store(weights, (k, 0), load(weights, (k, 0)) + load(support, (k, 0)) * beta)
         shift = maximum(load(weights, (k, 0)), shift)

@@ -1,7 +1,7 @@
-"""The terms of a negative binomial likelihood that only the nonzero counts have.
+"""The terms of a negative binomial log-likelihood that vanish where the count y is 0.
 
-Counts are the three arrays of a CSR matrix of sites by channels, and ``exposure`` has an entry for
-each count. Means have shape (channels, K).
+The counts come as the three arrays of a CSR matrix of sites by channels, and ``exposure`` has an
+entry for each stored count. ``mu`` has shape (channels, K), and m is ``mu`` times the exposure.
 """
 
 import math
@@ -43,7 +43,7 @@ def add_count_sums(
     """Add w y / (α + m) and w y / (α + m)² to (2, channels, K) sums, given (n_sites, K) weights."""
     for site in range(len(weights)):
         for k in range(weights.shape[1]):
-            if weights[site, k] > 1e-9:
+            if weights[site, k] > 1e-9:  # smaller memberships are not worth their time
                 for entry in range(starts[site], starts[site + 1]):
                     channel = channels[entry]
                     inverse = 1 / (alpha[channel] + mu[channel, k] * exposure[entry])

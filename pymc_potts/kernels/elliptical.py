@@ -22,12 +22,12 @@ from pymc_potts.kernels.simd import Lanes, as_bits, cast, lane_sum, load, store,
 from pymc_potts.kernels.tables import flat_table, read, store_shifted
 
 _HUGE = 1e30  # keeps a squared distance within float32
-# The columns of a row of sums; the first and second moments follow from _FIRST on.
+# These index a class's row of sums. The first moments start at _FIRST, and the second follow.
 _SIZE, _WEIGHT, _WEIGHT_SQUARES, _LOG_KERNEL, _FIRST = range(5)
 
 
 class Shapes(NamedTuple):
-    """Each class's distribution."""
+    """The location, covariance (or scale matrix) and degrees of freedom of each class."""
 
     mu: Array  # (K, C)
     cov: Array  # (K, C, C)
@@ -39,7 +39,11 @@ class Shapes(NamedTuple):
 
 
 class Moments[T](NamedTuple):
-    """Sums by class about its mean μ, with memberships w. u is w times Student's weight."""
+    """Sums over the sites for each class, about its mean μ.
+
+    w is a site's membership of the class, and d its Mahalanobis distance. For Student's t with C
+    channels, u = w (ν + C) / (ν + d²). For a normal, u = w.
+    """
 
     size: T  # Σw
     weight: T  # Σu
@@ -51,27 +55,29 @@ class Moments[T](NamedTuple):
 
 
 class CompleteSites:
-    """The sites that have every channel of some (C, n) values, arranged for the kernels.
+    """The sites at which no channel of (C, n) values is missing, arranged for the kernels.
 
-    Without a graph, the sites are a list of their own.
+    Without a graph, the values are treated as a plain list of sites.
     """
 
     def __init__(self, graph: Graph | None, values: Array, diagonal: bool) -> None:
         self.layout = layout = unconnected(values.shape[1]) if graph is None else graph.layout
-        n = len(values)
-        self.diagonal = diagonal or n == 1
+        n_channels = len(values)
+        self.diagonal = diagonal or n_channels == 1
         complete = ~np.isnan(values).any(axis=0)
         self.present = layout.scatter(complete, np.uint8)
         self.present &= layout.active
         self.values = layout.scatter(
             values if complete.all() else np.where(complete, values, 0), float
         )
-        rows, columns = np.diag_indices(n) if self.diagonal else np.tril_indices(n)
-        self._n_sums = _FIRST + n + rows.size
-        self._second = np.full((n, n), self._n_sums)  # a spare column of zeros
-        self._second[rows, columns] = self._second[columns, rows] = np.arange(
-            _FIRST + n, self._n_sums
-        )
+        list_entries = np.diag_indices if self.diagonal else np.tril_indices
+        rows, columns = list_entries(n_channels)
+        self._n_sums = _FIRST + n_channels + rows.size
+        # This maps each entry of the matrix of second moments to its column of sums. Entries that
+        # are not computed map to a spare last column of zeros.
+        self._second = np.full((n_channels, n_channels), self._n_sums)
+        sum_columns = np.arange(_FIRST + n_channels, self._n_sums)
+        self._second[rows, columns] = self._second[columns, rows] = sum_columns
 
     def _model(self, shapes: Shapes) -> tuple[object, ...]:
         return *map(np.ascontiguousarray, shapes), self.diagonal
@@ -84,13 +90,13 @@ class CompleteSites:
         return math.fsum(shifts.tolist())
 
     def log_likelihoods(self, shapes: Shapes) -> tuple[Array, float]:
-        """Give (K, n) log-likelihoods in the sites' own order, and the shift taken out."""
+        """Give (K, n) log-likelihoods in site order, and the shift taken out."""
         logs = self.layout.zeros(len(shapes.mu), dtype=float)
         shift = self.tabulate(shapes, flat_table(len(logs)), logs)
         return self.layout.gather(logs), shift
 
     def moments(self, state: Array, shapes: Shapes) -> Moments[Array]:
-        """Sum the moments of a state of the graph."""
+        """Sum the moments, given labels or class probabilities in slot order."""
         blocks = np.zeros((self.layout.n_blocks, len(shapes.mu), self._n_sums + 1))
         over_blocks(
             _moments, self.layout, self.values, self.present, state, *self._model(shapes), blocks
@@ -107,24 +113,24 @@ class CompleteSites:
         )
 
     def weighted_moments(self, weights: Array, shapes: Shapes) -> Moments[Array]:
-        """Sum the moments of (K, n) memberships in the sites' own order."""
+        """Sum the moments, given (K, n) memberships in site order."""
         return self.moments(self.layout.scatter(weights, np.float32), shapes)
 
 
 @kernel
 def whiteners(cov: Array) -> Array:
-    """Invert each class's Cholesky factor, row by row. It is NaN unless positive definite."""
+    """Invert the Cholesky factor of each covariance. One not positive definite gives NaN."""
     result = np.zeros(cov.shape)
     factor = np.empty(cov.shape[1])
     for k in range(len(cov)):
         for row in range(cov.shape[1]):
-            left = cov[k, row, row]
+            residual_variance = cov[k, row, row]
             for column in range(row):
                 factor[column] = 0.0
                 for inner in range(column + 1):
                     factor[column] += result[k, column, inner] * cov[k, row, inner]
-                left -= factor[column] ** 2
-            result[k, row, row] = scale = 1 / np.sqrt(left)
+                residual_variance -= factor[column] ** 2
+            result[k, row, row] = scale = 1 / np.sqrt(residual_variance)
             for column in range(row):
                 for inner in range(column, row):
                     result[k, row, column] -= scale * factor[inner] * result[k, inner, column]
@@ -141,22 +147,25 @@ def _add_row(total: Array, factor: float, row: Array) -> None:
 def normal_log_density(sizes: Array, scatter: Array, cov: Array) -> tuple[float, Array, Array]:
     """Give −½ Σ (n log|cov| + tr(cov⁻¹ scatter)) over classes, and its gradient in each matrix."""
     whitener, n, total = whiteners(cov), cov.shape[1], 0.0
-    by_scatter, by_cov, product = np.zeros(cov.shape), np.zeros(cov.shape), np.empty((n, n))
+    scatter_gradient, cov_gradient = np.zeros(cov.shape), np.zeros(cov.shape)
+    product = np.empty((n, n))
     for k in range(len(cov)):
         product.fill(0)
         for i, m in np.ndindex(n, n):
-            _add_row(by_scatter[k, i], -whitener[k, m, i] / 2, whitener[k, m])
+            _add_row(scatter_gradient[k, i], -whitener[k, m, i] / 2, whitener[k, m])
         for i, m in np.ndindex(n, n):
-            _add_row(product[i], by_scatter[k, i, m], scatter[k, m])
+            _add_row(product[i], scatter_gradient[k, i, m], scatter[k, m])
         for i, m in np.ndindex(n, n):
-            _add_row(by_cov[k, i], 2 * product[i, m] + sizes[k] * (i == m), by_scatter[k, m])
+            factor = 2 * product[i, m] + (sizes[k] if i == m else 0.0)
+            _add_row(cov_gradient[k, i], factor, scatter_gradient[k, m])
         for i in range(n):
             total += sizes[k] * math.log(whitener[k, i, i]) + product[i, i]
-    return total, by_scatter, by_cov
+    return total, scatter_gradient, cov_gradient
 
 
 @inlined
 def _log_constant(whitener: Array, nu: Array, k: int) -> float:
+    """Give the log of the normalising constant of class k's density."""
     n = whitener.shape[1]
     total = -n / 2 * math.log(2 * math.pi)
     if nu.size:
@@ -180,6 +189,7 @@ def squared_distance(whitener: Array, k: int, residuals: Array, diagonal: bool) 
 
 @inlined
 def _log1p_ratio(distance: Lanes, nu: float) -> Lanes:
+    """Compute log(1 + d² / ν) from the squared distance, in float32."""
     return log(cast(where(distance > _HUGE, _HUGE, distance) * (1 / nu) + 1, float32))
 
 
@@ -242,9 +252,10 @@ def _moments(
     diagonal: bool,
     sums: Array,
 ) -> None:
-    """Sum moments of r = y − mu by class. Standardised residuals keep float32 accurate.
+    """Sum the moments of y − mu by class.
 
-    The second moments come by lower-triangular rows, or as just the diagonal.
+    The residuals are standardised first, so that float32 sums stay accurate. The second moments are
+    stored as the rows of the lower triangle, or as just the diagonal.
     """
     n_channels, whitener = len(y), whiteners(cov)
     scale, units = np.empty(n_channels), np.ones(sums.shape[2])
@@ -284,14 +295,13 @@ def _moments(
                     _add(totals, entry, weighted * residual)
                     entry += 1
             for entry in range(len(totals)):
-                sums[block, k, entry] = units[entry] * lane_sum(
-                    cast(load(totals, (entry, 0)), float64)
-                )
+                total = lane_sum(cast(load(totals, (entry, 0)), float64))
+                sums[block, k, entry] = units[entry] * total
 
 
 @inlined
 def _find_units(cov: Array, k: int, diagonal: bool, scale: Array, units: Array) -> None:
-    """Give the factors that standardise each channel, and that undo it in each sum."""
+    """Fill ``scale`` with 1 / sd by channel, and ``units`` with what undoes it in each sum."""
     entry = _FIRST + scale.size
     for row in range(scale.size):
         units[_FIRST + row] = math.sqrt(cov[k, row, row])

@@ -1,4 +1,4 @@
-"""k-means. It is ours because SciPy's takes three to five times as long on a start's samples."""
+"""The two steps of k-means. SciPy's take three to five times as long on the samples used here."""
 
 import numpy as np
 
@@ -35,7 +35,9 @@ def move_centres(points: Array, labels: Array, centres: Array) -> float:
             totals[labels[i], row] += points[row, i]
     largest = 0.0
     for k in range(len(centres)):
-        for row in range(len(points) if sizes[k] else 0):
+        if sizes[k] == 0:
+            continue
+        for row in range(len(points)):
             largest = max(largest, abs(totals[k, row] / sizes[k] - centres[k, row]))
             centres[k, row] = totals[k, row] / sizes[k]
     return largest

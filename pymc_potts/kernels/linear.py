@@ -15,15 +15,16 @@ from pymc_potts.kernels.tables import read, store_shifted
 
 
 class Terms:
-    """Terms of shape (F, n_sites), arranged for the kernels."""
+    """The features of the data, given with shape (F, n_sites) and arranged for the kernels."""
 
     def __init__(self, graph: Graph, values: Array) -> None:
         self.layout = layout = graph.layout
         self.values = layout.scatter(values, float)
+        # A site's ghost must not be counted again in the sums.
         self.values[:, layout.ghost_slot] = 0
 
     def tabulate(self, coefficients: Array, base: Array, table: Array) -> float:
-        """Fill a table with the products of (K, F) coefficients and the features."""
+        """Fill a table with ``base`` plus (K, F) coefficients @ features, and give its shift."""
         shifts = np.empty(self.layout.n_blocks)
         coefficients = np.ascontiguousarray(coefficients)
         over_blocks(_linear_table, self.layout, self.values, coefficients, base, table, shifts)

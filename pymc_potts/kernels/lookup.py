@@ -1,4 +1,8 @@
-"""Gibbs sweeps with no exponential: the neighbours' pull is looked up."""
+"""Gibbs sweeps that compute no exponential.
+
+A class's conditional weight is exp(table) times a *boost*, exp(energy from the neighbours). The
+boost takes few distinct values, so it is looked up in a table that fits in a register.
+"""
 
 import numpy as np
 from numba import float32, int32, uint8
@@ -22,35 +26,43 @@ from pymc_potts.kernels.tables import read
 _MOST_PAIRED_CLASSES = 6  # past this, K × (K − 1) lookups cost more than the exponentials
 _COUNTS = np.arange(LOOKUP_SIZE)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.uint8)
-_BITS = _COUNTS >> np.arange(3)[:, None] & 1
+# _BITS[i, n] is bit i of n, which says whether the i-th of three neighbours is in the class.
+_BITS = (_COUNTS >> np.arange(3)[:, None]) & 1
 
 
 def find_boosts(layout: Layout, couplings: Couplings) -> Array | None:
-    """Tabulate exp(energy), or give None if lookups do not apply. The number of axes says by what.
+    """Tabulate a lattice's boosts, or give None if lookups do not apply.
 
-    1. The number of neighbours in the class.
-    2. Each three neighbours, and which of them are in the class.
-    3. The class, another class, and the number of neighbours in that.
+    The result has one of three forms, which the sweep tells apart by the number of axes:
+
+    1. ``boosts[n]``, for n neighbours in the class.
+    2. ``boosts[triple, bits]``, for weighted edges or many neighbours. The neighbours are taken
+       three at a time, and the bits say which of the three are in the class.
+    3. ``boosts[k, other, n]``, with costs, for class k and n neighbours in another class.
     """
     degree, affinity = layout.offsets.shape[1], couplings.affinity
-    counted = degree < LOOKUP_SIZE and not layout.offset_weights.size
+    counts_suffice = degree < LOOKUP_SIZE and not layout.offset_weights.size
     if not degree or couplings.needs_shift:
         return None
     if affinity.size:
-        if not counted or len(affinity) > _MOST_PAIRED_CLASSES:
+        if not counts_suffice or len(affinity) > _MOST_PAIRED_CLASSES:
             return None
         energies = (affinity - 1)[:, :, None] * np.minimum(_COUNTS, degree)
-    elif counted:
-        return _by_count(couplings.beta, degree)
+    elif counts_suffice:
+        return _boosts_by_count(couplings.beta, degree)
     else:
-        weights = np.zeros(degree + -degree % 3)
+        weights = np.zeros((degree + 2) // 3 * 3)  # padded to whole triples
         weights[:degree] = layout.offset_weights if layout.offset_weights.size else 1
         energies = weights.reshape(-1, 3) @ _BITS
     return np.exp(couplings.beta * energies).astype(np.float32)
 
 
 def link_boosts(energy: float, most_links: float) -> Array | None:
-    """Tabulate exp(energy × count) by the count's two octal digits, for links of one weight."""
+    """Tabulate the boosts of a graph whose links have one weight, or give None for too many links.
+
+    One lookup has only eight entries, so exp(energy × count) is split into a factor for each of the
+    count's two octal digits.
+    """
     if most_links >= LOOKUP_SIZE**2:
         return None
     counts = np.minimum(np.array([_COUNTS, LOOKUP_SIZE * _COUNTS]), most_links)
@@ -58,8 +70,8 @@ def link_boosts(energy: float, most_links: float) -> Array | None:
 
 
 @kernel
-def _by_count(beta: float, degree: int) -> Array:
-    """Be compiled, since a sampler does this for every cycle."""
+def _boosts_by_count(beta: float, degree: int) -> Array:
+    """Tabulate exp(β × count). It is compiled because a sampler calls it in every cycle."""
     boosts = np.zeros(LOOKUP_SIZE, np.float32)
     for count in range(degree + 1):
         boosts[count] = np.exp(beta * count)
@@ -67,9 +79,10 @@ def _by_count(beta: float, degree: int) -> Array:
 
 
 @inlined
-def _by_threes(
+def _boost_from_triples(
     layout: Layout, labels: Array, colour: int, slot: int, k: int, degree: int, boosts: Array
 ) -> Lanes:
+    """Multiply together class k's boosts from each three neighbours."""
     boost = cast(1, float32)
     for row in range((degree + 2) // 3):
         index = cast(0, uint8)
@@ -100,7 +113,8 @@ def draw_by_lookup(
     """
     cumulative = np.empty((len(classes), LANES), np.float32)
     counts = np.empty((len(classes), LANES), np.int32)
-    boosts = boosts.copy()  # which nothing else can write, so that it stays in registers
+    # Nothing else can write to a copy, so the compiler may keep it in registers.
+    boosts = boosts.copy()
     degree = len(directions)
     for _ in range(n_sweeps):
         ghost = 0
@@ -112,24 +126,20 @@ def draw_by_lookup(
                 total = cast(0, float32)
                 if boosts.ndim == 3:
                     for k in range(len(classes)):
-                        store(
-                            counts,
-                            (k, 0),
-                            count_neighbours(layout, labels, colour, slot, k, degree),
-                        )
+                        count = count_neighbours(layout, labels, colour, slot, k, degree)
+                        store(counts, (k, 0), count)
                 for k in range(len(classes)):
                     if boosts.ndim == 1:
                         count = count_neighbours(layout, labels, colour, slot, k, degree)
                         boost = lookup(boosts, 0, cast(count, int32))
                     elif boosts.ndim == 2:
-                        boost = _by_threes(layout, labels, colour, slot, k, degree, boosts)
+                        boost = _boost_from_triples(layout, labels, colour, slot, k, degree, boosts)
                     else:
                         boost = cast(1, float32)
                         for other in range(len(classes)):
                             if other != k:
-                                boost = boost * lookup(
-                                    boosts, (k, other, 0), load(counts, (other, 0))
-                                )
+                                n_other = load(counts, (other, 0))
+                                boost = boost * lookup(boosts, (k, other, 0), n_other)
                     total += read(weights, k, slot) * boost
                     store(cumulative, (k, 0), total)
                 relabel_group(layout, labels, slot, invert(cumulative, uniform * total))
@@ -147,7 +157,7 @@ def draw_by_links(
     streams: Array,
     n_sweeps: int,
 ) -> None:
-    """Do the same on any graph whose links have one weight, given :func:`link_boosts`."""
+    """Do Gibbs sweeps on any graph whose links have one weight, given :func:`link_boosts`."""
     cumulative = np.empty((len(weights), LANES), np.float32)
     neighbours = np.empty((LOOKUP_SIZE**2, LANES), np.uint8)
     for _ in range(n_sweeps):
@@ -157,11 +167,8 @@ def draw_by_links(
                 for row in rows_of(layout, slot):
                     start = layout.row_start[np.uint64(row)]
                     is_link = layout.row_start[np.uint64(row + 1)] - start > load(_LANE_NUMBERS, 0)
-                    store(
-                        neighbours,
-                        (degree, 0),
-                        where(is_link, gather(labels, 0, layout.link_slot, start), VOID),
-                    )
+                    linked_labels = gather(labels, 0, layout.link_slot, start)
+                    store(neighbours, (degree, 0), where(is_link, linked_labels, VOID))
                     degree += 1
                 total = cast(0, float32)
                 for k in range(len(weights)):
@@ -173,6 +180,5 @@ def draw_by_links(
                         boost = boost * lookup(boosts, (1, 0), cast(count >> 3, int32))
                     total += read(weights, k, slot) * boost
                     store(cumulative, (k, 0), total)
-                relabel_group(
-                    layout, labels, slot, invert(cumulative, next_uniform(streams, block) * total)
-                )
+                threshold = next_uniform(streams, block) * total
+                relabel_group(layout, labels, slot, invert(cumulative, threshold))

@@ -10,12 +10,7 @@ from pymc_potts.kernels.blocks import over_colours
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make_scratch
 from pymc_potts.kernels.lane_math import log, maximum
-from pymc_potts.kernels.neighbours import (
-    first_slot,
-    groups_of,
-    is_site,
-    refresh_ghosts,
-)
+from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site, refresh_ghosts
 from pymc_potts.kernels.simd import cast, lane_sum, load, store, where
 from pymc_potts.kernels.sweeps import KEEP
 from pymc_potts.kernels.target import Target
@@ -23,12 +18,16 @@ from pymc_potts.kernels.target import Target
 
 def start_mean_field(chain: Chain, target: Target, q: Array) -> None:
     """Fill q with each site's conditional, given its neighbours' labels."""
-    chain.sweep(target, KEEP, q, 1.0)
+    chain.sweep(target, KEEP, q, share=1.0)
     q[:, chain.layout.ghost_slot] = q[:, chain.layout.ghost_source]
 
 
 def sweep_mean_field(target: Target, q: Array, overshoot: float = 0.0) -> tuple[float, float]:
-    """Update q, and give its sum of log normalisers and its mean absolute change."""
+    """Update q once at every site.
+
+    Return the sum of the logs of the sites' normalisers, and the mean absolute change in q. Both
+    are 0 with an ``overshoot``.
+    """
     graph = target.graph
     sums = np.empty((graph.layout.n_blocks, 2))
     over_colours(_update, target.layout, q, target.table, target.couplings, overshoot, sums)
@@ -47,11 +46,11 @@ def _update(
     overshoot: float,
     sums: Array,
 ) -> None:
-    """Update q one colour at a time, which cannot oscillate.
+    """Update q one colour at a time, which is coordinate ascent and so cannot oscillate.
 
-    ``overshoot`` lengthens each move by that share, which moves boundaries faster and keeps the
-    fixed points. Without it, each block records its sum of the logs of the normalisers, and of
-    the absolute changes.
+    ``overshoot`` lengthens each move by that fraction (over-relaxation), which moves boundaries
+    faster and has the same fixed points. Without it, each block records the sum of the logs of its
+    sites' normalisers, and the sum of their absolute changes.
     """
     scratch = make_scratch(len(table))
     weights = scratch.weights
@@ -62,6 +61,7 @@ def _update(
             slot = first_slot(layout, group)
             total, shift = conditional_weights(layout, couplings, table, q, block, slot, scratch)
             if overshoot:
+                # Take (1 + overshoot) × new − overshoot × old, clip it at 0 and renormalise.
                 pull, total = total * (overshoot / (1 + overshoot)), cast(0, float32)
                 for k in range(len(table)):
                     weight = maximum(load(weights, (k, 0)) - pull * load(q, (k, slot)), 0.0)
@@ -70,6 +70,7 @@ def _update(
             else:
                 log_total += where(is_site(layout, slot), shift + log(total), 0)
             scale = where(is_site(layout, slot), 1 / total, 0)
+            # Slots without a site keep their values, because they may be ghosts.
             keep = where(is_site(layout, slot), cast(0, float32), 1)
             for k in range(len(table)):
                 old = load(q, (k, slot))

@@ -1,4 +1,4 @@
-"""What the neighbours of a group of sites hold."""
+"""Inlined helpers that walk through a layout and read the neighbours of a group of sites."""
 
 import numpy as np
 from numba import float32, int32, uint8
@@ -13,25 +13,26 @@ _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 @inlined
 def groups_of(layout: Layout, block: int) -> range:
-    """Index the groups of a block."""
+    """Give the range of the groups in a block."""
     return range(layout.block_start[block], layout.block_start[block + 1])
 
 
 @inlined
 def first_slot(layout: Layout, group: int) -> int:
-    """Find where a group starts."""
+    """Give the slot at which a group starts."""
+    # Here and elsewhere, an unsigned index saves numba's check for a negative one.
     return layout.groups[np.uint64(group)]
 
 
 @inlined
 def is_site(layout: Layout, slot: int) -> Lanes:
-    """Tell the lanes that hold a site from padding."""
+    """Say which lanes hold a site rather than padding."""
     return load(layout.active, slot) > 0
 
 
 @inlined
 def membership(state: Array, k: int, slot: int) -> Lanes:
-    """Read how much of each site is in class k."""
+    """Read each site's probability of class k, which is 0 or 1 if the state holds labels."""
     if state.ndim == 1:
         return where(load(state, slot) == k, cast(1, float32), 0)
     return load(state, (k, slot))
@@ -39,7 +40,7 @@ def membership(state: Array, k: int, slot: int) -> Lanes:
 
 @inlined
 def rows_of(layout: Layout, slot: int) -> range:
-    """Index the rows of links of a group."""
+    """Give the range of the rows of links of the group that starts at a slot."""
     return range(layout.group_rows[slot // LANES], layout.group_rows[slot // LANES + 1])
 
 
@@ -67,6 +68,7 @@ def count_neighbours(
 def _lattice_support(
     layout: Layout, state: Array, colour: int, slot: int, k: int, by_weight: bool
 ) -> Lanes:
+    """Sum the weight, or the number, of each site's lattice neighbours in class k."""
     weighted = by_weight and layout.offset_weights.size > 0
     if state.ndim == 1:  # noqa: SIM102  (numba prunes only a test that stands alone)
         if not weighted:
@@ -74,9 +76,9 @@ def _lattice_support(
             return cast(count_neighbours(layout, state, colour, slot, k, degree), float32)
     total, half = cast(0, float32), np.uint64(layout.offsets.shape[1] // 2)
     for direction in range(half):
-        both = membership(state, k, slot + layout.offsets[colour, direction])
-        both += membership(state, k, slot + layout.offsets[colour, direction + half])
-        total += both * (layout.offset_weights[direction] if weighted else float32(1))
+        opposite_pair = membership(state, k, slot + layout.offsets[colour, direction])
+        opposite_pair += membership(state, k, slot + layout.offsets[colour, direction + half])
+        total += opposite_pair * (layout.offset_weights[direction] if weighted else float32(1))
     return total
 
 
@@ -108,7 +110,10 @@ def find_support(
 
 @inlined
 def refresh_ghosts(layout: Layout, state: Array, block: int, ghost: int) -> int:
-    """Copy the sites up to a block's end to their ghosts, from ``ghost`` on; return the next."""
+    """Copy the sites up to the end of a block to their ghosts.
+
+    Copying starts at index ``ghost``, and the result is the index at which to continue.
+    """
     end = layout.groups[layout.block_start[block + 1] - 1] + LANES
     while ghost < layout.ghost_slot.size and layout.ghost_source[np.uint64(ghost)] < end:
         source = np.uint32(layout.ghost_source[np.uint64(ghost)])

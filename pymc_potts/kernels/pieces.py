@@ -1,7 +1,8 @@
-"""Tables and class sums for a log-likelihood that is a polynomial on each piece of the data.
+"""Tables and class sums for a log-likelihood that is piecewise polynomial in the data.
 
-An observation has a piece and a place t in it, from −1 to 1. The first pieces are *curves*, with
-``TERMS`` coefficients for each class. The rest are *points*, with one value; the last is for none.
+Each observation has the number of its piece, and a position t from −1 to 1 within the piece. The
+first pieces are *curves*: quartics in t, with ``TERMS`` coefficients for each class. The others are
+*points*, with one value for each class. The last point stands for a missing observation.
 """
 
 import numpy as np
@@ -21,7 +22,7 @@ TERMS = 5
 
 
 def arranged(graph: Graph, values: Array, dtype: type, fill: int) -> Array:
-    """Arrange (observations of a site, n_sites) pieces or places for these kernels."""
+    """Put the observations' pieces or positions, of shape (per site, n_sites), in slot order."""
     return graph.layout.scatter(values, dtype, fill)
 
 
@@ -41,7 +42,11 @@ def tabulate_pieces(
 def sum_pieces(
     graph: Graph, pieces: Array, places: Array, labels: Array, curves: Array, points: Array
 ) -> None:
-    """Add each observation's powers of t to its curve and class, or 1 to its point and class."""
+    """Add up the sufficient statistics by piece and class.
+
+    An observation on a curve adds its powers of t to ``curves``, and one at a point adds 1 to
+    ``points``.
+    """
     _sums(graph.layout, pieces, places, labels, curves, points)
 
 

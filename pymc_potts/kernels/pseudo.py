@@ -1,6 +1,7 @@
-"""The pseudo-likelihood: the prior of each site's class given its neighbours, summed over sites.
+"""The pseudo-likelihood: the product over sites of each label's prior given its neighbours.
 
-Each function scores the state ``targets`` under a prior, given the state ``neighbours``.
+The functions take two states, which may be the same. ``targets`` holds the labels or class
+probabilities that are scored, and ``neighbours`` holds those that are conditioned on.
 """
 
 import math
@@ -21,16 +22,16 @@ from pymc_potts.kernels.target import Target
 
 
 class PseudoLikelihood(NamedTuple):
-    """Its parts, at one value of some parameters."""
+    """The log pseudo-likelihood's parts and derivatives, at one value of the parameters."""
 
-    log_total: float  # of the log of each site's own normaliser
+    log_total: float  # the sum of the logs of the sites' conditional normalisers
     score: Array  # the gradient of the log pseudo-likelihood
-    information: Array  # minus its Hessian, or just the diagonal of that
-    agreement: float = math.nan  # S(z) for labels or E[S] for q, where it comes for free
+    information: Array  # minus the Hessian, or only its diagonal
+    agreement: float = math.nan  # S(z), or E[S] for probabilities; only by_strength computes it
 
 
 def by_strength(prior: Target, neighbours: Array, targets: Array) -> PseudoLikelihood:
-    """Differentiate in β."""
+    """Compute the pseudo-likelihood, with its derivatives with respect to β."""
     sums = np.empty((prior.layout.n_blocks, 4))
     over_blocks(_by_strength, prior.layout, neighbours, targets, prior.table, prior.couplings, sums)
     log_total, score, information, agreement = sums.sum(axis=0)
@@ -38,9 +39,10 @@ def by_strength(prior: Target, neighbours: Array, targets: Array) -> PseudoLikel
 
 
 def by_pair(prior: Target, neighbours: Array, targets: Array) -> PseudoLikelihood:
-    """Differentiate in β × the cost of each pair of classes, as symmetric (K, K) arrays.
+    """Compute the pseudo-likelihood, with derivatives with respect to β × each pair's cost.
 
-    For the pair (a, b), class a's energy falls by the neighbours' weight n_b, and b's by n_a.
+    They are symmetric (K, K) arrays. Raising the cost of the pair (a, b) lowers class a's energy in
+    proportion to n_b, the weight of the neighbours in class b, and class b's in proportion to n_a.
     """
     n_blocks, n_classes = prior.layout.n_blocks, len(prior.table)
     log_totals, sums = np.empty(n_blocks), np.empty((n_blocks, 3, n_classes, n_classes))
@@ -52,22 +54,30 @@ def by_pair(prior: Target, neighbours: Array, targets: Array) -> PseudoLikelihoo
 
 
 def by_type(prior: Target, neighbours: Array, targets: Array) -> PseudoLikelihood:
-    """Differentiate in the β of each edge type."""
+    """Compute the pseudo-likelihood, with its derivatives with respect to each edge type's β."""
     graph, n_classes = prior.graph, len(prior.table)
     n_types, layout = graph.n_edge_types, graph.layout
-    support = layout.zeros(n_types + 1, n_classes)  # by type, and then the conditionals
-    for own, factors in zip(support, np.eye(n_types), strict=False):
-        alone = Target(graph, prior.table, 0.0, factors, prior.costs)
-        over_blocks(_supports, alone.layout, neighbours, prior.table, alone.couplings, own, False)
+    # There is a row for the support from each edge type, and a last row for the conditionals.
+    support = layout.zeros(n_types + 1, n_classes)
+    for type_support, factors in zip(support, np.eye(n_types), strict=False):
+        one_type = Target(graph, prior.table, 0.0, factors, prior.costs)
+        over_blocks(
+            _supports,
+            one_type.layout,
+            neighbours,
+            prior.table,
+            one_type.couplings,
+            type_support,
+            False,
+        )
     over_blocks(
         _supports, prior.layout, neighbours, prior.table, prior.couplings, support[-1], True
     )
     sums = np.empty((layout.n_blocks, n_types + 1, n_types))
     over_blocks(_by_type, layout, support, targets, sums)
     total = sums.sum(axis=0)
-    return PseudoLikelihood(
-        by_strength(prior, neighbours, targets).log_total, total[-1], total[:-1]
-    )
+    log_total = by_strength(prior, neighbours, targets).log_total
+    return PseudoLikelihood(log_total, score=total[-1], information=total[:-1])
 
 
 @kernel
@@ -81,23 +91,24 @@ def _by_strength(
     couplings: Couplings,
     sums: Array,
 ) -> None:
+    """Sum the log normalisers, the score, the information and S(z) over each block."""
     scratch = make_scratch(len(field))
     weights, support, _ = scratch
     zero = cast(0, float32)
     for block in range(first, last):
-        log_total, score, information, matched = zero, zero, zero, zero
+        log_total, score, information, agreement = zero, zero, zero, zero
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             total, shift = conditional_weights(
                 layout, couplings, field, neighbours, block, slot, scratch
             )
-            seen = zero
+            observed = zero
             for k in range(len(field)):
-                seen += membership(targets, k, slot) * load(support, (k, 0))
-            # Measuring from what was seen leaves no rounding error at a site that is certain.
+                observed += membership(targets, k, slot) * load(support, (k, 0))
+            # Deviations from the observed support have no rounding error where a site is certain.
             excess, squares = zero, zero
             for k in range(len(field)):
-                deviation = seen - load(support, (k, 0))
+                deviation = observed - load(support, (k, 0))
                 excess += load(weights, (k, 0)) * deviation
                 squares += load(weights, (k, 0)) * deviation * deviation
             site = is_site(layout, slot)
@@ -106,9 +117,9 @@ def _by_strength(
             log_total += where(site, shift + log(total), 0)
             score += excess
             information += squares * scale - excess * excess
-            matched += where(site, seen, 0)
+            agreement += where(site, observed, 0)
         sums[block, 0], sums[block, 1] = lane_sum(log_total), lane_sum(score)
-        sums[block, 2], sums[block, 3] = lane_sum(information), lane_sum(matched) / 2
+        sums[block, 2], sums[block, 3] = lane_sum(information), lane_sum(agreement) / 2
 
 
 @kernel
@@ -123,6 +134,10 @@ def _by_pair(
     log_totals: Array,
     sums: Array,
 ) -> None:
+    """Sum three (K, K) arrays over each block, from the conditionals p and neighbours' weights n.
+
+    Their entries (a, b) are (p_a − target_a) n_b, p_a (1 − p_a) n_b² and p_a n_b p_b n_a.
+    """
     n_classes = len(field)
     scratch = make_scratch(n_classes)
     p, excess, near = scratch
@@ -139,9 +154,8 @@ def _by_pair(
             log_total += where(site, shift + log(total), 0)
             for k in range(n_classes):
                 store(p, (k, 0), where(site, load(p, (k, 0)) / total, 0))
-                store(
-                    excess, (k, 0), load(p, (k, 0)) - where(site, membership(targets, k, slot), 0)
-                )
+                observed = where(site, membership(targets, k, slot), 0)
+                store(excess, (k, 0), load(p, (k, 0)) - observed)
             for b in range(n_classes):
                 n_b = load(near, (b, 0))
                 if as_bits(n_b != 0):
@@ -171,17 +185,17 @@ def _supports(
     result: Array,
     as_conditionals: bool,
 ) -> None:
+    """Fill ``result`` with each class's support or, if ``as_conditionals``, its probability."""
     scratch = make_scratch(len(field))
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             total, _ = conditional_weights(layout, couplings, field, state, block, slot, scratch)
             for k in range(len(field)):
-                value = (
-                    load(scratch.weights, (k, 0)) / total
-                    if as_conditionals
-                    else load(scratch.support, (k, 0))
-                )
+                if as_conditionals:
+                    value = load(scratch.weights, (k, 0)) / total
+                else:
+                    value = load(scratch.support, (k, 0))
                 store(result, (k, slot), where(is_site(layout, slot), value, 0))
 
 
@@ -189,7 +203,7 @@ def _supports(
 def _by_type(
     layout: Layout, first: int, last: int, support: Array, targets: Array, sums: Array
 ) -> None:
-    """Sum each site's covariance of the types' supports and, in the last row, their excess."""
+    """Sum the information, which is the covariance of the types' supports, and then the score."""
     n_types, n_classes = len(support) - 1, support.shape[1]
     centred = np.empty((n_types, n_classes, LANES), np.float32)
     totals = np.empty((1, n_types + 1, n_types, LANES), np.float32)

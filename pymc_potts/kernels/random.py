@@ -34,5 +34,5 @@ def next_bits(streams: Array, block: int) -> Lanes:
 
 @inlined
 def next_uniform(streams: Array, block: int) -> Lanes:
-    """Draw float32 in [0, 1) from the top 24 bits, which are this generator's strong ones."""
+    """Draw float32 in [0, 1) from the top 24 bits, since this generator's low bits are weak."""
     return cast(view(next_bits(streams, block) >> 8, int32), float32) * 2.0**-24

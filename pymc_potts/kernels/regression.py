@@ -17,26 +17,33 @@ from pymc_potts.kernels.tables import read, store_shifted
 
 
 class Columns:
-    """(P, n_sites) columns, of which a weighted sum is each site's residual.
+    """P known columns, of shape (P, n_sites), whose weighted sum is each site's residual.
 
-    The first marks the sites with data. Only the first ``n_own`` have weights that differ by class.
+    The first column is 1 at the sites that have data. The first ``n_by_class`` columns have weights
+    that differ by class, and the others have the same weight in every class.
     """
 
-    def __init__(self, graph: Graph, values: Array, n_own: int) -> None:
-        self._layout, self._n_own = graph.layout, n_own
+    def __init__(self, graph: Graph, values: Array, n_by_class: int) -> None:
+        self._layout, self._n_by_class = graph.layout, n_by_class
         self._columns = graph.layout.scatter(values, float)
         self._rows = np.ascontiguousarray(self._columns.T)
 
     def tabulate(self, weights: Array, sigma: Array, base: Array, table: Array) -> None:
         """Fill a table with ``base`` plus the log-likelihood, given (K, P) weights."""
-        over_blocks(_table, self._layout, self._columns, self._n_own, weights, sigma, base, table)
+        over_blocks(
+            _table, self._layout, self._columns, self._n_by_class, weights, sigma, base, table
+        )
 
     def unsummed(self) -> Array:
-        """Give labels that put no site in any class."""
+        """Give the labels with which :meth:`update_products` starts: no site is in any class."""
         return np.full(self._layout.active.size, VOID, np.uint8)
 
     def update_products(self, labels: Array, summed: Array, products: Array) -> None:
-        """Bring (K, rows, P) sums of products, and the labels that they are of, up to date."""
+        """Update each class's sums of products of the columns, of shape (K, rows, P), in place.
+
+        ``summed`` holds the labels for which ``products`` was computed, and is updated too. Only
+        the sites whose label has changed are visited.
+        """
         _update_products(self._layout, self._rows, labels, summed, products)
 
 
@@ -46,7 +53,7 @@ def _table(
     first: int,
     last: int,
     columns: Array,
-    n_own: int,
+    n_by_class: int,
     weights: Array,
     sigma: Array,
     base: Array,
@@ -57,16 +64,17 @@ def _table(
         constants[k] = -math.log(sigma[k])
     for block in range(first, last):
         for group in groups_of(layout, block):
-            slot, shared, top = first_slot(layout, group), cast(0, float64), cast(-np.inf, float64)
-            for column in range(n_own, len(columns)):
+            slot = first_slot(layout, group)
+            shared, top = cast(0, float64), cast(-np.inf, float64)
+            for column in range(n_by_class, len(columns)):
                 shared += load(columns, (column, slot)) * weights[0, column]
             for k in range(len(table)):
                 residual = shared
-                for column in range(1, n_own):
+                for column in range(1, n_by_class):
                     residual += load(columns, (column, slot)) * weights[k, column]
-                value = load(columns, (0, slot)) * constants[k] - residual * residual * (
-                    0.5 / sigma[k] ** 2
-                )
+                half_precision = 0.5 / sigma[k] ** 2
+                observed = load(columns, (0, slot))
+                value = observed * constants[k] - residual * residual * half_precision
                 value += cast(read(base, k, slot), float64)
                 store(logs, (k, 0), value)
                 top = maximum(value, top)
@@ -79,8 +87,10 @@ def _update_products(
 ) -> None:
     for start in layout.groups:
         changed = as_bits((load(labels, start) != load(summed, start)) & is_site(layout, start))
-        for lane in range(LANES if changed else 0):
-            if changed >> lane & 1:
+        if not changed:
+            continue
+        for lane in range(LANES):
+            if (changed >> lane) & 1:
                 slot = np.uint64(start + lane)
                 old, new = summed[slot], labels[slot]
                 summed[slot] = new
@@ -88,5 +98,6 @@ def _update_products(
                     factor = rows[slot, row]
                     for column in range(rows.shape[1]):
                         products[new, row, column] += factor * rows[slot, column]
-                    for column in range(rows.shape[1] if old != VOID else 0):
-                        products[old, row, column] -= factor * rows[slot, column]
+                    if old != VOID:
+                        for column in range(rows.shape[1]):
+                            products[old, row, column] -= factor * rows[slot, column]

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from pymc_potts.graph.layout import LANES
 
-LOOKUP_SIZE = 8
+LOOKUP_SIZE = 8  # the float32 values in one 256-bit register
 
 
 class Lanes(types.Type):
@@ -36,6 +36,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 def _convert(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
+    """Emit the conversion of lanes of the scalar type ``source`` to another type."""
     widens = getattr(source, "bitwidth", 1) < lanes.dtype.bitwidth
     signed = getattr(source, "signed", False)
     if isinstance(source, types.Float):
@@ -48,6 +49,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) 
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes) -> Any:
+    """Emit code that converts lanes, or repeats a scalar in every lane."""
     if isinstance(source, Lanes):
         return value if source == lanes else _convert(context, builder, value, source.dtype, lanes)
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
@@ -57,8 +59,9 @@ def _as_lanes(context: Any, builder: Any, value: Any, source: Any, lanes: Lanes)
 
 
 def _common_type(*operands: Any) -> Lanes | None:
-    found = {operand for operand in operands if isinstance(operand, Lanes)}
-    return found.pop() if len(found) == 1 else None
+    """Give the one type of lanes among the operands, or None if there is not exactly one."""
+    lane_types = {operand for operand in operands if isinstance(operand, Lanes)}
+    return lane_types.pop() if len(lane_types) == 1 else None
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, width: int = LANES) -> Any:
@@ -111,7 +114,7 @@ def gather(_: Any, array: Any, row: Any, indices: Any, start: Any) -> Any:
             pointer = cgutils.get_item_pointer(context, builder, kind, data, index, False, check)
             return builder.load(pointer)
 
-        rows = [context.cast(builder, args[1], row, types.intp)] * (array.ndim - 1)
+        rows = [context.cast(builder, args[1], row, types.intp)] if array.ndim == 2 else []
         first = context.cast(builder, args[3], start, types.intp)
         result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
         for lane in range(LANES):
@@ -175,7 +178,8 @@ def lane_sum(_: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, width = args[0], LANES
-        while width := width // 2:
+        while width > 1:
+            width //= 2
             indices = ir.VectorType(ir.IntType(32), width)
             halves = [
                 builder.shuffle_vector(vector, vector, indices(list(range(start, start + width))))
@@ -187,7 +191,7 @@ def lane_sum(_: Any, value: Any) -> Any:
     return value.dtype(value), generate
 
 
-def _define(functions: list[Any], emit: Callable[..., Any], result: Lanes | None = None) -> None:
+def _define(operators: list[Any], emit: Callable[..., Any], result: Lanes | None = None) -> None:
     """Make binary Python operators work on lanes."""
 
     @intrinsic
@@ -205,7 +209,7 @@ def _define(functions: list[Any], emit: Callable[..., Any], result: Lanes | None
     def implement(left, right):  # type: ignore[no-untyped-def]  # must match the lambda's signature
         return (lambda left, right: apply(left, right)) if _common_type(left, right) else None
 
-    for function in functions:
+    for function in operators:
         overload(function, jit_options={"forceinline": True, "_nrt": False})(implement)
 
 

@@ -14,18 +14,20 @@ from pymc_potts.kernels.simd import load, store, where
 
 
 def local_means(graph: Graph, values: Array, known: Array, steps: Sequence[int]) -> list[Array]:
-    """Average (C, n_sites) values over each site and its neighbours, some numbers of times.
+    """Smooth (C, n_sites) values by repeatedly averaging each site with its neighbours.
 
-    Unknown values must be 0. A site with no known one within reach gets 0.
+    There is a result for each number of repeats in ``steps``. Values that are not ``known`` must be
+    0, and get no weight. A site with no known value within reach gets 0.
     """
     layout, results = graph.layout, []
-    own = np.float32(graph.total_weight / graph.n_edges if graph.n_edges else 1)
-    scale = np.float32(1 / (own + 2 * graph.total_weight / graph.n_sites))
+    # A site counts as much as an average neighbour. The scale only keeps the sums within float32.
+    self_weight = np.float32(graph.total_weight / graph.n_edges if graph.n_edges else 1)
+    scale = np.float32(1 / (self_weight + 2 * graph.total_weight / graph.n_sites))
     weights = known[:1] if (known == known[:1]).all() else known
     rows = layout.scatter(np.concatenate([values, weights], dtype=np.float32), np.float32)
     spare = layout.zeros(len(rows))
     for step in range(1, max(steps) + 1):
-        over_blocks(_neighbour_sums, layout, rows, own, scale, spare)
+        over_blocks(_neighbour_sums, layout, rows, self_weight, scale, spare)
         rows, spare = spare, rows
         rows[:, layout.ghost_slot] = rows[:, layout.ghost_source]
         if step in steps:
@@ -37,20 +39,21 @@ def local_means(graph: Graph, values: Array, known: Array, steps: Sequence[int])
 def neighbour_sums(graph: Graph, values: Array) -> Array:
     """Add up (C, n_sites) values over each site's neighbours, by edge weight."""
     layout, sums = graph.layout, graph.layout.zeros(len(values))
-    over_blocks(
-        _neighbour_sums,
-        layout,
-        layout.scatter(values, np.float32),
-        np.float32(0),
-        np.float32(1),
-        sums,
-    )
+    rows = layout.scatter(values, np.float32)
+    self_weight, scale = np.float32(0), np.float32(1)
+    over_blocks(_neighbour_sums, layout, rows, self_weight, scale, sums)
     return layout.gather(sums)
 
 
 @kernel
 def _neighbour_sums(
-    layout: Layout, first: int, last: int, values: Array, own: float, scale: float, sums: Array
+    layout: Layout,
+    first: int,
+    last: int,
+    values: Array,
+    self_weight: float,
+    scale: float,
+    sums: Array,
 ) -> None:
     support = np.empty((len(values), LANES), np.float32)
     for block in range(first, last):
@@ -58,5 +61,5 @@ def _neighbour_sums(
             slot = first_slot(layout, group)
             find_support(layout, values, block, slot, support, True)
             for row in range(len(values)):
-                total = load(support, (row, 0)) + load(values, (row, slot)) * own
+                total = load(support, (row, 0)) + load(values, (row, slot)) * self_weight
                 store(sums, (row, slot), where(is_site(layout, slot), total * scale, 0))

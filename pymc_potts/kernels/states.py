@@ -19,12 +19,12 @@ def as_state(graph: Graph, values: Array) -> Array:
 
 
 def by_site(graph: Graph, state: Array) -> Array:
-    """Undo :func:`as_state`."""
+    """Put a state back in site order, which undoes :func:`as_state`."""
     return graph.layout.gather(state)
 
 
 def memberships(graph: Graph, state: Array, sites: Array, n_classes: int) -> Array:
-    """Give the (K, len(sites)) share of some sites in each class."""
+    """Give the probability of each class at some sites, with shape (K, len(sites))."""
     slots = graph.layout.slots[sites]
     if state.ndim == 2:
         return state[:, slots]
@@ -32,7 +32,7 @@ def memberships(graph: Graph, state: Array, sites: Array, n_classes: int) -> Arr
 
 
 def site_colours(graph: Graph) -> Array:
-    """Give each site a number that none of its neighbours has."""
+    """Give each site's colour in the layout, which none of its neighbours shares."""
     layout = graph.layout
     starts = layout.groups[layout.block_start[:-1]]
     return layout.block_colour[np.searchsorted(starts, layout.slots, side="right") - 1]

@@ -35,6 +35,7 @@ def agreement(graph: Graph, labels: Array) -> float:
 
 @kernel
 def _agreement(layout: Layout, first: int, last: int, labels: Array, sums: Array) -> None:
+    """Sum S(z) by block. A lattice has offsets and no links, and any other graph the reverse."""
     for block in range(first, last):
         total = 0.0
         for direction in range(layout.offsets.shape[1] // 2):
@@ -112,13 +113,16 @@ def _class_pairs(layout: Layout, first: int, last: int, labels: Array, sums: Arr
             slot = first_slot(layout, group)
             find_support(layout, labels, block, slot, support, True)
             for k in range(len(support)):
-                own = (load(labels, slot) == k) & is_site(layout, slot)
-                for other in range(len(support) if as_bits(own) else 0):
-                    sums[block, k, other] += lane_sum(where(own, load(support, (other, 0)), 0))
+                in_class = (load(labels, slot) == k) & is_site(layout, slot)
+                if not as_bits(in_class):
+                    continue
+                for other in range(len(support)):
+                    weights = where(in_class, load(support, (other, 0)), 0)
+                    sums[block, k, other] += lane_sum(weights)
 
 
 def table_total(graph: Graph, table: Array, labels: Array) -> float:
-    """Add up each site's entry for its own label."""
+    """Sum ``table[z_i, i]`` over the sites i."""
     sums = np.empty(graph.layout.n_blocks)
     over_blocks(add_up_table, graph.layout, table, labels, sums)
     return math.fsum(sums.tolist())
@@ -128,13 +132,13 @@ def table_total(graph: Graph, table: Array, labels: Array) -> float:
 def add_up_table(
     layout: Layout, first: int, last: int, table: Array, labels: Array, sums: Array
 ) -> None:
-    """Do that for some blocks."""
+    """Sum ``table[z_i, i]`` over the sites of each block."""
     for block in range(first, last):
         total = cast(0, float64)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            own = read(table, 0, slot)
+            entry = read(table, 0, slot)
             for k in range(1, len(table)):
-                own = where(load(labels, slot) == k, read(table, k, slot), own)
-            total += cast(where(is_site(layout, slot), own, 0), float64)
+                entry = where(load(labels, slot) == k, read(table, k, slot), entry)
+            total += cast(where(is_site(layout, slot), entry, 0), float64)
         sums[block] = lane_sum(total)

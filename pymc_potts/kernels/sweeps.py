@@ -7,16 +7,12 @@ from pymc_potts.graph.layout import Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make_scratch
 from pymc_potts.kernels.lane_math import log, maximum
-from pymc_potts.kernels.neighbours import (
-    first_slot,
-    groups_of,
-    is_site,
-    refresh_ghosts,
-)
+from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site, refresh_ghosts
 from pymc_potts.kernels.random import next_uniform
 from pymc_potts.kernels.simd import Lanes, cast, lane_sum, load, store, where
 
-# What a sweep does with each site's conditional distribution.
+# A sweep either draws each label from its conditional distribution, takes the mode (iterated
+# conditional modes), or keeps the label and only records the distribution.
 DRAW, MODE, KEEP = range(3)
 
 
@@ -69,10 +65,10 @@ def update_labels(
     log_totals: Array,
     n_sweeps: int,
 ) -> None:
-    """Sweep.
+    """Sweep over some blocks, applying ``action`` to each site's conditional distribution.
 
-    With ``share`` > 0, also move ``mean`` that far towards the conditionals, and record each
-    block's sum of the logs of their normalisers.
+    With ``share`` > 0, also move ``mean`` that fraction of the way to the conditionals, and record
+    each block's sum of the logs of their normalisers.
     """
     scratch = make_scratch(len(table))
     weights = scratch.weights

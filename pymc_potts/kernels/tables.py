@@ -1,8 +1,9 @@
 """Tables of log-weights by class and site, where likelihoods and fields meet the label updates.
 
-A table is float32 of shape (K, slots), shifted so that each site's largest entry is 0: an outlier
-then cannot zero every weight. One that is the same at every site has just ``LANES`` columns. A
-float64 table holds log-likelihoods as they are, for uses other than sweeps.
+A table is float32 of shape (K, slots). It is shifted so that each site's largest entry is 0, and an
+outlier therefore cannot make every weight underflow. A *full* table has a column for each slot; one
+that is the same at every site has just ``LANES`` columns. A float64 table holds unshifted
+log-likelihoods, for uses other than sweeps.
 """
 
 import numpy as np
@@ -26,7 +27,8 @@ def make_table(graph: Graph, log_weights: Array) -> Array:
         log_weights = log_weights.repeat(LANES, axis=0)
     else:
         table, slots = graph.layout.zeros(n_classes), graph.layout.slots
-    if (site := fill_table(np.ascontiguousarray(log_weights, float), slots, table)) >= 0:
+    site = fill_table(np.ascontiguousarray(log_weights, float), slots, table)
+    if site >= 0:
         raise ValueError(f"No class has a finite, positive probability at site {site}.")
     return table
 
@@ -47,7 +49,7 @@ def read_table(graph: Graph, table: Array) -> Array:
 
 
 def copy_table(base: Array, table: Array) -> None:
-    """Start a full table from one that may be the same at every site."""
+    """Copy ``base``, which may be the same at every site, into a full table."""
     table[:] = base if base.shape[1] > LANES else base[:, :1]
 
 
@@ -58,7 +60,8 @@ def add_to_table(graph: Graph, table: Array, sites: Array, logs: Array) -> float
     top = logs.max(axis=0)
     if not np.isfinite(top).all():
         raise ValueError("Some data have no class with a finite, positive likelihood.")
-    top *= table.itemsize < 8
+    if table.dtype == np.float64:  # such a table is not shifted
+        top = np.zeros_like(top)
     with np.errstate(over="ignore"):
         table[:, slots] = logs - top
     return float(top.sum())
@@ -86,9 +89,10 @@ def _table_of_some(
 
 
 def log_mixtures(graph: Graph, shares: Array, logs: Array, sites: Array) -> Array:
-    """Give log Σ shares × exp(logs) at some sites, from a state and a float64 table.
+    """Give log Σ_k shares[k] × exp(logs[k]) at some sites.
 
-    A sum that underflows stays finite.
+    ``shares`` holds class probabilities and ``logs`` is a float64 table. The result stays finite
+    even if the sum underflows.
     """
     result = np.empty(logs.shape[1])
     over_blocks(_log_mixtures, graph.layout, shares, logs, result)
@@ -112,7 +116,10 @@ def _log_mixtures(
 
 @kernel
 def fill_table(log_weights: Array, slots: Array, table: Array) -> int:
-    """Shift and place each row; return one that has no finite maximum, or -1."""
+    """Write each row of log-weights, less its maximum, to its slot's column of a table.
+
+    Return the index of a row whose maximum is not finite, or -1 if there is none.
+    """
     failed = -1
     for site in range(len(log_weights)):
         top = -np.inf
@@ -127,7 +134,7 @@ def fill_table(log_weights: Array, slots: Array, table: Array) -> int:
 
 @kernel
 def exponentiate(layout: Layout, first: int, last: int, table: Array, weights: Array) -> None:
-    """Turn a full table into plain weights."""
+    """Fill ``weights`` with the exponential of a full table."""
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
@@ -137,13 +144,16 @@ def exponentiate(layout: Layout, first: int, last: int, table: Array, weights: A
 
 @inlined
 def read(table: Array, k: int, slot: int) -> Lanes:
-    """Read a class's entries for a group."""
+    """Read class k's entries for a group, whether or not the table is full."""
     return load(table, (k, slot if table.shape[1] > LANES else 0))
 
 
 @inlined
 def store_shifted(layout: Layout, logs: Array, top: Lanes, table: Array, slot: int) -> Lanes:
-    """Write a group's entries less their largest, and give that shift. float64 needs none."""
+    """Write a group's entries less their maximum ``top``, and return the shift at each site.
+
+    A float64 table is not shifted.
+    """
     if table.itemsize == 8:
         top = cast(0, float64)
     for k in range(len(logs)):

@@ -13,13 +13,15 @@ from pymc_potts.kernels.conditionals import LARGEST_UNSHIFTED, Couplings
 from pymc_potts.kernels.lookup import find_boosts, link_boosts
 from pymc_potts.kernels.tables import exponentiate
 
-_LARGEST_EXPONENT = 1e30  # β × degree stays within float32; the labels froze long before
-_TINY_FACTOR = 1e-20  # in place of 0, so that an edge still counts where boundaries are forbidden
+# β × degree is capped at this to stay within float32. The labels freeze at far lower values.
+_LARGEST_EXPONENT = 1e30
+# This replaces a factor of 0, so that the edge can still forbid a boundary.
+_TINY_FACTOR = 1e-20
 _NO_MATRIX = np.empty((0, 0), np.float32)
 
 
 def affinities(costs: Array | None, n_classes: int) -> Array:
-    """Give 1 − C, with 0 where a boundary is forbidden."""
+    """Give 1 − costs, the energy of each pair of classes, with 0 for a forbidden pair."""
     return np.eye(n_classes) if costs is None else np.where(np.isinf(costs), 0.0, 1 - costs)
 
 
@@ -28,9 +30,11 @@ def _nonzero(factors: Array) -> Array:
 
 
 class Target:
-    """exp(β S(z) + Σ table[z_i, i]), where S = Σ factors[type] × weight × (1 − costs[z_i, z_j]).
+    """The distribution of labels z that is proportional to exp(β S(z) + Σ table[z_i, i]).
 
-    Without ``factors`` each is 1, and without ``costs`` S is the weight of the edges that agree.
+    S(z) is the sum over edges of factors[type] × weight × (1 − costs[z_i, z_j]). Without
+    ``factors`` each factor is 1, and without ``costs`` S is the weight of the edges that join equal
+    labels.
     """
 
     def __init__(
@@ -43,7 +47,7 @@ class Target:
         buffer: Array | None = None,
     ) -> None:
         self.graph, self.table, self.factors, self.costs = graph, table, factors, costs
-        self._buffer = buffer  # for lookup_weights, to save allocating it
+        self._buffer = buffer  # reused for lookup_weights, to save an allocation
         self.layout, reach = graph.layout, graph.max_degree or 1.0
         affinity = forbidden = _NO_MATRIX
         if factors is not None:
@@ -60,7 +64,7 @@ class Target:
         self.couplings = Couplings(self.beta, affinity, forbidden, needs_shift)
 
     def with_beta(self, beta: float) -> "Target":
-        """Change the strength."""
+        """Give the same target at another β."""
         return Target(self.graph, self.table, beta, self.factors, self.costs)
 
     @property
@@ -93,7 +97,7 @@ class Target:
 
     @cached_property
     def boosts(self) -> Array | None:
-        """The neighbours' pull as a small table, where the faster sweep applies."""
+        """The lookup table for the sweeps of ``lookup.py``, or None if they do not apply."""
         if self.layout.offsets.size:
             return find_boosts(self.layout, self.couplings)
         weight = self.graph.common_weight
@@ -103,7 +107,7 @@ class Target:
 
     @cached_property
     def lookup_weights(self) -> Array:
-        """The table as plain weights, for that sweep."""
+        """The exponential of the table, which the sweeps of ``lookup.py`` read."""
         if self.table.shape[1] == LANES:
             return np.exp(self.table)
         weights = self.layout.zeros(len(self.table)) if self._buffer is None else self._buffer
@@ -112,16 +116,18 @@ class Target:
 
     @cached_property
     def bond_chance(self) -> Array | None:
-        """The probability of bonding two equal neighbours, where Swendsen-Wang is valid.
+        """The probability of bonding two equal neighbours, or None if Swendsen-Wang is not valid.
 
-        It is given for each edge, or once for all.
+        It has an entry for each edge, or just ``LANES`` entries if all edges have the same.
         """
         weights = self.graph.weights
         pulls = self.pulls
         if self.costs is not None or pulls.min() < 0:
             return None
-        if self.factors is None and (not weights.strides[0] or (weights == weights[:1]).all()):
-            return np.full(LANES, -np.expm1(-self.beta * weights[:1].sum()), np.float32)
+        # A stride of 0 marks one weight broadcast to all edges, which need not be compared.
+        if self.factors is None and (weights.strides[0] == 0 or (weights == weights[:1]).all()):
+            weight = weights[0] if weights.size else 0.0
+            return np.full(LANES, -np.expm1(-self.beta * weight), np.float32)
         chance = np.zeros(whole_groups(weights.size), np.float32)
         by_edge = self.beta if self.factors is None else pulls[self.graph.edge_types]
         chance[: weights.size] = -np.expm1(-by_edge * weights)
@@ -129,7 +135,11 @@ class Target:
 
     @property
     def cycle_cost(self) -> float:
-        """Guess the cost of updating, in sites of a square lattice with three classes."""
+        """A rough cost of one cycle of updates, in sites of a square lattice with three classes.
+
+        On that lattice, the sweeps and the cluster update each count ½ for a site. Swapping
+        clusters in place of Swendsen-Wang counts three times as much.
+        """
         lanes = LANES * (self.layout.groups.size + self.layout.row_start.size / 4)
         cost = lanes * (len(self.table) + 3) / 12 + self.graph.n_edges / 4
         return float(cost if self.costs is None and self.beta >= 0 else 3 * cost)

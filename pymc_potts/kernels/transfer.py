@@ -18,14 +18,15 @@ from pymc_potts.jit import inlined, interruptible, kernel
 def plan_frontier(
     indptr: Array, indices: Array, weights: Array, order: Array, widest: int
 ) -> tuple[int, Array, Array]:
-    """Give the width, each step's position, and its edge weight to every position.
+    """Assign each site a position in the frontier, when the sites are added in a given order.
 
-    The width is ``widest + 1`` if the frontier does not fit.
+    Return the frontier's width, the position of each step's site, and the weight of that site's
+    edge to every position. The width is ``widest + 1`` if the frontier does not fit.
     """
     positions = np.empty(order.size, np.int64)
     couplings = np.zeros((order.size, widest))
     position_of = np.full(order.size, -1)
-    to_come = np.zeros(widest, np.int64)
+    to_come = np.zeros(widest, np.int64)  # by position, the neighbours not yet added
     width = 1
     for step, site in enumerate(order):
         later = 0
@@ -47,8 +48,8 @@ def plan_frontier(
     return width, positions, couplings
 
 
-class Steps(NamedTuple):
-    """The site that each step adds, and its edges to the frontier."""
+class FrontierSteps(NamedTuple):
+    """For each step, the position of the site that it adds, and its edges to the frontier."""
 
     positions: Array
     weights: Array  # (steps, width)
@@ -59,7 +60,7 @@ class Steps(NamedTuple):
 def _mixture(logs: Array, p: Array, factors: Array, energies: Array, shares: Array) -> float:
     """Fill ``shares`` in proportion to exp(logs + energies), and give the log of their total.
 
-    ``p`` and ``factors`` are the exponentials of the two, which serve unless they underflow.
+    ``p`` is exp(logs) and ``factors`` is exp(energies). Their product is used unless it underflows.
     """
     total = 0.0
     for k in range(p.size):
@@ -84,53 +85,60 @@ def _mixture(logs: Array, p: Array, factors: Array, energies: Array, shares: Arr
 def transfer(
     frontier: Array,
     order: Array,
-    steps: Steps,
+    steps: FrontierSteps,
     field: Array,
     energies: Array,
     scores: Array,
     backward: bool,
-    kept: Array,
+    forward_logs: Array,
     marginals: Array,
     pairs: Array,
 ) -> None:
-    """Take some steps, with (T, K, K) energies and scores for a unit of weight.
+    """Advance the frontier through the steps listed in ``order``.
 
-    Going forward, ``kept`` stores the log weights before each step, if it has rows. Going backward
-    it must have had log Z subtracted, and the expected labels and pair weights are added up.
-    ``field`` has one row, or one for each step.
+    ``frontier`` has a row of (log weight, mean of S, variance of S) for each of its labellings.
+    ``energies`` and ``scores`` have shape (T, K, K), and are for an edge of weight 1. ``field`` has
+    one row, or one for each step.
+
+    Going forward, the log weights before each step are stored in ``forward_logs``, if it has rows.
+    Going backward, log Z must have been subtracted from those, and the expected labels and pair
+    weights are added to ``marginals`` and ``pairs``.
     """
     n_classes, width = field.shape[1], steps.weights.shape[1]
-    logs, means, variances, p, shares, extra, extra_score = np.zeros((7, n_classes))
+    logs, means, variances, p, shares, site_energy, site_score = np.zeros((7, n_classes))
     strides, labels = n_classes ** np.arange(width), np.zeros(width, np.int64)
     for step in order:
-        own, weights, types = steps.positions[step], steps.weights[step], steps.types[step]
-        stride, row = strides[own], step if len(field) > 1 else 0
-        energy = (
-            weights[own] * energies[types[own]] if weights[own] else np.zeros(energies.shape[1:])
-        )
+        position, weights, types = steps.positions[step], steps.weights[step], steps.types[step]
+        stride, row = strides[position], step if len(field) > 1 else 0
+        # This is the energy of the edge, if any, to the site that leaves the frontier.
+        if weights[position]:
+            energy = weights[position] * energies[types[position]]
+        else:
+            energy = np.zeros(energies.shape[1:])
         highest = energy.max()
         energy -= highest
-        factors, score = np.exp(energy), weights[own] * scores[types[own]]
-        if len(kept) and not backward:
+        factors, score = np.exp(energy), weights[position] * scores[types[position]]
+        if len(forward_logs) and not backward:
             for state in range(len(frontier)):
-                kept[step, state] = frontier[state, 0]
+                forward_logs[step, state] = frontier[state, 0]
         for upper in range(0, len(frontier), stride * n_classes):
             for base in range(upper, upper + stride):
-                # What the new site gets from the field, and from the sites that stay.
+                # Add up the new site's field and its edges to the sites that stay.
                 for k in range(n_classes):
-                    extra[k], extra_score[k] = field[row, k], 0.0
-                for at in range(width):
-                    if weights[at] and at != own:
-                        labels[at] = (
-                            np.uint32(base) // np.uint32(strides[at]) % np.uint32(n_classes)
-                        )
+                    site_energy[k], site_score[k] = field[row, k], 0.0
+                for other in range(width):
+                    if weights[other] and other != position:
+                        # A labelling's index has a base-K digit for each position.
+                        digits = np.uint32(base) // np.uint32(strides[other])
+                        labels[other] = digits % np.uint32(n_classes)
+                        weight, edge_type, label = weights[other], types[other], labels[other]
                         for k in range(n_classes):
-                            extra[k] += weights[at] * energies[types[at], k, labels[at]]
-                            extra_score[k] += weights[at] * scores[types[at], k, labels[at]]
+                            site_energy[k] += weight * energies[edge_type, k, label]
+                            site_score[k] += weight * scores[edge_type, k, label]
                 top = -np.inf
                 for k in range(n_classes):
                     entry = base + k * stride
-                    logs[k] = frontier[entry, 0] + (extra[k] if backward else 0.0)
+                    logs[k] = frontier[entry, 0] + (site_energy[k] if backward else 0.0)
                     means[k], variances[k] = frontier[entry, 1], frontier[entry, 2]
                     top = max(top, logs[k])
                 for k in range(n_classes):
@@ -140,22 +148,21 @@ def transfer(
                 for new in range(n_classes):
                     entry = base + new * stride
                     total = top + highest + _mixture(logs, p, factors[new], energy[new], shares)
-                    frontier[entry, 0] = total if backward else total + extra[new]
+                    frontier[entry, 0] = total if backward else total + site_energy[new]
                     if total == -np.inf:
                         continue
                     if backward:
-                        chance = np.exp(kept[step, entry] + total)
+                        chance = np.exp(forward_logs[step, entry] + total)
                         for k in range(n_classes):
                             marginals[step, k] += chance * shares[k]
-                            for at in range(width):
-                                label = new if at == own else labels[at]
-                                pairs[types[at], k, label] += weights[at] * chance * shares[k]
+                            for other in range(width):
+                                label = new if other == position else labels[other]
+                                pairs[types[other], k, label] += weights[other] * chance * shares[k]
                         continue
                     mean = variance = 0.0
                     for k in range(n_classes):
                         mean += shares[k] * (means[k] + score[new, k])
                     for k in range(n_classes):
-                        variance += shares[k] * (
-                            variances[k] + (means[k] + score[new, k] - mean) ** 2
-                        )
-                    frontier[entry, 1], frontier[entry, 2] = mean + extra_score[new], variance
+                        deviation = means[k] + score[new, k] - mean
+                        variance += shares[k] * (variances[k] + deviation**2)
+                    frontier[entry, 1], frontier[entry, 2] = mean + site_score[new], variance
