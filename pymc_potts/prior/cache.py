@@ -1,4 +1,7 @@
-"""Measurements on disk, as small checksummed JSON files that are never required."""
+"""A disk cache of measurements, in small checksummed JSON files.
+
+A missing, damaged or unwritable file only means that the measurement is made again.
+"""
 
 import json
 import os
@@ -18,7 +21,7 @@ def cache_folder() -> Path:
 
 
 def cached(model: str, name: str, compute: Callable[[], Sequence[float]]) -> Sequence[float]:
-    """Read numbers from the cache, or compute and store them."""
+    """Read the numbers stored under a model's hash and a name, or compute and store them."""
     path = cache_folder() / model / f"{name}.json"
     if values := _read(path):
         return values
@@ -31,6 +34,7 @@ def cached(model: str, name: str, compute: Callable[[], Sequence[float]]) -> Seq
             return values
         values = list(compute())
         with suppress(OSError):
+            # Renaming a finished file is atomic, so no reader sees half of one.
             draft = path.with_suffix(f".{os.getpid()}.tmp")
             draft.write_text(json.dumps({"values": values, "checksum": _checksum(path, values)}))
             draft.replace(path)
@@ -42,6 +46,7 @@ def _checksum(path: Path, values: Sequence[float]) -> str:
 
 
 def _read(path: Path) -> list[float] | None:
+    """Give the numbers in a file, or None if it is missing or damaged."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
         if stored["checksum"] == _checksum(path, stored["values"]):

@@ -1,4 +1,4 @@
-"""What of an interaction is estimated, and its maximum pseudo-likelihood, which needs no log Z."""
+"""The ways to parametrise an interaction for estimation: by one β, by direction or by pair."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,6 +13,13 @@ from pymc_potts.kernels.statistics import pair_weights
 from pymc_potts.kernels.target import Target, affinities
 from pymc_potts.prior.interaction import Interaction, critical_scale
 
+_NEGLIGIBLE = 1e-3  # a slope or a curvature of the log pseudo-likelihood below this counts as 0
+_LONGEST_STEP = 0.25  # as a share of scale + |θ|
+_RIDGE = 1e-6  # relative; keeps the information matrix invertible
+# Pairs that share a class all step at once, with only the diagonal of the information. It is
+# multiplied by this so that together they do not overshoot.
+_PAIR_DAMPING = 1.5
+
 
 @dataclass(frozen=True, eq=False)
 class Coordinates(ABC):
@@ -20,8 +27,8 @@ class Coordinates(ABC):
 
     graph: Graph
     n_classes: int
-    rest: Interaction  # supplies whatever θ does not
-    bound: float = 10.0  # on θ, in units of its scale
+    rest: Interaction  # supplies the parts of the interaction that θ does not set
+    bound: float = 10.0  # the largest |θ|, in units of ``scale``
 
     @abstractmethod
     def read(self, interaction: Interaction) -> Array:
@@ -29,54 +36,58 @@ class Coordinates(ABC):
 
     @abstractmethod
     def interaction(self, theta: Array) -> Interaction:
-        """Build the interaction."""
+        """Build the interaction that θ describes."""
 
     @abstractmethod
     def statistics(self, pairs: Array) -> Array:
-        """Give what θ multiplies, from (T, K, K) weights by edge type and pair of classes."""
+        """Give θ's sufficient statistics, from (T, K, K) weights by type and pair of classes."""
 
     @abstractmethod
     def pseudo_likelihood(
         self, prior: Target, neighbours: Array, targets: Array
     ) -> PseudoLikelihood:
-        """Score one state, given another for the neighbours."""
+        """Compute the pseudo-likelihood of ``targets`` given ``neighbours``, as a function of θ."""
 
     def statistics_of(self, state: Array, pseudo: PseudoLikelihood) -> Array:
-        """Give what θ multiplies in a state, whose pseudo-likelihood is at hand."""
+        """Give the sufficient statistics of a state, reusing its pseudo-likelihood if possible."""
         return self.statistics(pair_weights(self.graph, state, self.n_classes))
 
     @cached_property
     def scale(self) -> float:
-        """The size of θ at which the labels order."""
+        """The rough size of θ at the phase transition."""
         return critical_scale(self.graph, self.n_classes) / self.rest.unit
 
     @property
     def largest(self) -> float:
-        """A bound on θ, which has no finite maximum when the labels are smooth enough."""
+        """The largest |θ| allowed. On very smooth labels the estimate would be infinite."""
         return self.bound * self.scale
 
     def newton_step(self, theta: Array, score: Array, information: Array) -> Array:
-        """Move towards the maximum, by a bounded step since the curvature vanishes far above it."""
-        reach = 0.25 * (self.scale + np.abs(theta))
+        """Take one Newton step towards the maximum, and return the new θ.
+
+        The step is bounded because the curvature vanishes far above the maximum. ``information`` is
+        a matrix or its diagonal.
+        """
+        longest = _LONGEST_STEP * (self.scale + np.abs(theta))
         curvature = information if information.ndim == 1 else information.diagonal()
-        flat = curvature <= 1e-3
+        flat = curvature <= _NEGLIGIBLE
         if information.ndim == 1:
             step = score / np.where(flat, 1, curvature)
         else:
-            step = np.linalg.solve(information + np.diag(1e-6 * curvature + flat), score)
-        # With neither slope nor curvature left, every site is already certain of its class.
-        onwards = np.where(
-            np.abs(score) > 1e-3, np.sign(score), np.where(theta < 0, -1, 1) * (theta != 0)
-        )
-        step = np.where(flat, onwards * reach, step)
-        return (theta + step.clip(-reach, reach)).clip(-self.largest, self.largest)
+            ridge = _RIDGE * curvature + np.where(flat, 1, 0)
+            step = np.linalg.solve(information + np.diag(ridge), score)
+        # A flat coordinate takes the longest step uphill. If it has no slope either, every site is
+        # already certain of its class, and the maximum lies further from 0.
+        direction = np.where(np.abs(score) > _NEGLIGIBLE, np.sign(score), np.sign(theta))
+        step = np.where(flat, direction * longest, step)
+        return (theta + step.clip(-longest, longest)).clip(-self.largest, self.largest)
 
     def _affinities(self) -> Array:
         return affinities(self.rest.costs, self.n_classes)
 
 
 class Strength(Coordinates):
-    """One β."""
+    """θ is one β for all edges."""
 
     def read(self, interaction: Interaction) -> Array:
         return np.array([interaction.strength])
@@ -85,10 +96,9 @@ class Strength(Coordinates):
         return self.rest.at(float(theta[0]))
 
     def statistics(self, pairs: Array) -> Array:
-        by_type = (pairs * self._affinities()).sum(axis=(1, 2))
-        return np.array(
-            [by_type.sum() if self.rest.factors is None else by_type @ self.rest.factors]
-        )
+        type_totals = (pairs * self._affinities()).sum(axis=(1, 2))
+        factors = self.rest.factors
+        return np.array([type_totals.sum() if factors is None else type_totals @ factors])
 
     def pseudo_likelihood(
         self, prior: Target, neighbours: Array, targets: Array
@@ -100,15 +110,14 @@ class Strength(Coordinates):
 
 
 class Directions(Coordinates):
-    """A β for each edge type. One with no edges stays at 0."""
+    """θ has a β for each edge type. A type with no edges stays at 0."""
 
     def read(self, interaction: Interaction) -> Array:
-        return interaction.beta * (
-            np.bincount(self.graph.edge_types, minlength=self.graph.n_edge_types) > 0
-        )
+        has_edges = np.bincount(self.graph.edge_types, minlength=self.graph.n_edge_types) > 0
+        return interaction.beta * has_edges
 
     def interaction(self, theta: Array) -> Interaction:
-        return Interaction(1.0, theta, self.rest.costs)
+        return Interaction(1.0, factors=theta, costs=self.rest.costs)
 
     def statistics(self, pairs: Array) -> Array:
         return (pairs * self._affinities()).sum(axis=(1, 2))
@@ -120,7 +129,7 @@ class Directions(Coordinates):
 
 
 class Pairs(Coordinates):
-    """β × C for each pair of classes whose boundary is not forbidden."""
+    """θ has β × the cost for each pair of classes whose boundary is not forbidden."""
 
     @cached_property
     def scale(self) -> float:
@@ -136,7 +145,7 @@ class Pairs(Coordinates):
     def interaction(self, theta: Array) -> Interaction:
         costs = self.rest.cost_matrix(self.n_classes).copy()
         costs[self._free] = costs.T[self._free] = theta
-        return Interaction(1.0, None, costs)
+        return Interaction(1.0, costs=costs)
 
     def statistics(self, pairs: Array) -> Array:
         return -2 * pairs.sum(axis=0)[self._free]
@@ -144,9 +153,9 @@ class Pairs(Coordinates):
     def pseudo_likelihood(
         self, prior: Target, neighbours: Array, targets: Array
     ) -> PseudoLikelihood:
-        """Overstate the curvature, since pairs that share a class all step at once."""
         log_total, score, information, _ = by_pair(prior, neighbours, targets)
-        return PseudoLikelihood(log_total, score[self._free], 1.5 * information[self._free])
+        damped = _PAIR_DAMPING * information[self._free]
+        return PseudoLikelihood(log_total, score[self._free], damped)
 
 
 COORDINATES: dict[str, type[Coordinates]] = {
@@ -157,15 +166,16 @@ COORDINATES: dict[str, type[Coordinates]] = {
 
 
 def maximise(coordinates: Coordinates, labels: Array, field: Array, highest: float) -> float:
-    """Find the one β up to ``highest`` of greatest pseudo-likelihood, to about 0.01%."""
+    """Find the maximum pseudo-likelihood estimate of one β, to about 0.01%.
+
+    It is limited to ``highest`` in size. ``labels`` is a state, and ``field`` is a table.
+    """
     theta = np.array([highest])
     for _ in range(30):
         prior = coordinates.interaction(theta).target(coordinates.graph, field)
         _, score, information, _ = coordinates.pseudo_likelihood(prior, labels, labels)
-        theta, before = (
-            coordinates.newton_step(theta, score, information).clip(-highest, highest),
-            theta,
-        )
-        if abs(theta - before) <= 0.01 * abs(theta):  # Newton's error is about its step squared
+        previous = theta
+        theta = coordinates.newton_step(theta, score, information).clip(-highest, highest)
+        if abs(theta - previous) <= 0.01 * abs(theta):  # Newton's error is about its step squared
             break
     return float(theta[0])

@@ -1,7 +1,9 @@
 """E[S] as a piecewise monotone spline in β, built only where it is needed.
 
-β is cut into fixed *tiles*. A tile is halved until five evenly spaced *knots* resolve it, which
-makes it a *piece*. Neither step depends on what was asked before, so the curve is one function.
+E[S] is the derivative of log Z, so the spline's integral gives log Z (thermodynamic integration).
+The β axis is cut into fixed *tiles*. A tile is halved until five evenly spaced *knots* resolve E[S]
+on it, and the result is a *piece*. Neither step depends on earlier calls, so the curve is the same
+in whatever order it is built.
 """
 
 import itertools
@@ -20,12 +22,16 @@ from pymc_potts.graph import Graph
 from pymc_potts.prior.interaction import Interaction, critical_scale
 from pymc_potts.progress import progress
 
-_MAX_HALVINGS = 6
-_FROZEN = 1000.0  # past this β × weight, nothing moves in float64
+_MAX_HALVINGS = 6  # of a tile; the piece is then accepted even if it is unresolved
+# The model is *frozen*, so that E[S] no longer changes in float64, once β × the lightest weight
+# passes the first of these, or Var[S] / that weight² falls below the second.
+_FROZEN_ENERGY = 1000.0
+_FROZEN_VARIANCE = 1e-14
+_TILE_GROWTH = 1.5  # the ratio of a tile's ends, past twice the critical β
 
 
 class Knot(NamedTuple):
-    """E[S], Var[S] and the standard error of the first, at one β."""
+    """E[S], Var[S] and the standard error of E[S], at one β."""
 
     mean: float
     variance: float
@@ -34,13 +40,13 @@ class Knot(NamedTuple):
 
 @dataclass(frozen=True)
 class Piece:
-    """Cubics for E[S] between knots, with their integral from the first knot."""
+    """A cubic spline for E[S] on one range of β, stored as its integral from the first knot."""
 
     start: float
     stop: float
-    betas: list[float]
-    cubics: list[list[float]]  # for each interval: the antiderivative, highest power first
-    errors: list[float]  # at evenly spaced βs
+    betas: list[float]  # the start of each interval between knots
+    cubics: list[list[float]]  # each interval's integrated cubic, highest power first
+    errors: list[float]  # the standard errors of E[S], at evenly spaced βs
 
     @classmethod
     def through(cls, betas: Array, means: Array, slopes: Array, errors: Array) -> "Piece":
@@ -50,22 +56,25 @@ class Piece:
         inner = np.maximum.accumulate(means[:-1]).clip(max=max(means[0], means[-1]))
         means = np.append(inner, means[-1])
         secants = np.pad(np.diff(means) / np.diff(betas), 1, mode="edge").clip(0)
+        # A Hermite cubic is monotone if its end slopes are at most 3 times the secant's.
         slopes = slopes.clip(0, 3 * np.minimum(secants[:-1], secants[1:]))
         cubics = CubicHermiteSpline(betas, means, slopes).antiderivative().c.T.tolist()
         return cls(float(betas[0]), float(betas[-1]), betas[:-1].tolist(), cubics, errors.tolist())
 
     @classmethod
     def flat(cls, start: float, stop: float, edge: float, knot: Knot) -> "Piece":
-        """Continue a frozen model for ever, from whichever end is finite."""
+        """Build the infinite piece beyond ``edge``, where the model is frozen and E[S] constant."""
         return cls(start, stop, [edge], [[0, 0, 0, knot.mean, 0]], [knot.error])
 
     def at(self, beta: float) -> tuple[float, float, float]:
-        """Give the integral, E[S] and Var[S]. SciPy's call costs ten times this arithmetic."""
+        """Give the integral, E[S] and Var[S]. A call to SciPy's spline takes ten times as long."""
         interval = bisect_right(self.betas, beta, 1) - 1
         x = beta - self.betas[interval]
         a, b, c, d, e = self.cubics[interval]
         mean = d + x * (2 * c + x * (3 * b + x * 4 * a))
-        return e + x * (d + x * (c + x * (b + x * a))), mean, 2 * c + x * (6 * b + x * 12 * a)
+        integral = e + x * (d + x * (c + x * (b + x * a)))
+        variance = 2 * c + x * (6 * b + x * 12 * a)
+        return integral, mean, variance
 
     def rise(self, low: float, high: float) -> float:
         """Integrate E[S] over the part of a range that lies in this piece."""
@@ -75,9 +84,8 @@ class Piece:
         """Give the standard error of E[S]."""
         if math.isinf(self.stop - self.start):
             return self.errors[0]
-        return float(
-            np.interp(beta, np.linspace(self.start, self.stop, len(self.errors)), self.errors)
-        )
+        betas = np.linspace(self.start, self.stop, len(self.errors))
+        return float(np.interp(beta, betas, self.errors))
 
 
 class LogNormalizer(ABC):
@@ -101,7 +109,7 @@ class LogNormalizer(ABC):
         self.graph = graph
         self.n_classes = n_classes
         self.field = field
-        self.interaction = interaction  # whose strength is the curve's β
+        self.interaction = interaction  # its strength is replaced by each β
         self.scale = critical_scale(graph, n_classes) / interaction.unit
         self._knots: dict[float, Knot] = {}
         self._pieces: dict[tuple[float, float], Piece | None] = {}
@@ -151,10 +159,13 @@ class LogNormalizer(ABC):
 
     @abstractmethod
     def _fit(self, betas: Array, knots: Array, last_chance: bool) -> Piece | None:
-        """Make a piece from five knots, or None if they leave it unresolved."""
+        """Make a piece from five knots, or give None if they do not resolve the curve.
+
+        With ``last_chance``, the range cannot be halved again, so a piece must be made.
+        """
 
     def knot(self, beta: float) -> Knot:
-        """Measure one β, once."""
+        """Give the knot at β, measuring it on first use."""
         if beta not in self._knots:
             self._knots[beta] = self._measure(beta)
         return self._knots[beta]
@@ -164,18 +175,29 @@ class LogNormalizer(ABC):
 
         They are narrowest near the transition.
         """
-        fine = 4 if self.graph.n_sites <= 2000 else 2 if self.graph.n_sites <= 50_000 else 1
-        units = {0, 16, 20, 24, 40, 48, 64, *range(24, 40, max(fine, 2)), *range(28, 36, fine)}
+        # The ends are counted in 32nds of the critical β. A larger graph has a sharper transition.
+        n_sites = self.graph.n_sites
+        if n_sites <= 2000:
+            finest = 4
+        elif n_sites <= 50_000:
+            finest = 2
+        else:
+            finest = 1
+        units = {0, 16, 20, 24, 40, 48, 64, *range(24, 40, max(finest, 2)), *range(28, 36, finest)}
         edges = [sign * unit / 32 * self.scale for unit in sorted(units)]
         yield from itertools.pairwise(edges)
         start = edges[-1]
         lightest = self.graph.weights.min(initial=1) * self.interaction.unit
-        while abs(start) * lightest < _FROZEN and self.knot(start).variance > 1e-14 * lightest**2:
-            yield start, 1.5 * start
-            start *= 1.5
+        while (
+            abs(start) * lightest < _FROZEN_ENERGY
+            and self.knot(start).variance > _FROZEN_VARIANCE * lightest**2
+        ):
+            yield start, _TILE_GROWTH * start
+            start *= _TILE_GROWTH
         yield start, sign * math.inf
 
     def _tile(self, beta: float) -> tuple[float, float]:
+        """Find the lower and upper end of the tile that holds β."""
         if beta >= 0:
             return next(tile for tile in self.tiles() if beta < tile[1])
         return next((far, near) for near, far in self.tiles(-1) if beta >= far)
@@ -189,8 +211,10 @@ class LogNormalizer(ABC):
         with progress("Tabulating log Z") as report:
             while True:
                 report(f"β = {low:.3g}, up to {high:.3g}")
-                yield (piece := self.piece(low))
-                if (low := piece.stop) > high:
+                piece = self.piece(low)
+                yield piece
+                low = piece.stop
+                if low > high:
                     return
 
     def solve(self, agreement: float, guess: float, largest: float) -> float:
@@ -206,7 +230,9 @@ class LogNormalizer(ABC):
             elif stop < largest and self.knot(stop).mean < agreement:
                 beta = stop
             else:
-                piece = self._descend(start, stop, lambda at: self.knot(at).mean < agreement)
+                piece = self._descend(
+                    start, stop, lambda middle: self.knot(middle).mean < agreement
+                )
         low, high = max(piece.start, -largest), min(piece.stop, largest)
         if high <= low or piece.at(high)[1] <= agreement:
             return high
@@ -215,6 +241,7 @@ class LogNormalizer(ABC):
         return float(brentq(lambda beta: piece.at(beta)[1] - agreement, low, high))
 
     def _descend(self, start: float, stop: float, go_right: Callable[[float], bool]) -> Piece:
+        """Halve a tile until it makes a piece, taking the upper half if ``go_right(middle)``."""
         if math.isinf(stop - start):
             edge = min(start, stop, key=abs)
             return Piece.flat(start, stop, edge, self.knot(edge))
@@ -222,7 +249,7 @@ class LogNormalizer(ABC):
             if (start, stop) not in self._pieces:
                 betas = quarters(start, stop)
                 self._pieces[start, stop] = self._fit(
-                    np.array(betas), self._knots_at(betas), halvings == _MAX_HALVINGS
+                    np.array(betas), self._knots_at(betas), last_chance=halvings == _MAX_HALVINGS
                 )
             if piece := self._pieces[start, stop]:
                 return piece
@@ -232,7 +259,8 @@ class LogNormalizer(ABC):
 
     def _knots_at(self, betas: list[float]) -> Array:
         with progress("Tabulating log Z") as report:
-            # Chains that need the same piece start at different knots, and share them on disk.
+            # Processes that need the same piece start at different knots, so that they divide the
+            # work and read each other's results from the disk cache.
             for beta in np.roll(betas, os.getpid()).tolist():
                 report(f"β = {beta:.4g}")
                 self.knot(beta)
@@ -240,7 +268,7 @@ class LogNormalizer(ABC):
 
 
 def quarters(start: float, stop: float) -> list[float]:
-    """Place five knots by halving, so that a half reuses three of them to the last bit."""
+    """Place five evenly spaced knots by halving, so that each half reuses three of them exactly."""
     middle = (start + stop) / 2
     return [start, (start + middle) / 2, middle, (middle + stop) / 2, stop]
 
@@ -252,4 +280,5 @@ def _evaluate(beta: Any, *derivatives: Callable[[float], float]) -> Any:
 
         return Curve(derivatives)(beta)
     betas = as_betas(beta)
-    return np.reshape([derivatives[0](each) for each in betas.ravel().tolist()], betas.shape)[()]
+    values = [derivatives[0](value) for value in betas.ravel().tolist()]
+    return np.reshape(values, betas.shape)[()]  # a scalar for a scalar

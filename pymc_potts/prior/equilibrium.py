@@ -1,7 +1,8 @@
 """Bring chains to equilibrium, and measure S on them.
 
-One chain starts disordered (*hot*) and one ordered (*cold*). Their values of S close in from either
-side, so they have both forgotten their starts soon after they cross.
+One chain starts disordered (*hot*) and one ordered (*cold*). Their values of S approach equilibrium
+from opposite sides, so both have forgotten their starts soon after those values cross. A *cycle* is
+one cluster update and some Gibbs sweeps, and a *reading* is one value of S.
 """
 
 import math
@@ -21,20 +22,21 @@ from pymc_potts.prior.interaction import IMPOSSIBLE
 
 READINGS_PER_CYCLE = 4
 _SWEEPS_PER_READING = 2
-_TARGET_ERROR = 0.07  # in units of sd(S)
-_THREADED_SITES = 100_000
+_TARGET_ERROR = 0.07  # the standard error of E[S] to aim for, in units of sd(S)
+_THREADED_SITES = 100_000  # from this size on, the two chains run on separate threads
 
 
 def cycle(chain: Chain, target: Target) -> None:
     """Do a cluster update, and Gibbs sweeps of about the same cost.
 
-    Whichever of the two suits this β, the mixture is at most twice as slow.
+    Whichever of the two mixes faster at this β, the combination is at most twice as slow as it.
     """
     chain.update_clusters(target)
     chain.gibbs(target, READINGS_PER_CYCLE * _SWEEPS_PER_READING)
 
 
 def _read_cycle(chain: Chain, target: Target) -> list[float]:
+    """Do one cycle, and return the readings of S taken during its sweeps."""
     chain.update_clusters(target)
     readings = []
     for _ in range(READINGS_PER_CYCLE):
@@ -44,7 +46,7 @@ def _read_cycle(chain: Chain, target: Target) -> list[float]:
 
 
 def cycle_budget(target: Target) -> int:
-    """Limit the cycles of one chain at one β, to about half a minute on large graphs."""
+    """Give the most cycles for one chain at one β: about half a minute's on a large graph."""
     return int(np.clip(1.5e9 / target.cycle_cost, 256, 16384))
 
 
@@ -64,7 +66,7 @@ class ChainPair:
 
     @property
     def n_cycles(self) -> int:
-        """The number of cycles behind :attr:`readings`."""
+        """The number of cycles that :attr:`readings` covers."""
         return len(self._readings[0]) // READINGS_PER_CYCLE
 
     def forget(self) -> None:
@@ -80,9 +82,11 @@ class ChainPair:
                 series.extend(new)
 
     def burn_in(self, report: Callable[[str], None] = lambda _: None) -> bool:
-        """Run until the chains have crossed and as long again; say whether they did."""
+        """Run until the chains' values of S cross, and then as long again. Say if they crossed."""
         hot, cold = self._readings
-        if self.target.forbids and not self.target.beta:  # no start is on a known side
+        # At β = 0 with forbidden boundaries, neither start is known to lie above or below
+        # equilibrium. A crossing then proves nothing, so a fixed run comes first.
+        if self.target.forbids and not self.target.beta:
             self.run(cycle_budget(self.target) // 16)
         while self.n_cycles < cycle_budget(self.target):
             self.run(1)
@@ -99,23 +103,30 @@ class ChainPair:
     def _in_two_phases(self) -> bool:
         """Detect a wide gap that is not closing: the hysteresis of a first-order transition."""
         recent = self.readings[:, -self.n_cycles * READINGS_PER_CYCLE // 2 :]
-        earlier, gap = np.abs((recent[1] - recent[0]).reshape(2, -1).mean(axis=1))
+        # The second half of the readings is halved again, to compare the gap with an earlier one.
+        earlier_gap, gap = np.abs((recent[1] - recent[0]).reshape(2, -1).mean(axis=1))
+        # A wide gap is far beyond either chain's fluctuations, and is a visible share of the edges.
         wide = max(15 * recent.std(axis=1).max(), 0.02 * self.target.graph.total_weight)
-        return bool(gap > wide and gap > 0.99 * earlier)
+        return bool(gap > wide and gap > 0.99 * earlier_gap)
 
 
 def ordered_chain(target: Target, rng: np.random.Generator) -> Chain:
-    """Start with the best of some regular patterns: one class throughout, if neighbours attract."""
+    """Start a chain near a ground state.
+
+    If neighbours attract, that is the field's favourite class wherever it is allowed. Otherwise
+    this competes with a pattern that gives each colour of sites a class, after both have been
+    improved by iterated conditional modes.
+    """
     graph, field = target.graph, read_table(target.graph, target.table).T
-    best = field.clip(-1e9).sum(axis=1, dtype=float).argmax()
-    uniform = np.where(field[best] > -np.inf, best, field.argmax(axis=0))
+    favourite = field.clip(-1e9).sum(axis=1, dtype=float).argmax()
+    uniform = np.where(field[favourite] > -np.inf, favourite, field.argmax(axis=0))
     chains = [Chain(graph, np.broadcast_to(uniform, graph.n_sites), rng)]
     energies = target.energies
     if (energies <= energies[:, :1, :1]).all():
         return chains[0]
-    pair = np.unravel_index(
-        (energies.sum(axis=0) - np.diag([np.inf] * len(field))).argmax(), energies.shape[1:]
-    )
+    # The first two colours get the two different classes that attract each other most.
+    between_classes = energies.sum(axis=0) - np.diag([np.inf] * len(field))
+    pair = np.unravel_index(between_classes.argmax(), between_classes.shape)
     classes = np.array([*pair, *np.setdiff1d(range(len(field)), pair)])
     chains.append(Chain(graph, classes[site_colours(graph) % len(field)], rng))
     for chain in chains:
@@ -125,9 +136,10 @@ def ordered_chain(target: Target, rng: np.random.Generator) -> Chain:
 
 
 def autocorrelation_time(series: Array) -> float:
-    """Count the readings per effective one, by Geyer's initial positive sequence.
+    """Estimate the integrated autocorrelation time, by Geyer's initial positive sequence.
 
-    The rows are chains. They share one mean, so any disagreement lengthens the time.
+    The rows are chains. They are centred on one common mean, so that any disagreement between them
+    lengthens the time.
     """
     n = series.shape[1]
     spectrum = np.abs(np.fft.rfft(series - series.mean(), 2 * n)) ** 2
@@ -135,7 +147,8 @@ def autocorrelation_time(series: Array) -> float:
     if not covariance[0] > 0:
         return 1.0
     pairs = covariance.reshape(-1, 2).sum(axis=1) / covariance[0]
-    return float(max(1.0, 2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - 1))
+    initial_positive = pairs[np.logical_and.accumulate(pairs > 0)]
+    return float(max(1.0, 2 * initial_positive.sum() - 1))
 
 
 def standard_error(series: Array) -> float:
@@ -144,7 +157,7 @@ def standard_error(series: Array) -> float:
 
 
 class Measurement(NamedTuple):
-    """S in each phase. The two are the same unless the chains never met."""
+    """The mean and variance of S in each phase, which are equal unless the chains never met."""
 
     hot_mean: float
     hot_variance: float
@@ -154,23 +167,30 @@ class Measurement(NamedTuple):
 
 
 def measure(target: Target, rng: np.random.Generator, effort: int = 1) -> Measurement:
-    """Estimate E[S] to ``_TARGET_ERROR`` / √effort, or as well as the budget allows."""
+    """Estimate E[S] to within ``_TARGET_ERROR`` / √effort times sd(S), if the budget allows."""
     pair = ChainPair(target, rng)
     met = pair.burn_in()
     pair.forget()
     pair.run(int(np.clip(1e6 / target.cycle_cost, 40, 512)))  # small graphs can afford more
+    # Chains that never met are in different phases, which are measured separately and briefly.
+    budget = cycle_budget(target) if met else cycle_budget(target) // 16
     while True:
         readings = pair.readings
         phases = [readings] if met else [readings[:1], readings[1:]]
-        needed = (
-            max(autocorrelation_time(phase) / phase.size for phase in phases)
-            * effort
-            / _TARGET_ERROR**2
-        )
-        left = cycle_budget(target) // (1 if met else 16) - pair.n_cycles
-        if needed <= 1 or left <= 0:
+        squared_error = max(autocorrelation_time(phase) / phase.size for phase in phases)
+        # This is the factor by which the run is too short.
+        shortfall = squared_error * effort / _TARGET_ERROR**2
+        cycles_left = budget - pair.n_cycles
+        if shortfall <= 1 or cycles_left <= 0:
             break
-        pair.run(min(left, math.ceil(pair.n_cycles * min(1.15 * needed - 1, 3))))
+        # The estimate is noisy, so aim 15% past it, but at most quadruple the run at a time.
+        growth = min(1.15 * shortfall - 1, 3)
+        pair.run(min(cycles_left, math.ceil(pair.n_cycles * growth)))
     hot, cold = phases[0], phases[-1]
-    error = max(map(standard_error, phases))
-    return Measurement(*map(float, (hot.mean(), hot.var(), cold.mean(), cold.var(), error)))
+    return Measurement(
+        hot_mean=float(hot.mean()),
+        hot_variance=float(hot.var()),
+        cold_mean=float(cold.mean()),
+        cold_variance=float(cold.var()),
+        error=max(standard_error(phase) for phase in phases),
+    )

@@ -1,4 +1,4 @@
-"""The exact normaliser."""
+"""The exact normaliser, which runs a transfer matrix."""
 
 import numpy as np
 
@@ -6,11 +6,14 @@ from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.prior.curve import Knot, LogNormalizer, Piece
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.prior.transfer import Moments, TransferMatrix
+from pymc_potts.prior.transfer import ExactMoments, TransferMatrix
 
 
 class ExactNormalizer(LogNormalizer):
-    """Evaluates each β directly. Samplers use a spline through exact knots, which is far faster."""
+    """A normaliser that runs the transfer matrix for each β.
+
+    Samplers instead use its spline through exact knots, which is far faster.
+    """
 
     method = "exact"
 
@@ -24,9 +27,9 @@ class ExactNormalizer(LogNormalizer):
     ) -> None:
         super().__init__(graph, n_classes, field, interaction)
         self._plan = plan
-        self._last: tuple[float, Moments] | None = None
+        self._last: tuple[float, ExactMoments] | None = None
 
-    def _moments(self, beta: float) -> Moments:
+    def _moments(self, beta: float) -> ExactMoments:
         """Run the transfer matrix, unless the last call was for the same β."""
         last = self._last
         if last is None or last[0] != beta:
@@ -47,7 +50,8 @@ class ExactNormalizer(LogNormalizer):
 
     def _fit(self, betas: Array, knots: Array, last_chance: bool) -> Piece | None:
         means, variances, errors = knots.T
-        # A Hermite cubic errs by about 1/384 of the fourth difference: here 1e-4 sd(S).
+        # A Hermite cubic's error is about 1/384 of the fourth difference, so this allows 1e-4
+        # sd(S).
         if last_chance or abs(np.diff(means, 4)[0]) <= 0.04 * np.sqrt(variances.mean()) + 1e-9:
             return Piece.through(betas, means, variances, errors)
         return None

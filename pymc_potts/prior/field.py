@@ -1,4 +1,4 @@
-"""The external field."""
+"""Check the external field that a user gives."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How neighbouring labels pull on each other."""
+"""The interaction between neighbouring labels: β, its factors by edge type, and the costs."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -24,35 +24,36 @@ class Interaction(NamedTuple):
 
     @classmethod
     def of(cls, beta: Any, costs: Array | None = None) -> Self:
-        """Take a number or a vector, unchecked. Potts's own costs keep its faster kernels."""
+        """Build an interaction from a β that is a number or a vector, without checking it.
+
+        Costs that are 1 for every boundary are dropped, so that the faster kernels apply.
+        """
         if costs is not None and np.array_equal(costs, 1 - np.eye(len(costs))):
             costs = None
-        return (
-            cls(1.0, np.asarray(beta, float), costs)
-            if np.ndim(beta)
-            else cls(float(beta), None, costs)
-        )
+        if np.ndim(beta):
+            return cls(1.0, factors=np.asarray(beta, float), costs=costs)
+        return cls(float(beta), costs=costs)
 
     @classmethod
     def checked(cls, graph: Graph, n_classes: int, beta: Any, costs: Any) -> Self:
-        """Take a user's values."""
+        """Check a user's β and costs, and build their interaction."""
         return cls.of(as_beta(graph, beta), as_costs(n_classes, costs))
 
     @property
     def beta(self) -> Any:
-        """One number, or one for each edge type."""
+        """β as one number, or as one for each edge type."""
         return self.strength if self.factors is None else self.strength * self.factors
 
     def cost_matrix(self, n_classes: int) -> Array:
-        """Give C in full."""
+        """Give the (K, K) costs, even if they are the default."""
         return 1 - np.eye(n_classes) if self.costs is None else self.costs
 
     def at(self, strength: float) -> Self:
-        """Change the strength alone."""
+        """Give the same interaction at another strength."""
         return self._replace(strength=strength)
 
     def is_parallel(self, other: "Interaction") -> bool:
-        """Say whether another interaction differs in its strength at most."""
+        """Say whether another interaction has the same factors and costs."""
         pairs = (self.factors, other.factors), (self.costs, other.costs)
         return all(np.array_equal(np.asarray(ours), np.asarray(theirs)) for ours, theirs in pairs)
 
@@ -63,7 +64,7 @@ class Interaction(NamedTuple):
         return finite and (self.costs is None or bool(self.costs.min() > -np.inf))
 
     def target(self, graph: Graph, table: Array, buffer: Array | None = None) -> Target:
-        """Give the kernels' couplings, beside a table of log-weights."""
+        """Combine the interaction with a table of log-weights, in the form that kernels take."""
         return Target(graph, table, self.strength, self.factors, self.costs, buffer)
 
     @property
@@ -102,7 +103,7 @@ def as_beta(graph: Graph, beta: Any, name: str = "beta") -> Array:
 
 
 def as_costs(n_classes: int, costs: Any) -> Array | None:
-    """Check a user's C."""
+    """Check a user's matrix of costs, and make it exactly symmetric."""
     if costs is None:
         return None
     values = as_floats(costs, "costs")
@@ -126,6 +127,9 @@ def as_costs(n_classes: int, costs: Any) -> Array | None:
 
 
 def critical_scale(graph: Graph, n_classes: int) -> float:
-    """Guess the critical β. It is exact on the square lattice, and up to 60% high on others."""
+    """Guess the critical β. It is exact on the square lattice, and up to 60% high on others.
+
+    The square lattice's value, log(1 + √K), is scaled by its degree of 4 over this graph's.
+    """
     degree = graph.max_degree if graph.grid else 2 * graph.total_weight / graph.n_sites
     return math.log1p(math.sqrt(n_classes)) * 4 / (degree or 1)

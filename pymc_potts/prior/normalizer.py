@@ -9,11 +9,10 @@ from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.exact import ExactNormalizer
 from pymc_potts.prior.field import as_field
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.prior.monte_carlo import MonteCarloNormalizer
+from pymc_potts.prior.monte_carlo import MonteCarloNormalizer, UnionNormalizer
 from pymc_potts.prior.transfer import MAX_WORK, plan_transfer, require_transfer
-from pymc_potts.prior.union import UnionNormalizer
 
-_AUTO_WORK = 3 * 10**7
+_AUTO_WORK = 3 * 10**7  # "auto" is exact up to this work, which takes about a second for each β
 
 
 def log_normalizer(
@@ -69,10 +68,13 @@ def curve_along(
     if method == "exact":
         plan = require_transfer(graph, n_classes, MAX_WORK, "The exact normaliser")
         return ExactNormalizer(graph, n_classes, field, interaction, plan)
-    if method == "auto" and (narrow := plan_transfer(graph, n_classes, _AUTO_WORK)):
-        return ExactNormalizer(graph, n_classes, field, interaction, narrow)
-    is_alike = interaction.factors is None or len({each.n_edge_types for each in graph.parts}) == 1
-    if graph.parts and len(field) == 1 and is_alike:
+    if method == "auto":
+        cheap_plan = plan_transfer(graph, n_classes, _AUTO_WORK)
+        if cheap_plan is not None:
+            return ExactNormalizer(graph, n_classes, field, interaction, cheap_plan)
+    # A union's parts can have separate tables if the field and the factors apply to each alone.
+    has_common_types = len({part.n_edge_types for part in graph.parts}) == 1
+    if graph.parts and len(field) == 1 and (interaction.factors is None or has_common_types):
         curve_of = partial(
             curve_along, n_classes=n_classes, field=field, interaction=interaction, method=method
         )

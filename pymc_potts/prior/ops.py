@@ -1,4 +1,4 @@
-"""Python functions as PyTensor operations. This loads only once a tensor has been seen."""
+"""Python functions as PyTensor operations. This module is imported only when one is needed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,10 +15,10 @@ from pymc_potts.checks import Array
 
 
 class PythonOp(Op):
-    """Calls back into Python, where tables are built as they are needed."""
+    """An operation that calls back into Python, where tables can be built as they are needed."""
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
-        """Give the outputs."""
+        """Compute the outputs from NumPy inputs."""
         raise NotImplementedError
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
@@ -29,7 +29,7 @@ class PythonOp(Op):
 
 @numba_funcify.register(PythonOp)
 def _call_python(op: PythonOp, node: Apply, **_: Any) -> Any:
-    """Do what PyTensor's fallback does, without its warning."""
+    """Call the operation in object mode, as PyTensor's fallback does, but without its warning."""
     result_type = numba.types.Tuple([get_numba_type(output.type) for output in node.outputs])
 
     def compute(inputs: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -45,7 +45,10 @@ def _call_python(op: PythonOp, node: Apply, **_: Any) -> Any:
 
 
 class Curve(PythonOp):
-    """A function of β, followed by its known derivatives. It is NaN where β is not finite."""
+    """An elementwise function of β, which is NaN where β is not finite.
+
+    ``derivatives`` holds the function itself, and then its successive derivatives.
+    """
 
     __props__ = ("derivatives",)
 
@@ -53,7 +56,7 @@ class Curve(PythonOp):
         self.derivatives = derivatives
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Work element by element, in float64."""
+        """Take β as float64, and give an output of the same shape."""
         beta = pt.as_tensor(inputs[0]).astype("float64")
         return Apply(self, [beta], [beta.type()])
 
@@ -64,7 +67,7 @@ class Curve(PythonOp):
         return (np.array(values, float).reshape(np.shape(betas)),)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        """Use the next derivative."""
+        """Multiply the output's gradient by the next derivative."""
         if len(self.derivatives) == 1:
             return [grad_not_implemented(self, 0, inputs[0])]
         return [cotangents[0] * Curve(self.derivatives[1:])(inputs[0])]

@@ -1,8 +1,9 @@
-"""How many cycles a chain needs to forget its start.
+"""Estimate how many cycles a chain needs to forget its start.
 
-A trapped run looks stationary, so it cannot vouch for itself. It is raced against a disordered and
-an ordered start instead. The time until all three have met is a transient plus an exponential tail,
-and the tail's scale, which sets the spread of those times, is the relaxation time.
+A trapped chain looks stationary, so its own trace cannot show this. Instead it is run beside a
+disordered and an ordered start. The time until all three have met is a transient plus an
+exponential tail. The tail's scale is the relaxation time, and is also the standard deviation of
+those times.
 """
 
 import math
@@ -16,34 +17,42 @@ from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.equilibrium import cycle, ordered_chain
 
-_SHORTEST = 3
+_FEWEST_CYCLES = 3
 
 
 def meeting_time(chain: Chain, target: Target, rng: np.random.Generator, most: int) -> int | None:
-    """Count the cycles until each two starts have crossed in S(z) and in the field's energy."""
+    """Count the cycles until every two of the three chains have crossed.
+
+    They must cross both in S(z) and in the field's energy. Returns None if that takes more than
+    ``most`` cycles.
+    """
     chains = [chain.fork(rng), Chain.disordered(target, rng), ordered_chain(target, rng)]
 
     def signs() -> Array:
         readings = np.array(
-            [(c.statistic(target), table_total(c.graph, target.table, c.state)) for c in chains]
+            [
+                (run.statistic(target), table_total(run.graph, target.table, run.state))
+                for run in chains
+            ]
         )
         return np.sign([first - second for first, second in combinations(readings, 2)])
 
-    apart = np.ones((3, 2), bool)
-    before = None
+    uncrossed = np.ones((3, 2), bool)  # by pair of chains and statistic
+    previous = None
     for n_cycles in range(1, most + 1):
-        for each in chains:
-            cycle(each, target)
-        now = signs()
-        apart &= now * (now if before is None else before) > 0
-        before = now
-        if not apart.any():
+        for run in chains:
+            cycle(run, target)
+        current = signs()
+        uncrossed &= np.abs(current) > 0
+        if previous is not None:
+            uncrossed &= current == previous
+        previous = current
+        if not uncrossed.any():
             return n_cycles
     return None
 
 
 def run_length(meeting_times: list[int]) -> int:
-    """Give about four relaxation times, after which a start's influence is 2%."""
-    return math.ceil(
-        max(4 * float(np.std(meeting_times)), float(np.mean(meeting_times)), _SHORTEST)
-    )
+    """Give a run of about four relaxation times, which leaves e⁻⁴ = 2% of a start's influence."""
+    relaxation_time = float(np.std(meeting_times))
+    return math.ceil(max(4 * relaxation_time, float(np.mean(meeting_times)), _FEWEST_CYCLES))

@@ -1,8 +1,9 @@
-"""log Z of several natural parameters η, from stored draws of the prior at some anchors.
+"""Estimate log Z of several natural parameters η, by reweighting stored draws of the prior.
 
-With statistics T, Z(η) / Z(η₀) is the mean of exp((η − η₀)·T) over draws at η₀ (Geyer and Thompson,
-1992). The draws of all anchors are pooled as one sample from their mixture, whose unknown weights
-come from a convex problem (Geyer, 1994; Shirts and Chodera, 2008).
+With sufficient statistics T, Z(η) / Z(η₀) is the mean of exp((η − η₀)·T) over draws at η₀ (Geyer
+and Thompson, 1992). The values of η at which there are draws are the *anchors*. The draws of all
+anchors are pooled as one sample from their mixture, whose unknown normalisers solve a convex
+problem (Geyer, 1994; Shirts and Chodera, 2008).
 """
 
 import math
@@ -12,19 +13,20 @@ import numpy as np
 
 from pymc_potts.checks import Array
 
-_FEWEST_EFFECTIVE = 50  # draws behind an estimate
-_LARGEST_VARIANCE = 0.1  # of the log ratio of two anchors' normalisers
+_FEWEST_EFFECTIVE = 50  # the effective sample size that an estimate needs
+_LARGEST_VARIANCE = 0.1  # of the log ratio of two anchors' normalisers, if they count as linked
+_LOWEST_LOG_WEIGHT = -30  # lower ones are raised to this, which is negligible beside the largest
 
 
 @dataclass(frozen=True)
 class Pool:
     """Draws of T from a mixture of anchors, centred so that float32 suffices."""
 
-    origin: Array  # of η
-    centre: Array  # of T
-    statistics: Array  # (len(η), draws)
-    log_weights: Array  # of each draw at the origin
-    covariance: Array  # of the anchors' log Z
+    origin: Array  # the mean of the anchors, which is subtracted from η
+    centre: Array  # the mean of the draws, which is subtracted from T
+    statistics: Array  # the centred draws, of shape (len(η), draws)
+    log_weights: Array  # the log importance weight of each draw, at the origin
+    covariance: Array  # the covariance of the estimates of the anchors' log Z
 
     @classmethod
     def of(cls, etas: Array, draws: Array) -> "Pool":
@@ -34,11 +36,12 @@ class Pool:
         statistics = np.ascontiguousarray(draws.reshape(-1, centre.size).T, np.float32)
         energies = etas.astype(np.float32) @ statistics
         log_z = _by_trapezoids(etas, draws.mean(axis=1))
+        # Newton's method adjusts log Z until each anchor's share of the pooled draws adds up to n.
         for _ in range(30):
             shares = energies - log_z.astype(np.float32)[:, None]
             top = shares.max(axis=0)
             shares -= top
-            np.exp(shares.clip(-30, out=shares), out=shares)
+            np.exp(shares.clip(_LOWEST_LOG_WEIGHT, out=shares), out=shares)
             total = shares.sum(axis=0)
             shares /= total
             counts = shares.sum(axis=1, dtype=float)
@@ -51,33 +54,39 @@ class Pool:
                 break
             log_z += step / max(np.abs(step).max(), 1)
         else:
-            inverse = np.diag(np.full(len(etas), 1e9))  # vouches for nothing
+            # Without convergence, a huge variance makes every pair of anchors count as unlinked.
+            inverse = np.diag(np.full(len(etas), 1e9))
         return cls(
-            origin, centre, statistics, -top - np.log(total), inverse - np.eye(len(etas)) / n
+            origin=origin,
+            centre=centre,
+            statistics=statistics,
+            log_weights=-top - np.log(total),
+            covariance=inverse - np.eye(len(etas)) / n,
         )
 
     def log_z(self, eta: Array) -> float | None:
-        """Estimate log Z up to a constant, or give None if too few draws carry the estimate."""
+        """Estimate log Z up to a constant, or give None if the effective sample is too small."""
         logs = (eta - self.origin).astype(np.float32) @ self.statistics
         logs += self.log_weights
         top = logs.max()
         logs -= top
-        weights = np.exp(logs.clip(-30, out=logs), out=logs)
+        weights = np.exp(logs.clip(_LOWEST_LOG_WEIGHT, out=logs), out=logs)
         total = float(weights.sum())
         if not total**2 >= _FEWEST_EFFECTIVE * float(weights @ weights):
             return None
         return float(top) + math.log(total) + float((eta - self.origin) @ self.centre)
 
     def links(self, first: int, second: int) -> bool:
-        """Say whether the draws tie two anchors' normalisers together."""
-        c = self.covariance
-        if max(first, second) >= len(c):
+        """Say whether the draws determine the ratio of two anchors' normalisers well enough."""
+        cov = self.covariance
+        if max(first, second) >= len(cov):
             return False
-        return bool(c[first, first] + c[second, second] - 2 * c[first, second] <= _LARGEST_VARIANCE)
+        variance = cov[first, first] + cov[second, second] - 2 * cov[first, second]
+        return bool(variance <= _LARGEST_VARIANCE)
 
 
 def _by_trapezoids(etas: Array, means: Array) -> Array:
-    """Integrate E[T] to each anchor from the closest earlier one, as a first guess."""
+    """Guess each anchor's log Z by the trapezoid rule, from the closest earlier anchor."""
     log_z = np.zeros(len(etas))
     for anchor in range(1, len(etas)):
         steps = etas[anchor] - etas[:anchor]

@@ -1,4 +1,4 @@
-"""The likelihood's β to within a few percent, with no table."""
+"""A maximum-likelihood estimate of β to within a few percent, which needs no table of log Z."""
 
 import numpy as np
 
@@ -14,10 +14,11 @@ _SWEEPS = 40
 def rough_strength(
     chain: Chain, interaction: Interaction, field: Array, rng: np.random.Generator
 ) -> float:
-    """Solve E[S] = S(labels) by bisection, up to three critical values.
+    """Solve E[S] = S(labels) for β by bisection, between 0 and three times the critical β.
 
-    Each run starts ordered. That side settles within a few sweeps at every β but the transition's,
-    whereas a disordered start needs ever longer to coarsen.
+    E[S] is estimated by one short run from an ordered start. Such a run settles within a few sweeps
+    at every β except near the transition, whereas a disordered start takes ever longer to coarsen
+    as β grows.
     """
     graph = chain.graph
     target = interaction.at(1.0).target(graph, field)

@@ -96,6 +96,7 @@ def simulate(
 def _after_sweeps(
     target: Target, method: str, sweeps: int, rng: np.random.Generator
 ) -> Iterator[Chain]:
+    """Yield independent chains, each after a fixed number of sweeps from a disordered start."""
     while True:
         chain = Chain.disordered(target, rng)
         if method == "gibbs":
@@ -109,21 +110,27 @@ def _after_sweeps(
 def _at_equilibrium(
     target: Target, field: Array, rng: np.random.Generator, report: Callable[[str], None]
 ) -> Iterator[Chain]:
+    """Yield a chain for each draw, advancing it between draws.
+
+    If the hot and the cold chain never meet, each draw picks one by its phase's probability.
+    """
     pair = equilibrium.ChainPair(target, rng)
     if pair.burn_in(report):
-        pair.run(8 if target.graph.n_sites < 10**5 else 0)  # on a small graph, crossing can be luck
-        ordered_share, gap = 1.0, pair.n_cycles
+        if target.graph.n_sites < 10**5:  # on a small graph, an early crossing can be luck
+            pair.run(8)
+        ordered_share, burn_in_cycles = 1.0, pair.n_cycles
     else:
-        ordered_share, gap = _ordered_share(target, field), 64
+        ordered_share, burn_in_cycles = _ordered_share(target, field), 64
     while True:
         chain = pair.cold if rng.random() < ordered_share else pair.hot
         yield chain
-        for _ in range(math.ceil(gap / 2)):
+        for _ in range(math.ceil(burn_in_cycles / 2)):
             equilibrium.cycle(chain, target)
 
 
 def _ordered_share(target: Target, field: Array) -> float:
-    interaction = Interaction(1.0, target.factors, target.costs)
+    """Give the probability of the ordered phase, where two phases coexist."""
+    interaction = Interaction(1.0, factors=target.factors, costs=target.costs)
     normalizer = MonteCarloNormalizer(target.graph, len(target.table), field, interaction)
     if not normalizer.ranks_phases(target.beta):
         raise RuntimeError(

@@ -1,4 +1,4 @@
-"""The part of a tabulated log Z that one chain has needed. Both kinds are plain data."""
+"""Cheap stand-ins for log Z that a sampler's chain keeps in its state, as plain data."""
 
 import math
 from bisect import bisect_right
@@ -11,11 +11,12 @@ from pymc_potts.prior.curve import LogNormalizer, Piece
 
 @dataclass(frozen=True)
 class Window:
-    """log Z up to a constant, on some consecutive pieces.
+    """log Z up to a constant, on the consecutive pieces that one chain has needed so far.
 
-    Outside them it follows the tangent. log Z is convex, so that can only overstate the density:
-    a chain that is never drawn outside has no reason to be, and a trajectory that merely passes
-    through builds nothing. One that lands outside must widen the window and try again.
+    Outside them it follows the tangent. log Z is convex, so the tangent can only overstate the
+    posterior density. A chain that stays inside would therefore do so under the true density too,
+    and a trajectory that only passes outside builds no piece. If a draw lands outside, the caller
+    must widen the window and draw again.
     """
 
     pieces: tuple[Piece, ...]
@@ -26,11 +27,12 @@ class Window:
 
     @cached_property
     def _offsets(self) -> list[float]:
-        return list(
-            accumulate(
-                (a.at(a.stop)[0] - b.at(b.start)[0] for a, b in pairwise(self.pieces)), initial=0.0
-            )
-        )
+        """The constant to add to each piece's integral, which makes log Z continuous."""
+        jumps = [
+            left.at(left.stop)[0] - right.at(right.start)[0]
+            for left, right in pairwise(self.pieces)
+        ]
+        return list(accumulate(jumps, initial=0.0))
 
     def __call__(self, beta: float) -> tuple[float, float]:
         """Give log Z and its derivative."""
@@ -51,7 +53,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Parabola:
-    """A stand-in for log Z that makes ``centre`` the best fit to labels with this S(z).
+    """A quadratic stand-in for log Z, under which ``centre`` is the best β for S = ``agreement``.
 
     It serves until a chain's labels have settled, so that its first steps build no table.
     """
@@ -63,10 +65,9 @@ class Parabola:
     def __call__(self, beta: float) -> tuple[float, float]:
         """Give the value and its derivative."""
         gap = beta - self.centre
-        return gap * (
-            self.agreement + self.curvature * gap / 2
-        ), self.agreement + self.curvature * gap
+        value = gap * (self.agreement + self.curvature * gap / 2)
+        return value, self.agreement + self.curvature * gap
 
     def towards(self, normalizer: LogNormalizer, beta: float) -> "Parabola":
-        """Hold every β."""
+        """Return the parabola unchanged, since it covers every β."""
         return self
