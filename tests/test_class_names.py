@@ -10,7 +10,8 @@ from oracle import assert_mean, stripes
 from scipy import stats
 
 import pymc_potts as pp
-from pymc_potts.data.class_axes import STALE, possible_codes, renamed
+from pymc_potts.data.class_axes import possible_axes, renamed
+from pymc_potts.data.symmetry import symmetry_from_stats, symmetry_to_stats
 
 ORDERED = pm.distributions.transforms.ordered
 QUIET = {"cores": 1, "random_seed": 0, "quiet": True, "progressbar": False}
@@ -48,7 +49,10 @@ def recorded(build, n_classes=3, labels_only=False):
         build(lambda **options: pp.Potts("z", 0.5, n_classes, shape=(3, 3), **options))
         step = pp.PottsGibbs(None if labels_only else model.free_RVs)
     (swap,) = (move for move in step.schedule.moves if type(move).__name__ == "Swap")
-    return {name[2:]: int(value) for name, value in swap._constants.items()}
+    symmetry = swap.symmetries["z"]
+    entries = symmetry_to_stats(symmetry, "z")
+    assert symmetry_from_stats(entries, "z", n_classes) == symmetry
+    return {name[2:]: int(value) for name, value in entries.items()}
 
 
 Y = np.linspace(-1, 2, 9).reshape(3, 3)
@@ -89,7 +93,7 @@ def test_whole_numbers_thresholds_and_other_steps_variables_follow_the_classes()
         z = potts()
         pm.Normal("y", mu[z], spread[z], observed=Y)
 
-    expected = {"identified": 0, "axes_spread": 1, "axes_positive": 1, "axes_bright": STALE}
+    expected = {"identified": 0, "axes_spread": 1, "axes_positive": 1, "axes_bright": -1}
     assert expected.items() <= recorded(build, labels_only=True).items()
 
 
@@ -123,7 +127,7 @@ def test_relabel_moves_exactly_what_follows_the_classes(rng):
 @given(st.permutations(range(4)), st.lists(st.sampled_from([2, 4, 6]), min_size=1, max_size=3))
 def test_a_renaming_is_undone_by_its_inverse(order, shape):
     values, order = np.arange(np.prod(shape)).reshape(shape), np.array(order)
-    for code in possible_codes(values.shape, 4):
+    for axes in possible_axes(values.shape, 4):
         np.testing.assert_array_equal(
-            renamed(renamed(values, code, order), code, order.argsort()), values
+            renamed(renamed(values, axes, order), axes, order.argsort()), values
         )

@@ -17,6 +17,7 @@ from pymc_potts.bayes.moves.drag import Drag
 from pymc_potts.bayes.moves.start import Start
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
+from pymc_potts.bayes.warmup import Clock, build_warm_up
 from pymc_potts.kernels.tables import read_table
 
 QUIET = {"chains": 1, "cores": 1, "random_seed": 0, "quiet": True, "progressbar": False}
@@ -148,7 +149,7 @@ def test_chains_of_one_mode_start_apart():
     for rng in np.random.default_rng(0).spawn(8):
         state = state_at(reading, {})._replace(rng=rng)
         state.chains["z"] = state.chains["z"].fork(rng)
-        state = move.prepare(state.at(state.clock._replace(n_tune=100, tuning=True, settled=20)))
+        state = move.prepare(state.at(Clock(build_warm_up(100), tuning=True)))
         means.append(state.point["mu_ordered__"][0])
         labels.append(state.value("z"))
     assert np.std(means) > 2 * 0.5 / np.sqrt(300)

@@ -9,7 +9,12 @@ import numpy as np
 import xarray as xr
 
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
-from pymc_potts.analysis.relabelling import best_permutation, movable_classes, without_trades
+from pymc_potts.analysis.relabelling import (
+    best_permutation,
+    movable_classes,
+    read_symmetry,
+    without_trades,
+)
 from pymc_potts.checks import Array, ConvergenceWarning, check_choice
 from pymc_potts.graph.graph import Graph, as_graph
 
@@ -64,7 +69,7 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
             table[f"{name}_agreement"] = stats[f"{name}_agreement"]
         if name in posterior:
             by_site, sizes = (draws := LabelDraws(idata, name)).tally()
-            movable = movable_classes(idata, draws)
+            movable = movable_classes(read_symmetry(idata, draws), draws)
             problems += _disagreements(name, by_site, draws.n_draws, movable)
         else:
             sizes = np.stack([stats[each] for each in size_names(idata, name)], axis=-1)

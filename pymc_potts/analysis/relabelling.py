@@ -1,6 +1,7 @@
 """Undo label switching."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -8,15 +9,16 @@ import numpy as np
 import xarray as xr
 
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
-from pymc_potts.checks import MAX_CLASSES, Array, check_choice
-from pymc_potts.data.class_axes import STALE, class_code, renamed
+from pymc_potts.checks import Array, check_choice
+from pymc_potts.data.class_axes import UNCHANGED, ClassAxes, renamed
 from pymc_potts.data.label_file import LabelFile
+from pymc_potts.data.symmetry import Symmetry, symmetry_from_stats, symmetry_to_stats
 from pymc_potts.jit import kernel
 from pymc_potts.progress import log
 from pymc_potts.search.matching import match_clusters
 
 _MOST_ROUNDS = 5
-_REGION = 50  # sites
+_SMALLEST_REGION = 50  # sites
 
 
 def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None = None) -> Any:
@@ -46,38 +48,36 @@ def relabel(idata: Any, var_name: str = "z", *, var_names: Sequence[str] | None 
     draws = LabelDraws(idata, var_name)
     for name in var_names or ():
         check_choice(name, "variable in the posterior", list(map(str, group(idata, "posterior"))))
-    return _renamed(idata, draws, movable_classes(idata, draws), var_names)
+    symmetry = read_symmetry(idata, draws)
+    return _renamed(idata, draws, symmetry, movable_classes(symmetry, draws), var_names)
 
 
 def without_trades(idata: Any, var_name: str) -> Any:
     """Undo only the swaps by which whole regions got past an ordering."""
-    traded = _bits(idata, f"{var_name}_traded")
-    return _renamed(idata, LabelDraws(idata, var_name), [traded], None) if traded.size else idata
+    n_classes = len(size_names(idata, var_name))
+    symmetry = symmetry_from_stats(group(idata, "sample_stats"), var_name, n_classes)
+    if not symmetry.traded:
+        return idata
+    movable = [np.array(sorted(symmetry.traded))]
+    return _renamed(idata, LabelDraws(idata, var_name), symmetry, movable, var_names=None)
 
 
-def _bits(idata: Any, name: str) -> Array:
-    """List the classes whose bit is set in any draw of a statistic."""
-    recorded = np.asarray(group(idata, "sample_stats").get(name, 0), np.uint64)
-    bits = int(np.bitwise_or.reduce(recorded, axis=None))
-    return np.array([k for k in range(MAX_CLASSES) if bits >> k & 1], int)
+def read_symmetry(idata: Any, draws: LabelDraws) -> Symmetry:
+    """Read what the sampler recorded about the classes of a Potts variable."""
+    return symmetry_from_stats(group(idata, "sample_stats"), str(draws.array.name), draws.n_classes)
 
 
-def movable_classes(idata: Any, draws: LabelDraws) -> list[Array]:
-    """List the sets of classes within which nothing identifies any."""
-    stats, var_name, n_classes = group(idata, "sample_stats"), draws.array.name, draws.n_classes
-    if _is_ordered(idata, draws):
-        return [np.arange(n_classes)]
-    free = np.setdiff1d(np.arange(n_classes), _bits(idata, f"{var_name}_identified"))
-    twins = np.array([np.max(stats.get(f"{var_name}_twin_{k}", 0)) for k in free])
-    sets = [free[twins == each] for each in np.unique(twins)]
-    sets.append(np.setdiff1d(_bits(idata, f"{var_name}_traded"), free))
-    return [each for each in sets if each.size > 1]
+def movable_classes(symmetry: Symmetry, draws: LabelDraws) -> list[Array]:
+    """List the sets of classes within which labels may have switched."""
+    if _is_ordered(symmetry, draws):
+        return [np.arange(draws.n_classes)]
+    sets = [*symmetry.twins, sorted(symmetry.traded & symmetry.identified)]
+    return [np.array(classes) for classes in sets if len(classes) > 1]
 
 
-def _is_ordered(idata: Any, draws: LabelDraws) -> bool:
+def _is_ordered(symmetry: Symmetry, draws: LabelDraws) -> bool:
     """Say whether only an ordering names the classes, and they are large enough to be regions."""
-    is_large = draws.n_sites >= _REGION * draws.n_classes
-    return is_large and f"{draws.array.name}_ordered" in group(idata, "sample_stats")
+    return symmetry.is_named_by_order and draws.n_sites >= _SMALLEST_REGION * draws.n_classes
 
 
 def best_permutation(overlap: Array, movable: list[Array]) -> Array:
@@ -89,38 +89,44 @@ def best_permutation(overlap: Array, movable: list[Array]) -> Array:
 
 
 def _renamed(
-    idata: Any, draws: LabelDraws, movable: list[Array], var_names: Sequence[str] | None
+    idata: Any,
+    draws: LabelDraws,
+    symmetry: Symmetry,
+    movable: list[Array],
+    var_names: Sequence[str] | None,
 ) -> Any:
+    """Copy a result, with the classes of each draw permuted within the ``movable`` sets."""
     var_name = str(draws.array.name)
-    new_class = _permutations(draws, movable, _is_ordered(idata, draws))
+    new_class = _permutations(draws, movable, _is_ordered(symmetry, draws))
     result, posterior, stats = idata.copy(), group(idata, "posterior"), group(idata, "sample_stats")
     if (new_class == np.arange(draws.n_classes)).all():
         return result
-    old_class, labels = np.argsort(new_class, axis=-1), {var_name, *potts_names(idata)}
-    is_recorded = f"{var_name}_traded" in stats
-    if len(labels) > 1 and var_names is None and not is_recorded:
+    old_class, potts = np.argsort(new_class, axis=-1), {var_name, *potts_names(idata)}
+    if len(potts) > 1 and var_names is None and not symmetry.is_complete:
         raise ValueError(
             f"With several Potts variables, list in var_names what shares {var_name}'s classes."
         )
     for name in list(map(str, posterior)):
-        recorded, is_listed = stats.get(f"{var_name}_axes_{name}"), name in (var_names or ())
-        code = None if recorded is None else int(recorded.max())
-        if name in labels:
-            if name == var_name or code or is_listed:
-                own = LabelDraws(idata, name)
-                posterior[name] = own.array.copy(deep=False, data=_relabelled(own, new_class))
+        is_listed = name in (var_names or ())
+        if name in potts:
+            if name == var_name or is_listed or symmetry.axes.get(name, UNCHANGED) != UNCHANGED:
+                labels = LabelDraws(idata, name)
+                posterior[name] = labels.array.copy(deep=False, data=_relabelled(labels, new_class))
                 stats = _with_sizes(stats, size_names(idata, name), old_class)
-        elif code == STALE:
+        elif name in symmetry.stale:
             log.info("%s changes with the classes' names, so the relabelled draws lack it.", name)
             del posterior[name]
-        elif code is not None:
+        elif name in symmetry.axes:
             variable = posterior[name].transpose("chain", "draw", ...)
-            posterior[name] = variable.copy(data=renamed(variable.values, code, old_class))
+            values = renamed(variable.values, symmetry.axes[name], old_class)
+            posterior[name] = variable.copy(data=values)
         elif is_listed or var_names is None:
-            posterior[name] = _permuted(posterior[name], old_class, is_listed)
+            posterior[name] = _permuted(posterior[name], old_class, required=is_listed)
     result["posterior"] = posterior
-    if is_recorded:
-        stats[f"{var_name}_traded"] = xr.zeros_like(stats[f"{var_name}_traded"])
+    if symmetry.traded:  # The trades have now been undone.
+        untraded = symmetry_to_stats(replace(symmetry, traded=frozenset()), var_name)
+        for name in untraded.keys() & stats.keys():
+            stats[name] = xr.full_like(stats[name], untraded[name])
     if stats:
         result["sample_stats"] = stats
     return result
@@ -204,8 +210,8 @@ def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.Da
     values = variable.values
     candidates = [] if required else [values]
     choices = [tuple(named)] if named else [*combinations(axes, 1), *combinations(axes, 2)]
-    candidates += [
-        renamed(values, class_code(*(axis - 2 for axis in each)), old_class) for each in choices
-    ]
-    spreads = [np.nan_to_num(each, posinf=1e9).var(axis=(0, 1)).sum() for each in candidates]
+    for chosen in choices:
+        class_axes = ClassAxes(classes=tuple(axis - 2 for axis in chosen))
+        candidates.append(renamed(values, class_axes, old_class))
+    spreads = [np.nan_to_num(draws, posinf=1e9).var(axis=(0, 1)).sum() for draws in candidates]
     return variable.copy(data=candidates[np.argmin(spreads)])

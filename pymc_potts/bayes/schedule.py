@@ -16,8 +16,9 @@ from pymc_potts.bayes.moves.stock import StockSteps
 from pymc_potts.bayes.moves.swap import Swap
 from pymc_potts.bayes.moves.windows import Windows
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.bayes.state import Clock, State, Windowing
+from pymc_potts.bayes.state import State, Windowing
 from pymc_potts.bayes.symbolic import Point
+from pymc_potts.bayes.warmup import Clock, build_warm_up
 
 # In the order in which they run.
 MOVES: tuple[type[Move], ...] = (
@@ -60,13 +61,13 @@ class Schedule:
         """Do the updates of one draw, and give its statistics."""
         chains = {each.name: each.chain(point, rng) for each in self.reading.potts}
         others = {name: value for name, value in point.items() if name not in chains}
-        settled = min(progress.n_tune // 4, 40 if self.reading.exchanged else 20)
-        clock = Clock(progress.draw, 0, self.n_cycles, progress.n_tune, tuning, settled)
-        state = State(others, chains, progress.windows, progress.memory, clock, rng, {})
+        warm_up = build_warm_up(progress.n_tune, uses_exchange=bool(self.reading.exchanged))
+        clock = Clock(warm_up, progress.draw, tuning, cycle=0, n_cycles=self.n_cycles)
+        state = State(others, chains, progress.windows, progress.memory, clock, rng, evaluated={})
         for move in self.moves:
             state = move.prepare(state)
         for cycle in range(self.n_cycles):
-            state = state.at(Clock(clock.draw, cycle, self.n_cycles, clock.n_tune, tuning, settled))
+            state = state.at(Clock(warm_up, progress.draw, tuning, cycle, self.n_cycles))
             for move in self.moves:
                 state = move(state)
         stats = {name: value for move in self.moves for name, value in move.stats(state).items()}

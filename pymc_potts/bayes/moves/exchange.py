@@ -114,9 +114,7 @@ class Exchange(Move):
         q, rest = self._rest.position(state), Conditional(self._rest, state)
         self._targets(state)
         scores = np.array([self._score(self._priors.scrambled(state), q) for _ in range(8)])
-        anchor = self._anchor(
-            state, 4, 12, damping=0.8**state.clock.draw * score_covariance(scores)
-        )
+        anchor = self._anchor(state, 4, 12, damping=state.clock.damping * score_covariance(scores))
         slope = _white_slope(anchor, q, rest.evaluate(q).gradient + self._score(state, q))
         move = 0.5 * anchor.root @ (slope + state.rng.standard_normal(q.size))
         for _ in range(40):
@@ -138,28 +136,28 @@ class Exchange(Move):
         """Keep the auxiliary runs long enough and, while tuning, place anchors."""
         clock = state.clock
         memory = state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites)))
-        if clock.draw < clock.settled:
-            state = state if clock.draw else self._weakened(state)
-            for _ in range(1 if clock.draw else _APPROACH_STEPS):
+        if clock.is_approaching:
+            if not clock.is_first_draw:
+                return self._approach(state)
+            state = self._weakened(state)
+            for _ in range(_APPROACH_STEPS):
                 state = self._approach(state)
             return state
         if self._drag and (clock.tuning or not memory.history):
             memory.history.append(self._drag.position(state))
-        refits = clock.draw == clock.settled or clock.adapts
-        if refits or clock.draw % _DRAWS_BETWEEN_RACES == 0:
-            self._race(state, memory, refits)
-        if not self._priors.can_store:
-            if refits:
-                memory.anchors, memory.place = Anchors(self._priors.n_sites), None
-                n_draws = min(64 + 24 * self._rest.size, 1000)
-                memory.anchors.add(self._anchor(state, memory.n_cycles, n_draws))
-        elif clock.draw == clock.settled or (
-            clock.is_exploring and len(memory.anchors.items) < _FEWEST_ANCHORS
-        ):
-            self._add_anchor(state, memory)
-        if self._priors.can_store and clock.adapts:
-            memory.anchors.build_pool()
-            memory.place = None
+        if clock.refits or clock.every(_DRAWS_BETWEEN_RACES):
+            self._race(state, memory, clock.refits)
+        if self._priors.can_store:
+            has_few_anchors = len(memory.anchors.items) < _FEWEST_ANCHORS
+            if clock.starts_adaptation or (clock.is_exploring and has_few_anchors):
+                self._add_anchor(state, memory)
+            if clock.ends_window:
+                memory.anchors.build_pool()
+                memory.place = None
+        elif clock.refits:
+            memory.anchors, memory.place = Anchors(self._priors.n_sites), None
+            n_draws = min(64 + 24 * self._rest.size, 1000)
+            memory.anchors.add(self._anchor(state, memory.n_cycles, n_draws))
         return state
 
     def _race(self, state: State, memory: _Memory, refits: bool) -> None:
@@ -210,21 +208,22 @@ class Exchange(Move):
 
     def __call__(self, state: State) -> State:
         clock, memory = state.clock, state.memory[Exchange]
-        if clock.draw < clock.settled:
+        if clock.is_approaching:
             return state
         n_moves = int(
             np.clip(_CYCLES_PER_DRAW // (memory.n_cycles + self._bridge_steps // 3), 1, 5)
         )
         if memory.anchors.pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_moves = max(clock.n_cycles, n_moves)
-        for _ in range(clock.cycle, n_moves, clock.n_cycles):
+        for _ in range(clock.share_of(n_moves)):
             state = self._update(state, memory)
         if not self._drag:
             return state
         if self._priors.can_store:
             for _ in range(_DRAGS):
                 state = self._update_together(state, memory)
-        elif clock.is_last_cycle and clock.draw % 2:  # each needs a run and a bridge of its own
+        elif clock.is_last_cycle and clock.every(2, offset=1):
+            # Without stored draws, every drag needs an auxiliary run and a bridge.
             state = self._update_together(state, memory)
         return state
 

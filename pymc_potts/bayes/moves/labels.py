@@ -9,15 +9,17 @@ from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.coupled import update_coupled
 from pymc_potts.bayes.normalizers import Pseudo
 from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import name_of
+from pymc_potts.bayes.warmup import Clock
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
 _SWEEPS = 3  # for each table, which costs as much as several
 _ORDERING = 1.5  # below this β × degree no graph orders, so single-site updates mix by themselves
-_HOLD = 50  # draws
+_DRAWS_BETWEEN_CLUSTERS = 6
 _PSEUDO_WITH_HIDDEN_LABELS = (
     "With normalizer='pseudo', %s is drawn from its true conditional and its parameters from the "
     "pseudo-likelihood. The draws are not the posterior of the model's logp, or of any density."
@@ -46,28 +48,26 @@ class Labels(Move):
         return bool(reading.sampled)
 
     def __call__(self, state: State) -> State:
-        clock = state.clock
-        for each in self.reading.sampled:
-            if each.name in self._waiting and clock.draw < min(_HOLD, clock.n_tune // 4):
+        for variable in self.reading.sampled:
+            if variable.name in self._waiting and state.clock.holds_labels:
                 continue
-            chain, target = state.chains[each.name], each.target(state)
-            clusters = clock.cycle == 0 and clock.affords(6)
-            if each.general and each.general.colours:  # which accept few changes of a whole cluster
-                clusters = clock.draw % 6 == 0
-            clusters = clusters and (target.reach > _ORDERING or target.forbids)
-            if each.general and each.general.coupled:
+            chain, target = state.chains[variable.name], variable.target(state)
+            may_freeze = target.reach > _ORDERING or target.forbids
+            with_clusters = may_freeze and _clusters_are_due(variable, state.clock)
+            general = variable.general
+            if general and general.coupled:
                 update_coupled(
-                    each.name, each.general.coupled, each.general.colours, target, state, clusters
+                    variable.name, general.coupled, general.colours, target, state, with_clusters
                 )
                 continue
-            if clusters:
+            if with_clusters:
                 chain.update_clusters(target)
             chain.gibbs(target, _SWEEPS)
         return state
 
     def prepare(self, state: State) -> State:
         """Check, once tuning has had its chance to mend them, that the labels are possible."""
-        if state.clock.draw == max(state.clock.n_tune, 1):
+        if state.clock.follows_warm_up:
             for each in self.reading.sampled:
                 is_possible = state.chains[each.name].is_possible(each.target(state))
                 if not (is_possible and each.satisfies_coupled_terms(state)):
@@ -105,3 +105,11 @@ class Labels(Move):
             sizes = class_sizes(each.graph, chain.state, each.spec.n_classes)
             stats |= {f"{each.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
         return stats
+
+
+def _clusters_are_due(variable: PottsVariable, clock: Clock) -> bool:
+    """Update clusters on every draw only where that costs little beside the rest of the draw."""
+    if variable.general and variable.general.colours:
+        # A likelihood that couples near sites accepts few changes of a whole cluster.
+        return clock.every(_DRAWS_BETWEEN_CLUSTERS)
+    return clock.is_first_cycle and (clock.is_only_cycle or clock.every(_DRAWS_BETWEEN_CLUSTERS))

@@ -19,7 +19,8 @@ from pymc_potts.bayes.gaussian import (
 )
 from pymc_potts.bayes.moves.base import Move, acceptance
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.bayes.state import Clock, State
+from pymc_potts.bayes.state import State
+from pymc_potts.bayes.warmup import Clock
 from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
 
@@ -67,10 +68,10 @@ class Parameters(Move):
     def prepare(self, state: State) -> State:
         """Set the metric from the gradients so far or, while they still drift, the curvature."""
         clock = state.clock
-        if clock.draw in (0, clock.settled) or clock.adapts:
+        if clock.is_first_draw or clock.refits:
             memory = state.memory.setdefault(Parameters, _Memory())
             self._choose_gaps(state, memory)
-            covariance = self._metric(state, memory, from_curvature=not clock.adapts)
+            covariance = self._metric(state, memory, from_curvature=not clock.ends_window)
             if covariance.ndim == 2:
                 memory.root = np.linalg.cholesky(covariance)
             memory.nuts = self._nuts.fresh(state.point, covariance)
@@ -94,7 +95,8 @@ class Parameters(Move):
         q = self._density.position(state)
         gaps = narrow_gaps(Conditional(self._density, state), q, self._log_gaps)
         known = set(memory.gaps.indices if memory.gaps else ())
-        if state.clock.draw <= state.clock.settled or set(gaps.indices) - known:
+        is_first_fit = state.clock.is_first_draw or state.clock.starts_adaptation
+        if is_first_fit or set(gaps.indices) - known:
             memory.gaps = gaps if gaps.indices.size else None
             memory.gradients, memory.secants = [], []
 
@@ -131,7 +133,8 @@ class Parameters(Move):
             memory.gradients.append(here.gradient)
         if memory.root.size and not (clock.is_last_cycle and _needs_trajectory(clock, memory)):
             return self._reflection(state, conditional, q, here)
-        if memory.root.size and clock.tuning and clock.n_cycles == 1:  # to learn if they suffice
+        if memory.root.size and clock.tuning and clock.is_only_cycle:
+            # A reflection is tried as well, so that tuning learns whether reflections suffice.
             state = self._reflection(state, conditional, q, here)
             conditional, q = self._conditional(state), self._position(state)
         return self._trajectory(state, conditional, q)
@@ -185,9 +188,9 @@ class Parameters(Move):
 
 def _needs_trajectory(clock: Clock, memory: _Memory) -> bool:
     """Run NUTS on every draw while reflections mix poorly, and otherwise enough to tune it."""
-    if memory.reach <= _SUFFICIENT_REACH or (clock.tuning and not clock.is_exploring):
+    if memory.reach <= _SUFFICIENT_REACH or clock.is_final_tuning:
         return True
-    return clock.draw % (3 if clock.tuning else 12) == 0
+    return clock.every(3 if clock.tuning else 12)
 
 
 def _secant_curvature(secants: Array) -> Array:

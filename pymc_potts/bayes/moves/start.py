@@ -30,7 +30,7 @@ class Start(Move):
         return True
 
     def prepare(self, state: State) -> State:
-        if state.clock.draw or not state.clock.n_tune:
+        if not state.clock.starts_warm_up:
             return state
         reading = self.reading
         chosen = {

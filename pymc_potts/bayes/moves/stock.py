@@ -31,8 +31,8 @@ class StockSteps(Move):
             return state
         steps = self._steps
         steps.sampling_state = state.memory.get(StockSteps, self._untuned)
-        if state.clock.draw == 0:
-            steps.setup_chain(state.rng.spawn(1)[0], state.clock.n_tune, 0)
+        if state.clock.is_first_draw:
+            steps.setup_chain(state.rng.spawn(1)[0], tune=state.clock.warm_up.n_tune, draws=0)
         if not state.clock.tuning:
             steps.stop_tuning()
         point, _ = steps.step(state.values(list(self.reading.point)))

@@ -15,6 +15,8 @@ from pymc_potts.prior.rough import rough_strength
 from pymc_potts.prior.window import Parabola, Window
 from pymc_potts.progress import log
 
+_DRAWS_BETWEEN_CHECKS = 50
+
 
 def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
     """Draw each β to its pseudo-likelihood estimate, up to ``highest`` critical values.
@@ -41,20 +43,17 @@ class Windows(Move):
 
     def prepare(self, state: State) -> State:
         clock = state.clock
-        if clock.draw < clock.settled:
-            is_early = clock.draw < clock.settled // 3
-            return self._at_centres(
-                with_stand_ins(self.reading, state, highest=1.5)
-                if is_early
-                else self._near_the_likelihood(state)
-            )
-        if clock.draw == clock.settled:
+        if clock.is_early_in_approach:
+            return self._at_centres(with_stand_ins(self.reading, state, highest=1.5))
+        if clock.is_approaching:
+            return self._at_centres(self._near_the_likelihood(state))
+        if clock.starts_adaptation:
             opened: Windowing = {
                 t.name: Window((t.normalizer.piece(self._beta(t, state)),))
                 for t in self.reading.tables
             }
             state = state._replace(windows=opened)
-        if not clock.tuning and clock.draw % 50 == 0:
+        if not clock.tuning and clock.every(_DRAWS_BETWEEN_CHECKS):
             doubted = state.memory.setdefault(Windows, set())
             for table in self.reading.tables:
                 if table.name not in doubted and _doubt(table, self._beta(table, state)):
@@ -63,7 +62,7 @@ class Windows(Move):
 
     def __call__(self, state: State) -> State:
         """Keep each stand-in's centre where it is, whatever the labels have done."""
-        if state.clock.draw >= state.clock.settled:
+        if not state.clock.is_approaching:
             return state
         windows = dict(state.windows)
         for name, _, normalizer in self.reading.tables:
@@ -92,7 +91,7 @@ class Windows(Move):
             new, old = stand_ins[name], state.windows.get(name)
             assert isinstance(new, Parabola)
             if normalizer.method == "mc" and normalizer.ranks_phases(new.centre):
-                if isinstance(old, Parabola) and (state.clock.settled - state.clock.draw) % 4 != 1:
+                if isinstance(old, Parabola) and not state.clock.recentres:
                     centre = old.centre
                 else:
                     field = make_table(normalizer.graph, normalizer.field)

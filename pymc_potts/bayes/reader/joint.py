@@ -16,11 +16,11 @@ from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Interpreted, Point, is_random, name_of, reads
 from pymc_potts.checks import Array, Tensor
-from pymc_potts.data.class_axes import renamed
+from pymc_potts.data.class_axes import ClassAxes, renamed
 from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.tables import make_table
 
-type Renaming = dict[str, int]  # the code of each variable that follows the classes
+type Renaming = dict[str, ClassAxes]  # the variables that follow the classes, with their axes
 # What a valid model may raise at a point outside its support, which a probe can be.
 INVALID_POINT = (ValueError, AssertionError, ArithmeticError, IndexError)
 
@@ -119,11 +119,11 @@ class Joint:
     def renamed(self, state: State, plan: Renaming, old_class: Array) -> tuple[State, float]:
         """Rename the classes in some variables, and give the rise in their log Jacobians."""
         natural, values, chains, rise = self.natural(state), {}, dict(state.chains), 0.0
-        for name, code in plan.items():
+        for name, axes in plan.items():
             if name in chains:
                 chains[name] = chains[name].renamed(np.argsort(old_class))
             elif transform := self._transforms[name]:
-                new, after = transform(state.value, renamed(natural[name], code, old_class))
+                new, after = transform(state.value, renamed(natural[name], axes, old_class))
                 rise += float(after - transform(state.value, natural[name])[1])
                 values[self.value_name(name)] = np.asarray(
                     new, state.point[self.value_name(name)].dtype

@@ -22,8 +22,9 @@ from pymc_potts.bayes.reader.factors import simplified
 from pymc_potts.bayes.reader.pieces import FEW_VALUES, FROM_NODES, Pieces, Values, for_every_class
 from pymc_potts.bayes.reader.reduced import Reduced, features_by_site
 from pymc_potts.bayes.reader.roles import Prior
-from pymc_potts.bayes.state import Clock, State
+from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, reads
+from pymc_potts.bayes.warmup import Clock
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.pieces import TERMS, sum_pieces, tabulate_pieces
 
@@ -92,9 +93,9 @@ class Interpolated(Reduced):
         clock = state.clock
         memory = state.memory.get(self._key, _Memory(self._first))
         pieces, checked_on, members = memory.pieces, memory.thorough_draw, memory.members
-        is_due = clock.adapts or clock.draw == clock.settled or not clock.draw % _THOROUGH_EVERY
+        is_due = clock.refits or clock.every(_THOROUGH_EVERY)
         is_thorough = is_due and checked_on != clock.draw
-        if is_thorough and clock.draw == clock.settled:  # the way in may have needed other pieces
+        if is_thorough and clock.starts_adaptation:  # The approach may have needed other pieces.
             pieces, members = self._first, None
         has_moving_support = is_thorough and pieces.curves.size and self._support_moves(state)
         while True:
