@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 import oracle
 import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from test_pymc import SHORT, design_model
 
 import pymc_potts as pp
 from pymc_potts.bayes import compat
+from pymc_potts.bayes.reader.roles import has_default_transform
+from pymc_potts.bayes.sampling import log_convergence_problems
 
-pytestmark = pytest.mark.usefixtures("interpreted")
 PACKAGE = Path(pp.__file__).parent
 
 
@@ -38,8 +41,8 @@ def test_a_model_that_cannot_be_seen_is_reported_and_pp_sample_does_not_need_it(
 def test_stock_choices_and_transforms():
     model = design_model()
     assert len(compat.stock_choices(model)[pm.NUTS]) == 3
-    assert compat.has_default_transform(model, model["sigma"])
-    assert not compat.has_default_transform(model, model["mu"])
+    assert has_default_transform(model, model["sigma"])
+    assert not has_default_transform(model, model["mu"])
 
 
 def test_nuts_tunes_and_samples_through_plain_data(rng):
@@ -73,8 +76,45 @@ def test_progress_bar_shows_the_divergences(capsys, monkeypatch):
 
 def test_convergence_checks_run_without_a_model(caplog, rng):
     apart = xr.Dataset({"x": (("chain", "draw"), rng.normal([[0], [9]], size=(2, 200)))})
-    compat.log_convergence_problems(xr.DataTree.from_dict({"posterior": apart}), ["x"])
+    log_convergence_problems(xr.DataTree.from_dict({"posterior": apart}))
     assert "rhat" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def stored_labels():
+    with pm.Model() as model:
+        z = pp.Potts("z", 0.1, 3, shape=(4, 5))
+        idata = pp.sample(6, tune=0, chains=1, random_seed=0, quiet=True, progressbar=False)
+        pm.Deterministic("scaled", z * 100)
+        pm.Deterministic("means", pt.constant([1.5, 2.5, 3.5])[z])
+        pm.Deterministic("written", z[0, 0].set(1000))
+    return model, idata
+
+
+@pytest.mark.parametrize("mode", [None, "FAST_COMPILE", "CVM"])
+@pytest.mark.parametrize("loaded", [False, True])
+def test_int8_labels_are_int64_in_compute_deterministics(stored_labels, mode, loaded):
+    model, idata = stored_labels
+    posterior = idata.posterior.compute() if loaded else idata.posterior
+    assert posterior["z"].dtype == posterior["z"].values.dtype == np.int8
+    computed = pm.compute_deterministics(
+        posterior, model=model, progressbar=False, compile_kwargs={"mode": mode}
+    )
+    z = posterior["z"].values.astype(np.int64)
+    np.testing.assert_array_equal(computed["scaled"], 100 * z)
+    np.testing.assert_array_equal(computed["means"], 1.5 + z)
+    z[..., 0, 0] = 1000
+    np.testing.assert_array_equal(computed["written"], z)
+
+
+def test_other_integer_inputs_are_not_widened():
+    counts = pt.lvector()
+    function = pytensor.function([counts], counts * 100)
+    assert len(function.maker.fgraph.apply_nodes) == 1
+    assert (
+        pm.sampling.deterministic.apply_function_over_dataset
+        is pm.backends.arviz.apply_function_over_dataset
+    )
 
 
 def test_private_names_of_pymc_stay_in_one_file():

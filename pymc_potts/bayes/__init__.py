@@ -2,9 +2,7 @@
 
 import pymc as pm
 
-from pymc_potts.bayes.compat import keep_converting_draws
 from pymc_potts.bayes.step import PottsGibbs
 
-# First in the list, because the first of several equally competent steps wins.
+# This list is PyMC's way to add a step. Of several equally competent steps, the first one wins.
 pm.step_methods.STEP_METHODS.insert(0, PottsGibbs)
-keep_converting_draws()

@@ -1,11 +1,12 @@
-"""Everything that reaches past PyMC's public interface. ``tests/test_compat.py`` covers each hook.
+"""Everything that reaches past PyMC's public interface, and why no public interface serves.
 
-A private name that is gone fails on import. A hook that could fail silently checks itself.
+A private name that is gone fails on import, and a hook that could fail silently checks itself.
+``tests/test_compat.py`` covers each hook.
 """
 
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType, SimpleNamespace
 from typing import Any
@@ -13,15 +14,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from pymc.backends.ndarray import NDArray
 from pymc.blocking import RaveledVars
-from pymc.distributions.distribution import _support_point
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
-from pymc.sampling import deterministic
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
-from pymc.stats.convergence import log_warnings, run_convergence_checks
 from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodState
 from pymc.step_methods.hmc.integration import CpuLeapfrogIntegrator
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
@@ -29,26 +25,27 @@ from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotential
 from pymc_potts.bayes.symbolic import Options, Point
 from pymc_potts.checks import Array, Tensor
 
+# The public ``Distribution.logp`` is not given the Op, which holds a Potts variable's graph.
 register_logp = _logprob.register
-register_support_point = _support_point.register
 
 PLACEHOLDER = "placeholder for the labels"
 
 
-def has_default_transform(model: pm.Model, rv: Tensor) -> bool:
-    """Say whether the user left a variable's transform alone."""
-    return type(model.rvs_to_transforms[rv]) is type(_default_transform(rv.owner.op, rv))
-
-
 def _calling_frames() -> Iterator[FrameType]:
+    """Yield PyMC's frames on the call stack, the innermost first."""
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while frame is not None:
         if frame.f_globals.get("__name__", "").startswith("pymc."):
             yield frame
+        frame = frame.f_back
 
 
 def model_being_sampled(rv: Tensor, warn: bool) -> pm.Model | None:
-    """Find a variable's model in PyMC's frames, since ``competence`` is not given it."""
+    """Find a variable's model in PyMC's frames.
+
+    ``competence`` is given only the variable, and ``pm.sample(model=...)`` calls it outside the
+    model's context.
+    """
     for frame in _calling_frames():
         for value in frame.f_locals.values():
             if isinstance(value, pm.Model) and rv in value.free_RVs:
@@ -63,55 +60,49 @@ def model_being_sampled(rv: Tensor, warn: bool) -> pm.Model | None:
 
 
 def is_maximising() -> bool:
-    """Say whether ``pm.find_MAP`` is what asks for a density."""
+    """Say whether ``pm.find_MAP`` is the caller. PyMC does not tell a density what it is for."""
     return any(frame.f_code.co_name == "find_MAP" for frame in _calling_frames())
 
 
-def keep_converting_draws() -> None:
-    """Make ``pm.compute_deterministics`` convert every draw to its variable's type.
-
-    It converts the first, and trusts the rest. Stored labels are int8, and would then wrap.
-    """
-    apply = deterministic.apply_function_over_dataset
-
-    def converting(function: Any, dataset: xr.Dataset, **options: Any) -> xr.Dataset:
-        if any(each.dtype == np.int8 for each in dataset.values()):
-            checked = function
-            function = lambda point: checked(point)  # noqa: E731
-            function.f = SimpleNamespace()  # takes the trust
-        return apply(function, dataset, **options)
-
-    deterministic.apply_function_over_dataset = converting
-
-
 def draws_to_be_stored() -> int:
-    """Count the draws of every variable that a calling ``pm.sample`` will hold, or give 0."""
-    for given in (frame.f_locals for frame in _calling_frames()):
-        if {"chains", "draws", "tune", "var_names"} <= given.keys() and given["var_names"] is None:
-            return int(
-                given["chains"]
-                * (given["draws"] + (1000 if given["tune"] is None else given["tune"]))
-            )
+    """Count the draws of every variable that a calling ``pm.sample`` will hold, or give 0.
+
+    PyMC never tells a step the number of chains, or which variables are stored.
+    """
+    for frame in _calling_frames():
+        arguments = frame.f_locals
+        is_sample = {"chains", "draws", "tune", "var_names"} <= arguments.keys()
+        if is_sample and arguments["var_names"] is None:
+            n_tune = 1000 if arguments["tune"] is None else arguments["tune"]
+            return int(arguments["chains"] * (arguments["draws"] + n_tune))
     return 0
 
 
 def copy_without_initvals(model: pm.Model) -> pm.Model:
-    """Copy a model, which PyMC refuses to do while it has starting values."""
+    """Copy a model, leaving out its starting values.
+
+    Every public way to copy a model, ``copy.copy`` included, refuses one that has starting values.
+    Clearing them with ``set_initval`` would change the user's model, if only for a while.
+    """
     bare = object.__new__(type(model))
     vars(bare).update(vars(model), rvs_to_initial_values=dict.fromkeys(model.free_RVs))
     return bare.copy()
 
 
-def stock_choices(model: pm.Model, given: Any = None) -> dict[type, list[Tensor]]:
-    """Give the step that PyMC alone would choose for each value variable that ``given`` lacks."""
-    methods = [each for each in pm.step_methods.STEP_METHODS if not issubclass(each, StatefulStep)]
-    return dict(assign_step_methods(model, given, methods=methods)[1])
+def stock_choices(model: pm.Model, steps: Any = None) -> dict[type, list[Tensor]]:
+    """Give the step that PyMC alone would choose for each value variable that ``steps`` lack.
+
+    PyMC documents no way to ask this short of sampling.
+    """
+    methods = [step for step in pm.step_methods.STEP_METHODS if not issubclass(step, StatefulStep)]
+    _, choices = assign_step_methods(model, steps, methods=methods)
+    return dict(choices)
 
 
 def build_stock_steps(
     model: pm.Model, choices: Mapping[type, list[Tensor]], point: Point, options: Options
 ) -> CompoundStep:
-    """Build those steps."""
+    """Build the steps that :func:`stock_choices` chose, as ``pm.sample`` would."""
     steps = instantiate_steppers(
         model, [], choices, initial_point=point, compile_kwargs=dict(options)
     )
@@ -125,7 +116,11 @@ class _SamplingState(StepMethodState):
 
 
 class StatefulStep(BlockedStep):
-    """A step whose ``sampling_state`` holds ``progress``, and that may show NUTS's progress bar."""
+    """A step whose ``sampling_state`` holds ``progress``, and that may show NUTS's progress bar.
+
+    PyMC's own steps declare both by overriding these private names, which have no public
+    equivalent.
+    """
 
     _state_class = _SamplingState
 
@@ -205,7 +200,10 @@ def _as_pymc_function(function: Any) -> SimpleNamespace:
 
 
 class PlaceholderTrace(NDArray):
-    """Records a constant, because PyMC takes a trace with no variables to have no draws."""
+    """Records a constant, because PyMC takes a trace with no variables to have no draws.
+
+    ``pm.sample`` has no option to store nothing.
+    """
 
     def __init__(self, model: pm.Model) -> None:
         super().__init__(model=model, vars=[pt.constant(0, name=PLACEHOLDER)])
@@ -215,12 +213,9 @@ class PlaceholderTrace(NDArray):
         return NDArray(model=self.model, vars=self.vars)
 
 
-def log_convergence_problems(tree: xr.DataTree, names: Collection[str]) -> None:
-    """Run PyMC's checks on variables that need not be a model's."""
-    stand_in = SimpleNamespace(free_RVs=[SimpleNamespace(name=k) for k in names], deterministics=[])
-    log_warnings(run_convergence_checks(tree, stand_in))
-
-
 def chain_number(rng: np.random.Generator) -> int:
-    """Give a number that rises by one from chain to chain. PyMC tells a step only its generator."""
+    """Give a number that rises by one from chain to chain.
+
+    PyMC tells a step only its generator, so this relies on the generators being spawned in turn.
+    """
     return sum(getattr(rng.bit_generator.seed_seq, "spawn_key", ()))

@@ -14,10 +14,11 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_potts.bayes.compat import is_maximising, register_logp, register_support_point
+from pymc_potts.bayes.compat import is_maximising, register_logp
 from pymc_potts.bayes.normalizers import NORMALIZERS, PottsParameters, choose_normalizer
 from pymc_potts.bayes.spec import Hints, PottsSpec
 from pymc_potts.bayes.symbolic import as_plain, evaluate, is_random
+from pymc_potts.bayes.widening import mark_as_labels
 from pymc_potts.checks import (
     Array,
     Tensor,
@@ -54,10 +55,11 @@ class PottsRV(RandomVariable):
         super().__init__(**{"name": "potts", "signature": signature, "dtype": "int64", **options})
 
     def make_node(self, *inputs: Any) -> Apply:
-        """Refuse batches."""
+        """Refuse batches, and mark the labels so that stored draws of them are widened."""
         node = super().make_node(*inputs)
         if self.batch_ndim(node):
             raise NotImplementedError(_NO_BATCH)
+        mark_as_labels(node.outputs[-1])
         return node
 
     def draw(self, seed: int, beta: Array, field: Array, costs: Array) -> Array:
@@ -120,17 +122,6 @@ def _logp(
     return pt.switch(valid.all(), logp, -np.inf)
 
 
-@register_support_point(PottsRV)
-def _most_favoured(
-    op: PottsRV, rv: Tensor, rng: Tensor, size: Tensor, beta: Tensor, field: Tensor, costs: Tensor
-) -> Tensor:
-    spec = op.spec
-    labels = pt.broadcast_to(field.argmax(axis=1), (spec.graph.n_sites,))
-    if spec.known is not None:
-        labels = pt.switch(spec.known < 0, labels, spec.known)
-    return labels.reshape(spec.graph.shape)
-
-
 class Potts(pm.Discrete):
     r"""Labels on a graph, of which neighbours tend to agree.
 
@@ -174,6 +165,17 @@ class Potts(pm.Discrete):
     """
 
     rv_type = PottsRV
+
+    @staticmethod
+    def support_point(
+        rv: Tensor, size: Tensor, beta: Tensor, field: Tensor, costs: Tensor
+    ) -> Tensor:
+        """Start each site in its known class, or else in the one that the field favours most."""
+        spec = rv.owner.op.spec
+        labels = pt.broadcast_to(field.argmax(axis=1), (spec.graph.n_sites,))
+        if spec.known is not None:
+            labels = pt.switch(spec.known < 0, labels, spec.known)
+        return labels.reshape(spec.graph.shape)
 
     def __new__(
         cls,

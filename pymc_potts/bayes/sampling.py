@@ -9,11 +9,11 @@ from typing import Any
 import pymc as pm
 import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
+from pymc.stats.convergence import log_warnings, run_convergence_checks
 
 from pymc_potts.bayes.compat import (
     PLACEHOLDER,
     PlaceholderTrace,
-    log_convergence_problems,
     stock_choices,
 )
 from pymc_potts.bayes.emission import MAPS
@@ -192,4 +192,12 @@ def _check_convergence(idata: xr.DataTree, model: pm.Model, labels: list[str]) -
     checked |= {k: v for k, v in stats.items() if str(k).startswith(prefixes) and v.min() < v.max()}
     if checked:
         tree = xr.DataTree.from_dict({"posterior": xr.Dataset(checked), "sample_stats": stats})
-        log_convergence_problems(tree, checked)
+        log_convergence_problems(tree)
+
+
+def log_convergence_problems(tree: xr.DataTree) -> None:
+    """Run PyMC's checks on every variable of a posterior. They take the names from a model."""
+    with pm.Model(model=None) as names_only:
+        for name in tree["posterior"].data_vars:
+            pm.Flat(name)
+    log_warnings(run_convergence_checks(tree, names_only))

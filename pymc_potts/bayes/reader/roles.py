@@ -9,7 +9,6 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_potts.bayes.compat import has_default_transform
 from pymc_potts.bayes.distribution import PottsRV
 from pymc_potts.bayes.normalizers import Normalizer, PottsParameters, choose_normalizer
 from pymc_potts.bayes.spec import PottsSpec
@@ -87,13 +86,19 @@ def is_imputed(model: pm.Model, rv: Tensor) -> bool:
     op = rv.owner.op
     if not isinstance(op, RandomVariable) or isinstance(op, PottsRV | CustomDistRV):
         return False
-    if not has_default_transform(model, rv):
-        return False
     parents = ancestors(rv.owner.inputs, blockers=model.basic_RVs)
     if not any(is_potts(each) and each in model.free_RVs for each in parents):
         return False
     others = [each for each in model.basic_RVs + model.potentials if each is not rv]
-    return rv not in ancestors(others)
+    return rv not in ancestors(others) and has_default_transform(model, rv)
+
+
+def has_default_transform(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a variable has the transform that PyMC gives a copy of it in an empty model."""
+    copy = rv.owner.clone().outputs[rv.index]
+    with pm.Model(model=None) as empty:
+        empty.register_rv(copy, "copy")
+    return type(model.rvs_to_transforms[rv]) is type(empty.rvs_to_transforms[copy])
 
 
 def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
