@@ -9,7 +9,7 @@ from scipy.special import softmax
 from test_pymc import QUIET, SHORT
 
 import pymc_potts as pp
-from pymc_potts.bayes.moves.auxiliary import Priors
+from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 
 SHAPE = (40, 7)
 GRAPH = pp.Graph.lattice(SHAPE)
@@ -20,9 +20,11 @@ def test_beta_and_a_field_match_quadrature(per_site, rng, monkeypatch):
     x = rng.normal(size=SHAPE) if per_site else np.ones(())
     unit = np.stack([0 * x, x], axis=-1)
     z = pp.simulate(GRAPH, 2, 0.6, field=0.2 * unit, random_seed=0)
-    calls, exchange = [], Priors.exchange
+    calls, exchange = [], ExchangePriors.exchange
     monkeypatch.setattr(
-        Priors, "exchange", lambda *args: calls.append(args[1].clock.tuning) or exchange(*args)
+        ExchangePriors,
+        "exchange",
+        lambda *args: calls.append(args[1].clock.tuning) or exchange(*args),
     )
     with pm.Model():
         pp.Potts(

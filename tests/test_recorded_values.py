@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import integrate, ndimage, optimize, special, stats
 
 import pymc_potts as pp
-from pymc_potts.bayes.reader.joint import Joint
+from pymc_potts.bayes.reader.joint import JointDensity
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.families.blurred import mixtures
@@ -221,7 +221,7 @@ def test_the_samplers_density_of_two_labellings_differs_as_pymcs_does(rng):
     for labels in z, 1 - z:
         point = reading.point | {"z": labels}
         chains = {"z": reading.sampled[0].chain(point, rng)}
-        found.append(Joint(reading).readers(State.detached(point, chains, rng)).sum())
+        found.append(JointDensity(reading).likelihoods(State.detached(point, chains, rng)).sum())
         exact.append(model.compile_logp([model["y"]])(point))
     assert np.diff(found) == pytest.approx(np.diff(exact), abs=0.05)
 

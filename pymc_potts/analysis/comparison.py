@@ -14,13 +14,13 @@ from pymc_potts.em.result import EMFit
 from pymc_potts.search.matching import match_clusters
 
 
-class Aligned(NamedTuple):
+class AlignedFits(NamedTuple):
     """Fits and a posterior, with the fits' classes renamed to match."""
 
-    draws: dict[str, Array]  # of each scalar that the posterior has, such as "mu[0]"
+    draws: dict[str, Array]  # for each scalar that the posterior has, such as "mu[0]"
     estimates: dict[str, dict[str, float]]  # by method, and then by scalar
     labels: dict[str, Array]  # by method, in site order
-    segmentation: Array  # of the posterior
+    segmentation: Array  # the posterior's most probable labels
 
 
 def named_fits(fits: Any) -> dict[str, EMFit]:
@@ -35,13 +35,15 @@ def named_fits(fits: Any) -> dict[str, EMFit]:
     return dict(fits)
 
 
-def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
+def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> AlignedFits:
     """Match each fit's classes to the posterior's by their overlap."""
     idata = without_trades(idata, var_name)
     posterior = group(idata, "posterior")
     probabilities = class_probabilities(idata, var_name).values
     probabilities = probabilities.reshape(-1, probabilities.shape[-1])
-    result = Aligned({}, {}, {}, probabilities.argmax(axis=1))
+    result = AlignedFits(
+        draws={}, estimates={}, labels={}, segmentation=probabilities.argmax(axis=1)
+    )
     for method, fit in fits.items():
         if fit.site_probabilities.T.shape != probabilities.shape:
             raise ValueError(
@@ -51,20 +53,20 @@ def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> Aligned:
         new_class = match_clusters(fit.site_probabilities @ probabilities)
         result.labels[method] = new_class[fit.site_probabilities.argmax(axis=0)]
         result.estimates[method] = estimates = {}
-        values = fit.model.without_buffers().family.reordered(fit.params, np.argsort(new_class))
+        old_class = np.argsort(new_class)
+        values = fit.model.without_buffers().family.reordered(fit.params, old_class)
         beta = np.asarray(np.nan if fit.method == "independent" else fit.beta)
         if fit.interaction.costs is not None:
-            values["costs"] = fit.costs[np.ix_(*[np.argsort(new_class)] * 2)]
+            values["costs"] = fit.costs[np.ix_(old_class, old_class)]
         for name, value in ({"beta": beta} | values).items():
-            draws = (
-                posterior[name].transpose("chain", "draw", ...).values
-                if name in posterior
-                else None
-            )
+            draws = None
+            if name in posterior:
+                draws = posterior[name].transpose("chain", "draw", ...).values
             for index in np.ndindex(value.shape):
                 scalar = f"{name}[{', '.join(map(str, index))}]" if index else name
                 estimates[scalar] = float(value[index])
                 if draws is not None and draws.shape[2:] in (value.shape, value.shape[1:]):
+                    # The posterior lacks the class axis if its classes share the parameter.
                     shared = value.ndim - (draws.ndim - 2)
                     result.draws[scalar] = draws[(..., *index[shared:])].ravel()
     return result
@@ -107,7 +109,8 @@ def compare(
         row: dict[str, Any] = {}
         for scalar, estimate in aligned.estimates[method].items():
             row[scalar] = estimate
-            if (draws := aligned.draws.get(scalar)) is not None and draws.min() < draws.max():
+            draws = aligned.draws.get(scalar)
+            if draws is not None and draws.min() < draws.max():
                 lower, upper = credible_interval(draws, ci_prob)
                 row[f"{scalar}_z"] = (estimate - draws.mean()) / draws.std()
                 row[f"{scalar}_in_ci"] = bool(lower <= estimate <= upper)

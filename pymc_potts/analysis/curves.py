@@ -89,7 +89,8 @@ def plot_normalizer(
         (normalizer.mean(beta), normalizer.var(beta), normalizer.mean_error(beta)) for beta in betas
     ]
     mean, variance, error = np.transpose(readings)
-    left, right = axes = many_axes(ax, 2)
+    axes = many_axes(ax, 2)
+    left, right = axes
     left.fill_between(betas, mean - 2 * error, mean + 2 * error, color=PALETTE[4], linewidth=0)
     left.plot(betas, mean, color=PALETTE[0])
     left.set(xlabel="β", ylabel="E[S]")
@@ -154,7 +155,9 @@ def plot_comparison(
     aligned = align_fits(named_fits(fits), idata, var_name)
     wanted = {var_names} if isinstance(var_names, str) else set(var_names)
     scalars = [
-        k for k, v in aligned.draws.items() if wanted & {k, k.split("[")[0]} and v.min() < v.max()
+        scalar
+        for scalar, draws in aligned.draws.items()
+        if wanted & {scalar, scalar.split("[")[0]} and draws.min() < draws.max()
     ]
     if not scalars:
         raise ValueError(f"The fits and the posterior share none of {sorted(wanted)}.")
@@ -162,7 +165,8 @@ def plot_comparison(
     for scalar, panel in zip(scalars, axes, strict=True):
         draws = aligned.draws[scalar]
         x = np.linspace(draws.min(), draws.max(), 200)
-        density, (lower, upper) = gaussian_kde(draws)(x), credible_interval(draws, ci_prob)
+        density = gaussian_kde(draws)(x)
+        lower, upper = credible_interval(draws, ci_prob)
         panel.plot(x, density, color="grey")
         panel.fill_between(x, density, where=(x >= lower) & (x <= upper), color="0.85")
         for number, (method, estimates) in enumerate(aligned.estimates.items()):

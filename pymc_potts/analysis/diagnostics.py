@@ -18,7 +18,7 @@ from pymc_potts.analysis.relabelling import (
 from pymc_potts.checks import Array, ConvergenceWarning, check_choice
 from pymc_potts.graph.graph import Graph, as_graph
 
-_LARGEST_VARIABLE = 1000  # values; anything larger is a map, not a parameter
+_LARGEST_VARIABLE = 1000  # A variable with more values is a map, not a parameter.
 _DIFFERENT_MODES = 1.2  # R-hat
 _DISPUTED_SHARE = 0.01  # of the sites
 
@@ -59,35 +59,35 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     wanted = [var_names] if isinstance(var_names, str) else var_names or ()
     hidden = [*names, *_internal(idata)]
     small = [
-        k
-        for k, v in posterior.items()
-        if k in wanted or (k not in hidden and v.size <= _LARGEST_VARIABLE * n_samples)
+        name
+        for name, values in posterior.items()
+        if name in wanted or (name not in hidden and values.size <= _LARGEST_VARIABLE * n_samples)
     ]
     table, problems = posterior[small], []
     for name in names:
         if f"{name}_agreement" in stats:
             table[f"{name}_agreement"] = stats[f"{name}_agreement"]
         if name in posterior:
-            by_site, sizes = (draws := LabelDraws(idata, name)).tally()
+            draws = LabelDraws(idata, name)
+            by_site, sizes = draws.tally()
             movable = movable_classes(read_symmetry(idata, draws), draws)
             problems += _disagreements(name, by_site, draws.n_draws, movable)
         else:
-            sizes = np.stack([stats[each] for each in size_names(idata, name)], axis=-1)
+            sizes = np.stack([stats[entry] for entry in size_names(idata, name)], axis=-1)
         dim = f"{name}_class"
         table[f"{name}_size"] = xr.DataArray(
             sizes, {dim: np.arange(sizes.shape[-1])}, ("chain", "draw", dim)
         )
-    with np.errstate(all="ignore"):  # a constant has no R-hat
+    with np.errstate(all="ignore"):  # A constant has no R-hat.
         result = arviz_stats.summary(table, var_names=var_names, **{"round_to": "none", **kwargs})
-    if (
-        not problems
-        and "r_hat" in result
-        and (r_hat := result["r_hat"].astype(float)).max() > _DIFFERENT_MODES
-    ):
-        problems.append(
-            f"The chains sit in different modes, or have not mixed: R-hat is {r_hat.max():.2f} for "
-            f"{r_hat.idxmax()}. Start them from the best of several EM fits, or run them longer."
-        )
+    if not problems and "r_hat" in result:
+        r_hat = result["r_hat"].astype(float)
+        if r_hat.max() > _DIFFERENT_MODES:
+            problems.append(
+                f"The chains sit in different modes, or have not mixed: R-hat is {r_hat.max():.2f} "
+                f"for {r_hat.idxmax()}. Start them from the best of several EM fits, or run them "
+                "longer."
+            )
     for problem in problems:
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
     held = [name for name in ("beta", "costs") if f"held_{name}" in group(idata, "constant_data")]
@@ -116,11 +116,11 @@ def _disagreements(name: str, counts: Array, n_draws: int, movable: list[Array])
     reference = counts[0].astype(np.float32) / n_draws
     switched, disputed = [], 0.0
     for chain in range(1, len(counts)):
-        own = counts[chain].astype(np.float32) / n_draws
-        matched = own[np.argsort(best_permutation(own @ reference.T, movable))]
-        # A site is disputed when most of its probability lies in other classes than before.
+        probabilities = counts[chain].astype(np.float32) / n_draws
+        matched = probabilities[np.argsort(best_permutation(probabilities @ reference.T, movable))]
         before, after = (
-            (np.abs(each - reference).sum(axis=0) > 1).mean() for each in (own, matched)
+            _disputed_share(probabilities, reference),
+            _disputed_share(matched, reference),
         )
         if before > after + _DISPUTED_SHARE:
             switched.append(chain)
@@ -137,6 +137,11 @@ def _disagreements(name: str, counts: Array, n_draws: int, movable: list[Array])
             "however the classes are named, so they sit in different modes or have not mixed."
         )
     return problems
+
+
+def _disputed_share(probabilities: Array, reference: Array) -> float:
+    """Give the share of sites at which most of the probability lies in other classes."""
+    return float((np.abs(probabilities - reference).sum(axis=0) > 1).mean())
 
 
 def spatial_check(idata: Any, graph: Graph, var_name: str = "y") -> Any:
@@ -180,15 +185,12 @@ def spatial_check(idata: Any, graph: Graph, var_name: str = "y") -> Any:
 
 
 def _geary(graph: Graph, values: Array, name: str) -> float:
-    rows = (
-        graph.at_sites(values, name, int(values.ndim > len(graph.shape)))
-        .reshape(graph.n_sites, -1)
-        .astype(float)
-    )
+    """Give Geary's C, averaged over the channels that vary."""
+    n_channel_axes = 1 if values.ndim > len(graph.shape) else 0
+    rows = graph.at_sites(values, name, n_channel_axes).reshape(graph.n_sites, -1).astype(float)
     squares = graph.weights @ (rows[graph.edges[:, 0]] - rows[graph.edges[:, 1]]) ** 2
-    varies = (variances := rows.var(axis=0)) > 0
-    return (
-        float(np.mean(squares[varies] / (2 * graph.total_weight * variances[varies])))
-        if varies.any()
-        else 1.0
-    )
+    variances = rows.var(axis=0)
+    varies = variances > 0
+    if not varies.any():
+        return 1.0
+    return float(np.mean(squares[varies] / (2 * graph.total_weight * variances[varies])))

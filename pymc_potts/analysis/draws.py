@@ -25,14 +25,17 @@ def group(idata: Any, name: str) -> xr.Dataset:
 def potts_names(idata: Any) -> list[str]:
     """Name the Potts variables, which the sampler's statistics record."""
     stats, suffix = group(idata, "sample_stats"), "_agreement"
-    found = [str(name).removesuffix(suffix) for name in stats if str(name).endswith(suffix)]
-    return found or [name for name in ["z"] if name in group(idata, "posterior")]
+    names = [str(name).removesuffix(suffix) for name in stats if str(name).endswith(suffix)]
+    if not names and "z" in group(idata, "posterior"):
+        return ["z"]
+    return names
 
 
 def size_names(idata: Any, var_name: str) -> list[str]:
     """Name the statistics that hold the class sizes."""
     stats = group(idata, "sample_stats")
-    return [name for k in range(MAX_CLASSES) if (name := f"{var_name}_size_{k}") in stats]
+    names = (f"{var_name}_size_{k}" for k in range(MAX_CLASSES))
+    return [name for name in names if name in stats]
 
 
 class LabelDraws:
@@ -43,17 +46,15 @@ class LabelDraws:
         check_choice(var_name, "variable in the posterior", [str(name) for name in posterior])
         array = posterior[var_name]
         missing = [dim for dim in ("chain", "draw") if dim not in array.dims]
-        self.array = (
-            array.expand_dims(missing).transpose("chain", "draw", ...)
-            if missing or array.dims[:2] != ("chain", "draw")
-            else array
-        )
+        if missing or array.dims[:2] != ("chain", "draw"):
+            array = array.expand_dims(missing).transpose("chain", "draw", ...)
+        self.array = array
         self.n_chains, self.n_draws = self.array.shape[:2]
         self.n_sites = math.prod(self.array.shape[2:])
-        self.n_classes = MAX_CLASSES
-        self.n_classes = len(size_names(idata, var_name)) or max(
-            int(part.max()) + 1 for *_, part in self
-        )
+        self.n_classes = len(size_names(idata, var_name))
+        if not self.n_classes:
+            self.n_classes = MAX_CLASSES  # Reading the draws checks them against this bound.
+            self.n_classes = max(int(labels.max()) + 1 for _, _, labels in self)
 
     def __iter__(self) -> Iterator[tuple[int, slice, Array]]:
         """Yield a chain, some of its draws, and their (draws, sites) labels."""
@@ -62,11 +63,8 @@ class LabelDraws:
             for start in range(0, self.n_draws, step):
                 draws = slice(start, start + step)
                 labels = self.array.variable[chain, draws].values.reshape(-1, self.n_sites)
-                if (
-                    labels.dtype.kind not in "iu"
-                    or labels.min() < 0
-                    or labels.max() >= self.n_classes
-                ):
+                is_integer = labels.dtype.kind in "iu"
+                if not is_integer or labels.min() < 0 or labels.max() >= self.n_classes:
                     labels = as_indices(labels, f"The draws of {self.array.name}", self.n_classes)
                 yield chain, draws, np.ascontiguousarray(labels, np.int8)
 
@@ -90,7 +88,7 @@ class LabelDraws:
 
 @kernel
 def _tally(labels: Array, by_site: Array, by_draw: Array) -> None:
-    # One class and one stretch of sites at a time, so that the loop vectorises and stays in cache.
+    # Taking one class and one stretch of sites at a time lets the loop vectorise and stay in cache.
     for start in range(0, labels.shape[1], 4096):
         for k in range(len(by_site)):
             counts = by_site[k, start : start + 4096]

@@ -40,10 +40,10 @@ def loo(idata: xr.DataTree, model: Any = None, *, var_name: str = "z") -> Any:
 
     if model is not None or not group(idata, AT_MEAN_NEIGHBOURS):
         idata = compute_log_likelihood(idata.copy(), model=model, var_name=var_name)
-    ((name, held),) = group(idata, AT_MEAN_NEIGHBOURS).items()
+    ((name, at_mean_neighbours),) = group(idata, AT_MEAN_NEIGHBOURS).items()
     terms = group(idata, "log_likelihood")[name].transpose(..., *_SAMPLES)
-    held = held.transpose(*terms.dims)
-    rows = held.values.reshape(-1, terms.sizes["chain"] * terms.sizes["draw"])
+    at_mean_neighbours = at_mean_neighbours.transpose(*terms.dims)
+    rows = at_mean_neighbours.values.reshape(-1, terms.sizes["chain"] * terms.sizes["draw"])
     smoothed, k = _pareto_smoothed(rows)
     log_weights = smoothed + rows - terms.values.reshape(rows.shape)
     log_weights -= logsumexp(log_weights, axis=1, keepdims=True)
@@ -70,6 +70,7 @@ def _pareto_smoothed(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     smoothed, k = -terms, np.full(len(terms), -np.inf)
     n_tail = int(min(terms.shape[1] / 5, 3 * np.sqrt(terms.shape[1])))
     largest = np.partition(smoothed, -n_tail, axis=1)[:, -n_tail:]
-    if (has_tail := np.ptp(largest, axis=1) > 1e-9).any():
+    has_tail = np.ptp(largest, axis=1) > 1e-9
+    if has_tail.any():
         smoothed[has_tail], k[has_tail] = array_stats.psislw(terms[has_tail])
     return smoothed, k

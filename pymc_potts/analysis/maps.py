@@ -71,9 +71,9 @@ def plot_probabilities(
     n_classes = probabilities.shape[-1]
     classes = range(n_classes) if k is None else [as_count(k, "k", 0, n_classes - 1)]
     axes = many_axes(ax, len(classes))
-    for each, panel in zip(classes, axes, strict=True):
+    for label, panel in zip(classes, axes, strict=True):
         style = {"cmap": "cividis", "vmin": 0, "vmax": 1}
-        _draw(probabilities[..., each], panel, style, {"label": f"P(class {each})"}, **where)
+        _draw(probabilities[..., label], panel, style, {"label": f"P(class {label})"}, **where)
     return axes if k is None else axes[0]
 
 
@@ -111,9 +111,9 @@ def _draw(
         drawn = ax.scatter(*points.T, c=values.ravel(), s=size, linewidths=0, **style)
         ax.set_aspect("equal")
     else:
-        image = (
-            values if graph is None or values.shape == graph.full_shape else graph.unmask(values)
-        )
+        image = values
+        if graph is not None and values.shape != graph.full_shape:
+            image = graph.unmask(values)
         if image.ndim == 3:
             image = image.take(image.shape[axis] // 2 if index is None else index, axis)
         if image.ndim != 2:

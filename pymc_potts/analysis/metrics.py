@@ -17,9 +17,8 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
 
     Both are ranked among their distinct values. Sites that are negative or NaN are left out.
     """
-    truth = (
-        align(truth, axes_of(labels), "truth", "labels") if type(truth) is type(labels) else truth
-    )
+    if type(truth) is type(labels):
+        truth = align(truth, axes_of(labels), "truth", "labels")
     first, second = _as_labels(labels, "labels"), _as_labels(truth, "truth")
     if first.shape != second.shape:
         raise ValueError(f"labels has shape {first.shape}, but truth has shape {second.shape}.")
@@ -36,14 +35,13 @@ def _as_labels(labels: Any, name: str) -> Array:
     if (
         isinstance(labels, list | tuple)
         and labels
-        and all(hasattr(each, "shape") for each in labels)
-        and len({each.shape for each in labels}) > 1
+        and all(hasattr(image, "shape") for image in labels)
+        and len({image.shape for image in labels}) > 1
     ):
-        return np.concatenate([_as_labels(each, name) for each in labels], axis=None)
+        return np.concatenate([_as_labels(image, name) for image in labels], axis=None)
     values = as_floats(voxels(labels), name)
-    return np.where(
-        values == getattr(labels, "attrs", {}).get("_FillValue", np.nan), np.nan, values
-    )
+    fill_value = getattr(labels, "attrs", {}).get("_FillValue", np.nan)
+    return np.where(values == fill_value, np.nan, values)
 
 
 def _ranks(values: Array) -> tuple[Array, int]:
@@ -83,4 +81,5 @@ def dice(labels: Any, truth: Any) -> Array:
         Two segmentations of the same shape. Sites that are negative or NaN in either are ignored.
     """
     counts, n_true = _aligned(labels, truth)
-    return (2 * counts.diagonal() / (counts.sum(axis=0) + counts.sum(axis=1)).clip(1))[:n_true]
+    sizes = counts.sum(axis=0) + counts.sum(axis=1)
+    return (2 * counts.diagonal() / sizes.clip(1))[:n_true]

@@ -133,16 +133,17 @@ def _renamed(
 
 
 def _with_sizes(stats: xr.Dataset, names: list[str], old_class: Array) -> xr.Dataset:
+    """Permute the statistics that hold the class sizes."""
     if not names:
         return stats
-    sizes = np.take_along_axis(np.stack([stats[each] for each in names], -1), old_class, -1)
-    return stats.assign({each: (("chain", "draw"), sizes[..., k]) for k, each in enumerate(names)})
+    sizes = np.take_along_axis(np.stack([stats[name] for name in names], -1), old_class, -1)
+    return stats.assign({name: (("chain", "draw"), sizes[..., k]) for k, name in enumerate(names)})
 
 
 def _permutations(draws: LabelDraws, sets: list[Array], is_ordered: bool) -> Array:
     """Find the new name of each (chain, draw, class).
 
-    An ordering yields only to a gross mismatch.
+    If an ordering names the classes, a draw is renamed only if it grossly mismatches the consensus.
     """
     k = draws.n_classes
     new_class = np.tile(np.arange(k), (draws.n_chains, draws.n_draws, 1))
@@ -154,13 +155,13 @@ def _permutations(draws: LabelDraws, sets: list[Array], is_ordered: bool) -> Arr
     consensus = np.where(np.isin(last, movable), last, movable[0]).astype(np.int8)
     for _ in range(_MOST_ROUNDS):
         before, votes = new_class.copy(), np.zeros((draws.n_sites, k), np.int32)
-        for chain, some, labels in draws:
-            for row, permutation in zip(labels, new_class[chain, some], strict=True):
+        for chain, batch, labels in draws:
+            for row, permutation in zip(labels, new_class[chain, batch], strict=True):
                 overlap = _overlap(row, consensus, k)
                 best = best_permutation(overlap, sets)
                 moved = np.flatnonzero(best != np.arange(k))
                 is_gross = overlap[moved, best[moved]].sum() > 3 * overlap[moved, moved].sum()
-                permutation[:] = best if is_gross or not is_ordered else np.arange(k)
+                permutation[:] = np.arange(k) if is_ordered and not is_gross else best
                 _vote(row, permutation, votes)
         consensus = movable[votes[:, movable].argmax(axis=1)].astype(np.int8)
         if np.array_equal(before, new_class):
@@ -170,7 +171,8 @@ def _permutations(draws: LabelDraws, sets: list[Array], is_ordered: bool) -> Arr
 
 @kernel
 def _overlap(first: Array, second: Array, n_classes: int) -> Array:
-    counts = np.zeros((4, n_classes, n_classes), np.int64)  # four tables, so that adds can overlap
+    # With four tables, the processor can overlap consecutive additions to the same cell.
+    counts = np.zeros((4, n_classes, n_classes), np.int64)
     for site in range(first.size):
         counts[site & 3, np.uint8(first[site]), np.uint8(second[site])] += 1
     return counts[0] + counts[1] + counts[2] + counts[3]
@@ -187,18 +189,21 @@ def _relabelled(draws: LabelDraws, new_class: Array) -> Any:
     shape, on_disk = draws.array.shape, draws.array.dtype == np.int8
     file = LabelFile(shape[2:], draws.n_draws)
     in_memory = np.empty(0 if on_disk else shape, draws.array.dtype)
-    for chain, some, labels in draws:
-        for draw, row in zip(range(draws.n_draws)[some], labels, strict=True):
-            renamed = new_class[chain, draw].astype(np.int8)[row]
+    for chain, batch, labels in draws:
+        for draw, row in zip(range(draws.n_draws)[batch], labels, strict=True):
+            new_labels = new_class[chain, draw].astype(np.int8)[row]
             if on_disk:
-                file.append(chain, renamed)
+                file.append(chain, new_labels)
             else:
-                in_memory[chain, draw] = renamed.reshape(shape[2:])
+                in_memory[chain, draw] = new_labels.reshape(shape[2:])
     return file.as_array(list(range(draws.n_chains)), draws.n_draws) if on_disk else in_memory
 
 
 def _permuted(variable: xr.DataArray, old_class: Array, required: bool) -> xr.DataArray:
-    """Permute the axes of length K, if any, that leave the draws least spread."""
+    """Permute the axes of length K, if any, that leave the draws least spread.
+
+    This is a guess, for a variable whose class axes the sampler did not record.
+    """
     variable = variable.transpose("chain", "draw", ...)
     axes = [axis for axis in range(2, variable.ndim) if variable.shape[axis] == old_class.shape[-1]]
     if named := [axis for axis in axes if variable.dims[axis] in ("class", "class_2")]:

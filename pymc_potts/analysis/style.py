@@ -1,5 +1,6 @@
 """What all the plots share."""
 
+import math
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -29,11 +30,10 @@ def many_axes(ax: Any, n: int) -> Any:
         if axes.size < n:
             raise ValueError(f"This plot needs {n} axes, got {axes.size}.")
         return axes[:n]
-    n_rows, n_columns = -(-n // 4), min(n, 4)
+    n_rows, n_columns = math.ceil(n / 4), min(n, 4)
     size = (3.3 * n_columns, 2.9 * n_rows)
-    axes = plt.subplots(n_rows, n_columns, figsize=size, squeeze=False, layout="constrained")[
-        1
-    ].ravel()
+    _, grid = plt.subplots(n_rows, n_columns, figsize=size, squeeze=False, layout="constrained")
+    axes = grid.ravel()
     for unused in axes[n:]:
         unused.remove()
     return axes[:n]

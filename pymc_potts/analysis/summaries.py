@@ -29,7 +29,8 @@ def class_probabilities(idata: Any, var_name: str = "z") -> xr.DataArray:
         it full-size.
     """
     draws = LabelDraws(without_trades(idata, var_name), var_name)
-    counts = draws.tally()[0].sum(axis=0)
+    by_site, _ = draws.tally()
+    counts = by_site.sum(axis=0)
     return draws.per_site(counts.T / (draws.n_chains * draws.n_draws), "probability")
 
 
@@ -56,19 +57,17 @@ def entropy(result: Any, var_name: str = "z") -> Any:
         return list(map(entropy, probabilities))
     if isinstance(probabilities, xr.DataArray):
         return entr(probabilities).sum(probabilities.dims[-1], skipna=False).rename("entropy")
-    return entr(probabilities if is_chunked(probabilities) else np.asarray(probabilities)).sum(
-        axis=-1
-    )
+    if not is_chunked(probabilities):
+        probabilities = np.asarray(probabilities)
+    return entr(probabilities).sum(axis=-1)
 
 
 def as_probabilities(result: Any, var_name: str = "z") -> Any:
     """Take the class probabilities of a posterior or a fit, and pass arrays through."""
     if isinstance(result, xr.DataTree):
-        return (
-            result["fit"]["probabilities"]
-            if "fit" in result.children
-            else class_probabilities(result, var_name)
-        )
+        if "fit" in result.children:
+            return result["fit"]["probabilities"]
+        return class_probabilities(result, var_name)
     return getattr(result, "probabilities", result)
 
 
@@ -95,7 +94,7 @@ def class_sizes(idata: Any, var_name: str = "z", ci_prob: float = 0.95) -> Any:
 
     has_data = group(idata, "constant_data").get(f"{var_name}_has_data")
     sites = slice(None) if has_data is None else np.flatnonzero(has_data)
-    sizes = LabelDraws(without_trades(idata, var_name), var_name).tally(sites)[1]
+    _, sizes = LabelDraws(without_trades(idata, var_name), var_name).tally(sites)
     sizes = sizes.reshape(-1, sizes.shape[-1])
     lower, upper = credible_interval(sizes, ci_prob)
     table = {"mean": sizes.mean(axis=0), "sd": sizes.std(axis=0), "lower": lower, "upper": upper}

@@ -1,8 +1,8 @@
-"""The density of some continuous variables given the rest, with log Z supplied from outside."""
+"""The density of some continuous variables given the others, with log Z added outside the graph."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +24,10 @@ NOT_FINITE = (
 
 
 class Statistics(ABC):
-    """Sums over the labels, which stand for them in a density."""
+    """Sums over the labels, which take the labels' place in a density."""
 
     inputs: list[Tensor]
-    is_sufficient = True  # or else they hold only at the parameters that they were taken at
+    is_sufficient = True  # If not, they must be computed again whenever the parameters move.
     is_drawn = False  # whether they come from a fresh draw of further latent variables
 
     @abstractmethod
@@ -35,7 +35,12 @@ class Statistics(ABC):
         """Give a value for each input."""
 
 
-class Table(NamedTuple):
+def statistics_at(statistics: Iterable[Statistics], state: State) -> list[Array]:
+    """Compute several sets of statistics, in the order of their inputs."""
+    return [value for sums in statistics for value in sums.compute(state)]
+
+
+class TabulatedPrior(NamedTuple):
     """A Potts variable whose log Z is a curve in β."""
 
     name: str
@@ -44,37 +49,41 @@ class Table(NamedTuple):
 
 
 class Density:
-    """logp and its gradient, compiled as functions of one vector."""
+    """A log density and its gradient, compiled as a function of one vector.
+
+    The function returns a matrix. Its first row is the log density without the tabulated
+    normalisers, followed by the gradient. Each later row is one normaliser's β and its gradient.
+    """
 
     def __init__(
         self,
         variables: Sequence[Tensor],
         logp: Tensor,
         statistics: Sequence[Statistics],
-        tables: Sequence[Table],
+        tables: Sequence[TabulatedPrior],
         point: Point,
         options: Options,
     ) -> None:
         self.variables, self.tables = list(variables), list(tables)
-        own = {name_of(each): point[name_of(each)] for each in variables}
-        self.map_info = DictToArrayBijection.map(own).point_map_info
+        values = {name_of(variable): point[name_of(variable)] for variable in variables}
+        self.map_info = DictToArrayBijection.map(values).point_map_info
         self.slices, self.size = {}, 0
-        for name, value in own.items():
+        for name, value in values.items():
             self.slices[name] = slice(self.size, self.size + value.size)
             self.size += value.size
         rows = []
         for value in rewrite_pregrad([logp, *(table.beta for table in tables)]):
             slopes: Any = pytensor.grad(value, self.variables, disconnected_inputs="ignore")
-            rows.append(pt.concatenate([value[None], *(each.ravel() for each in slopes)]))
+            rows.append(pt.concatenate([value[None], *(slope.ravel() for slope in slopes)]))
         (joined,), vector = join_nonshared_inputs(
             point, [pt.stack(rows).astype("float64")], self.variables
         )
         self.dtype = vector.dtype
         used = set(inputs_of([joined]))
-        needed = [each for each in statistics if used.intersection(each.inputs)]
-        self.moving = [each for each in needed if not each.is_sufficient]
-        self.sufficient = [each for each in needed if each.is_sufficient]
-        inputs = [x for each in self.moving + self.sufficient for x in each.inputs]
+        needed = [sums for sums in statistics if used.intersection(sums.inputs)]
+        self.moving = [sums for sums in needed if not sums.is_sufficient]
+        self.sufficient = [sums for sums in needed if sums.is_sufficient]
+        inputs = [tensor for sums in self.moving + self.sufficient for tensor in sums.inputs]
         self.compiled = Compiled([joined], options, [vector, *inputs])
 
     def position(self, state: State) -> Array:
@@ -95,7 +104,7 @@ class Evaluation(NamedTuple):
 
     logp: float
     gradient: Array
-    betas: list[float]  # of the tables
+    betas: list[float]  # one for each tabulated normaliser
 
 
 class Conditional:
@@ -103,16 +112,15 @@ class Conditional:
 
     def __init__(self, density: Density, state: State) -> None:
         self._density, self._state = density, state
-        self._arguments = [x for each in density.sufficient for x in each.compute(state)]
+        self._arguments = statistics_at(density.sufficient, state)
         self._arguments += density.compiled.arguments(state.value)
         self._windows = [state.windows[table.name] for table in density.tables]
 
     def evaluate(self, q: Array) -> Evaluation:
-        """Evaluate. Each table's β comes with its own gradient, for the chain rule."""
+        """Evaluate at a position, subtracting each log Z(β) and its share of the gradient."""
         density, arguments = self._density, self._arguments
         if density.moving:
-            there = density.moved(self._state, q)
-            arguments = [x for each in density.moving for x in each.compute(there)] + arguments
+            arguments = statistics_at(density.moving, density.moved(self._state, q)) + arguments
         rows = density.compiled.function(q.astype(density.dtype, copy=False), *arguments)[0]
         logp, *betas = rows[:, 0].tolist()
         gradient = rows[0, 1:]
@@ -125,14 +133,16 @@ class Conditional:
 
     def __call__(self, q: Array) -> tuple[float, Array]:
         """Give logp and its gradient."""
-        return self.evaluate(q)[:2]
+        logp, gradient, _ = self.evaluate(q)
+        return logp, gradient
 
-    def widened(self, found: Evaluation) -> State | None:
-        """Give the state with wider windows, if an evaluation fell outside any."""
+    def widened(self, evaluation: Evaluation) -> State | None:
+        """Give the state with wider windows on log Z, or None if every β was inside its window."""
         wider = {}
         for table, window, beta in zip(
-            self._density.tables, self._windows, found.betas, strict=True
+            self._density.tables, self._windows, evaluation.betas, strict=True
         ):
-            if (new := window.towards(table.normalizer, beta)) is not window:
-                wider[table.name] = new
+            widened = window.towards(table.normalizer, beta)
+            if widened is not window:
+                wider[table.name] = widened
         return self._state._replace(windows=self._state.windows | wider) if wider else None

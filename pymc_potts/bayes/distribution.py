@@ -48,11 +48,12 @@ class PottsRV(RandomVariable):
 
     def __init__(self, spec: PottsSpec, vector_beta: bool = False, **options: Any) -> None:
         self.spec = spec
-        signature = (
-            f"({'t' if vector_beta else ''}),(r,k),(k,k)->({','.join(map(str, spec.graph.shape))})"
-        )
-        # Narrower labels would wrap in a user's arithmetic.
-        super().__init__(**{"name": "potts", "signature": signature, "dtype": "int64", **options})
+        beta_axes = "t" if vector_beta else ""
+        site_axes = ",".join(map(str, spec.graph.shape))
+        signature = f"({beta_axes}),(r,k),(k,k)->({site_axes})"
+        # The labels are int64 because narrower ones would wrap in a user's arithmetic.
+        defaults = {"name": "potts", "signature": signature, "dtype": "int64"}
+        super().__init__(**defaults | options)
 
     def make_node(self, *inputs: Any) -> Apply:
         """Refuse batches, and mark the labels so that stored draws of them are widened."""
@@ -63,7 +64,7 @@ class PottsRV(RandomVariable):
         return node
 
     def draw(self, seed: int, beta: Array, field: Array, costs: Array) -> Array:
-        """Draw at equilibrium."""
+        """Draw labels from the Potts distribution at equilibrium."""
         graph, n_classes = self.spec.graph, self.spec.n_classes
         return simulate(
             graph, n_classes, beta, field=field.squeeze(), costs=costs, random_seed=seed
@@ -112,9 +113,9 @@ def _logp(
     spec, graph = op.spec, op.spec.graph
     if value.ndim != len(graph.shape):
         raise NotImplementedError(f"Labels must have shape {graph.shape}. {_NO_BATCH}")
-    given = pt.specify_shape(value, graph.shape).ravel()
-    z = given.clip(0, spec.n_classes - 1).astype("int64")
-    valid = pt.eq(z, given)
+    unchecked = pt.specify_shape(value, graph.shape).ravel()
+    z = unchecked.clip(0, spec.n_classes - 1).astype("int64")
+    valid = pt.eq(z, unchecked)
     if spec.known is not None:
         valid &= pt.eq(z, spec.known) | (spec.known < 0)
     parameters = PottsParameters(*tensors)
@@ -209,18 +210,15 @@ class Potts(pm.Discrete):
             sites = as_indices(np.where(missing, 0, sites), "Observed labels", n_classes)
             if missing.any():
                 known = np.where(missing, -1, sites)
-            elif isinstance(observed, TensorVariable):
-                kwargs["observed"] = (
-                    observed
-                    if labels.shape == graph.shape
-                    else _at_sites(graph, observed, 0).reshape(graph.shape)
-                )
-            else:
+            elif not isinstance(observed, TensorVariable):
                 kwargs["observed"] = sites.reshape(graph.shape)
+            elif labels.shape == graph.shape:
+                kwargs["observed"] = observed
+            else:
+                kwargs["observed"] = _at_sites(graph, observed, n_trailing=0).reshape(graph.shape)
         if not isinstance(kwargs.get("initval"), str | Variable | None):
-            start = graph.at_sites(
-                as_floats(graph.concatenate(kwargs["initval"]), "initval"), "initval"
-            )
+            start = as_floats(graph.concatenate(kwargs["initval"]), "initval")
+            start = graph.at_sites(start, "initval")
             kwargs["initval"] = as_indices(start, "Starting labels", n_classes).reshape(graph.shape)
         options = {"shape": graph.shape, "known": known, "costs": costs, **kwargs}
         return super().__new__(cls, name, beta, n_classes, graph, field, normalizer, **options)
@@ -254,19 +252,21 @@ class Potts(pm.Discrete):
             _as_beta(beta, graph), _as_field(field, graph, n_classes), _as_costs(costs, n_classes)
         )
         chosen = choose_normalizer(spec, parameters)
-        if normalizer != "auto" and not chosen.beyond_a_table:  # refuses now what it would later
+        if normalizer != "auto" and not chosen.beyond_a_table:
+            # Asking for the table now raises any error here, and not when sampling starts.
             direction = _value(parameters.beta) if parameters.beta.ndim else 1.0
             chosen.table(
                 _value(parameters.field), Interaction.of(direction, _value(parameters.costs))
             )
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
-        return PottsRV(spec, parameters.beta.ndim > 0)(*parameters, rng=rng, return_next_rng=True)[
-            1
-        ]
+        op = PottsRV(spec, vector_beta=parameters.beta.ndim > 0)
+        _, labels = op(*parameters, rng=rng, return_next_rng=True)
+        return labels
 
 
-def _value(given: Any) -> Any:
-    return evaluate([given])[0] if isinstance(given, Variable) else given
+def _value(argument: Any) -> Any:
+    """Evaluate a tensor, and pass anything else through."""
+    return evaluate([argument])[0] if isinstance(argument, Variable) else argument
 
 
 def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
@@ -288,10 +288,10 @@ def _resolve_graph(graph: Graph | None, shape: Any) -> Graph:
 
 
 def _stacked(value: Any) -> Any:
-    """Turn lists that hold a tensor, at any depth, into one."""
+    """Stack nested lists into one tensor if they hold any tensor."""
     if not isinstance(value, list | tuple):
         return as_plain(value)
-    parts = [_stacked(each) for each in value]
+    parts = [_stacked(item) for item in value]
     return pt.stack(list(map(pt.as_tensor, parts))) if any(map(is_tensor, parts)) else value
 
 
@@ -331,7 +331,7 @@ def _as_field(field: Any, graph: Graph, n_classes: int) -> Tensor:
         raise ValueError(
             f"field has shape {field.type.shape}, but its last axis must have {n_classes} classes."
         )
-    rows = field[None] if field.ndim == 1 else _at_sites(graph, field, 1)
+    rows = field[None] if field.ndim == 1 else _at_sites(graph, field, n_trailing=1)
     return pt.specify_shape(rows, (1 if field.ndim == 1 else graph.n_sites, n_classes))
 
 
@@ -340,9 +340,9 @@ def _at_sites(graph: Graph, values: Tensor, n_trailing: int) -> Tensor:
     n_leading = values.ndim - n_trailing
     leading, trailing = values.type.shape[:n_leading], values.type.shape[n_leading:]
     for shape in (graph.n_sites,), graph.full_shape:
-        if len(shape) == n_leading and all(
-            a in (None, b) for a, b in zip(leading, shape, strict=True)
-        ):
+        if len(shape) != n_leading:
+            continue
+        if all(size in (None, wanted) for size, wanted in zip(leading, shape, strict=True)):
             values = pt.specify_shape(values, (*shape, *trailing))
             if graph.mask is not None and shape != graph.shape:
                 return values[graph.mask.nonzero()]

@@ -9,16 +9,18 @@ from pymc_potts.bayes.gaussian import LogDensity, covariance_from, curvature, pr
 from pymc_potts.bayes.state import State
 from pymc_potts.checks import Array
 
-_FEW = 30  # values, up to which the whole curvature is cheaper than probes of it
-_SCATTER = 4.0  # deviations given the labels; the posterior's own are two or three times as wide
-# Of a value's own size. In a log's flat tail, a far longer step would cost little density.
+_FEW = 30  # Up to this many values, the whole curvature is cheaper than random probes of it.
+# The scatter is in standard deviations given the labels. Marginal ones are 2 or 3 times as wide.
+_SCATTER = 4.0
+# The longest step is relative to a value's size, since a far longer one would cost little density
+# in the flat tail of a log-transformed variable.
 _LONGEST = 0.5
 
 
 def _restricted(
     density: Density, state: State, names: Collection[str]
 ) -> tuple[LogDensity, Array, Array]:
-    """Give the density of some variables, the vector that it writes them into, and their places."""
+    """Give the density of some variables, the full position that it updates, and their mask."""
     conditional, whole = Conditional(density, state), density.position(state)
     chosen = np.zeros(whole.size, bool)
     for name in names:
@@ -38,7 +40,8 @@ def scattered(density: Density, state: State, names: Collection[str]) -> State:
     The step is halved for as long as it costs far more than that approximation says.
     """
     restricted, whole, chosen = _restricted(density, state, names)
-    if not (q := whole[chosen]).size:
+    q = whole[chosen]
+    if not q.size:
         return state
     noise = _SCATTER * state.rng.standard_normal(q.size)
     if q.size <= _FEW:
@@ -46,19 +49,23 @@ def scattered(density: Density, state: State, names: Collection[str]) -> State:
     else:
         step = np.sqrt(probed_variances(restricted, q)) * noise
     longest = _LONGEST * (1 + abs(q))
-    step, lowest = step.clip(-longest, longest), restricted(q)[0] - noise @ noise
+    step = step.clip(-longest, longest)
+    lowest = restricted(q)[0] - noise @ noise
     with np.errstate(all="ignore"):
-        fits = (each for each in 0.5 ** np.arange(8) if restricted(q + each * step)[0] > lowest)
-        whole[chosen] = q + next(fits, 0.0) * step
+        scales = 0.5 ** np.arange(8)
+        acceptable = (scale for scale in scales if restricted(q + scale * step)[0] > lowest)
+        whole[chosen] = q + next(acceptable, 0.0) * step
     return density.moved(state, whole)
 
 
 def at_mode(density: Density, state: State, names: Collection[str]) -> State:
-    """Move some variables to their mode, holding the rest."""
+    """Move some variables to their mode, holding the others fixed."""
     restricted, whole, chosen = _restricted(density, state, names)
     q = whole[chosen]
+    if not q.size:
+        return density.moved(state, whole)
     # Each round rescales by the curvature, since data may lie far from the prior's scale.
-    for _ in range(4 if q.size else 0):
+    for _ in range(4):
         if q.size <= _FEW:
             variances = covariance_from(curvature(restricted, q)).diagonal()
         else:
@@ -72,6 +79,7 @@ def at_mode(density: Density, state: State, names: Collection[str]) -> State:
 
 
 def _climb(density: LogDensity, origin: Array, scale: Array) -> Array:
+    """Maximise a density by L-BFGS, in coordinates that are divided by ``scale``."""
     from scipy.optimize import minimize
 
     def cost(x: Array) -> tuple[float, Array]:
@@ -80,7 +88,7 @@ def _climb(density: LogDensity, origin: Array, scale: Array) -> Array:
         return (-logp, -gradient * scale) if finite else (1e100, 0 * x)
 
     with np.errstate(all="ignore"):
-        found = minimize(
+        result = minimize(
             cost, 0 * origin, jac=True, method="L-BFGS-B", options={"maxiter": 60, "gtol": 0.02}
         )
-    return origin + scale * found.x
+    return origin + scale * result.x

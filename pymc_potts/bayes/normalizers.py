@@ -45,7 +45,7 @@ class PottsParameters(NamedTuple):
 
     @property
     def beyond_a_table(self) -> list[str]:
-        """Name what is random, besides one β."""
+        """The names of the random parameters that a table in one β cannot cover."""
         named = {"field": self.field, "costs": self.costs}
         if self.beta.ndim:
             named["vector beta"] = self.beta
@@ -76,19 +76,19 @@ class Normalizer(ABC):
         """Name the method."""
 
     def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
-        """Give the model's own density of flat labels."""
+        """Give the log density of a flat vector of labels, as the model's logp has it."""
         return self._energy(z, parameters) - _LogZ(self).make_node(*parameters).outputs[0]
 
-    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> Tensor | None:
-        """Give what NUTS must see of that density, beside any :meth:`table`."""
-        return own
+    def sampler_term(self, log_density: Tensor, edge_energy: Tensor) -> Tensor | None:
+        """Give the term that the sampler uses for this density, not counting any :meth:`table`."""
+        return log_density
 
     def table(self, field: Array, interaction: Interaction) -> LogNormalizer | None:
         """Give the curve that the sampler subtracts outside the graph, if there is one."""
         return None
 
     def evaluate(self, beta: Array, field: Array, costs: Array) -> tuple[Any, ...]:
-        """Give log Z and its derivatives, or refuse: no density goes without its normaliser."""
+        """Give log Z and its derivatives in β, the field and the costs, or raise if unknown."""
         interaction = Interaction.of(beta, costs)
         if not self.beyond_a_table:
             table, strength = self.spec.table(field, interaction), interaction.strength
@@ -111,25 +111,25 @@ class Normalizer(ABC):
         graph, (beta, field, costs) = self.spec.graph, parameters
         first, second = z[graph.edges[:, 0]], z[graph.edges[:, 1]]
         rows = np.arange(graph.n_sites) if field.type.shape[0] != 1 else 0
+        field_energy = field[rows, z].sum()
         if parameters.is_plain:
-            return beta * (pt.eq(first, second) * graph.weights.copy()).sum() + field[rows, z].sum()
-        pulls = self._by_edge(beta) * parameters.affinities[first, second]
-        return (
-            pt.switch(pt.isinf(costs[first, second]), -np.inf, pulls).sum() + field[rows, z].sum()
-        )
+            return beta * (pt.eq(first, second) * graph.weights.copy()).sum() + field_energy
+        by_edge = self._by_edge(beta) * parameters.affinities[first, second]
+        return pt.switch(pt.isinf(costs[first, second]), -np.inf, by_edge).sum() + field_energy
 
     def _by_edge(self, beta: Tensor) -> Tensor:
+        """Give each edge's β times its weight."""
         graph = self.spec.graph
         return (beta[graph.edge_types.astype(int)] if beta.ndim else beta) * graph.weights.copy()
 
 
 class Tabulated(Normalizer):
-    """A curve in one β."""
+    """Reads log Z from a curve in one β."""
 
     def describe(self) -> str:
         return "a table in beta"
 
-    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> Tensor:
+    def sampler_term(self, log_density: Tensor, edge_energy: Tensor) -> Tensor:
         return edge_energy
 
     def table(self, field: Array, interaction: Interaction) -> LogNormalizer:
@@ -137,23 +137,21 @@ class Tabulated(Normalizer):
 
 
 class Transfer(Normalizer):
-    """The transfer matrix, run for every gradient."""
+    """Computes log Z with the transfer matrix, for every gradient."""
 
     def describe(self) -> str:
         return "the exact transfer matrix"
 
 
 class Exchanged(Normalizer):
-    """No value at all: only ratios of Z are needed."""
+    """Never computes log Z, since the exchange algorithm needs only ratios of Z."""
 
     needs_exchange = True
 
     def describe(self) -> str:
-        cause = (
-            f"of its random {' and '.join(self.beyond_a_table)}"
-            if self.beyond_a_table
-            else "it was asked for"
-        )
+        cause = "it was asked for"
+        if self.beyond_a_table:
+            cause = f"of its random {' and '.join(self.beyond_a_table)}"
         return f"ratios from draws of the prior (slow), because {cause}"
 
     def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
@@ -161,12 +159,12 @@ class Exchanged(Normalizer):
             return self._energy(z, parameters)
         return super().log_density(z, parameters)
 
-    def sampler_term(self, own: Tensor, edge_energy: Tensor) -> None:
+    def sampler_term(self, log_density: Tensor, edge_energy: Tensor) -> None:
         return None
 
 
 class Pseudo(Normalizer):
-    """The product of each site's conditional."""
+    """Replaces the density by the pseudo-likelihood, the product of the sites' conditionals."""
 
     def describe(self) -> str:
         return "the pseudo-likelihood, an approximation"
@@ -204,7 +202,7 @@ def choose_normalizer(spec: PottsSpec, parameters: PottsParameters) -> Normalize
 
 @contextmanager
 def exchange_is_handled() -> Iterator[None]:
-    """Build densities without the normalisers that are constant for every step but exchange."""
+    """Leave the unknown log Z out of densities, for steps that do not change its parameters."""
     token = _exchange_is_handled.set(True)
     try:
         yield
@@ -222,21 +220,22 @@ class _LogZ(PythonOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         """Take β, the field and the costs."""
-        parameters = [each.astype("float64") for each in inputs]
-        return Apply(self, parameters, [pt.dscalar(), *(each.type() for each in parameters)])
+        parameters = [parameter.astype("float64") for parameter in inputs]
+        slopes = [parameter.type() for parameter in parameters]
+        return Apply(self, parameters, [pt.dscalar(), *slopes])
 
     def compute(self, *inputs: Array) -> tuple[Array, ...]:
         """Evaluate. Invalid parameters get a density of 0."""
         beta, field, costs = map(np.asarray, inputs)
         if not (Interaction.of(beta, costs).is_finite and np.isfinite(field.max(axis=1)).all()):
-            return np.array(np.inf), *(np.zeros(each.shape) for each in (beta, field, costs))
-        return tuple(
-            np.array(each, float, order="C")
-            for each in self.normalizer.evaluate(beta, field, costs)
-        )
+            return np.array(np.inf), *(np.zeros(value.shape) for value in (beta, field, costs))
+        outputs = self.normalizer.evaluate(beta, field, costs)
+        return tuple(np.array(output, float, order="C") for output in outputs)
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         """Use the derivatives that came with log Z."""
-        if not all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
-            return [grad_not_implemented(self, index, each) for index, each in enumerate(inputs)]
+        if not all(isinstance(tensor.type, DisconnectedType) for tensor in cotangents[1:]):
+            return [
+                grad_not_implemented(self, index, tensor) for index, tensor in enumerate(inputs)
+            ]
         return [cotangents[0] * slope for slope in outputs[1:]]

@@ -18,7 +18,7 @@ from pymc_potts.kernels.chain import log_conditionals
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.prior.interaction import Interaction
 
-# The group of the same terms with the neighbours' pull held at its mean, for ``loo``.
+# ``loo`` needs this group, which has the same terms with the neighbours' influence at its mean.
 AT_MEAN_NEIGHBOURS = "log_likelihood_at_mean_neighbours"
 
 
@@ -61,32 +61,29 @@ def compute_log_likelihood(
     observed = [rv for rv in model.observed_RVs if rv is not prior.rv and reads(rv, {prior.rv})]
     if not observed:
         raise ValueError(f"No observed variable depends on {var_name}.")
-    if any(isinstance(each.type, XTensorType) for each in ancestors(model.basic_RVs)):
+    if any(isinstance(variable.type, XTensorType) for variable in ancestors(model.basic_RVs)):
         raise NotImplementedError("A model with pymc.dims variables has no pointwise likelihood.")
     factors: list[Tensor] = model.logp(observed, sum=False)
-    if not any(reads(each, {prior.value}) for each in factors):
+    if not any(reads(factor, {prior.value}) for factor in factors):
         raise NotImplementedError(
             f"{observed[0].name} reads {var_name} only through another random variable, so summing "
             "out a label would change nothing. Use pm.compute_log_likelihood."
         )
 
-    arrays = {v.name: posterior[v.name].variable for v in model.value_vars}
+    dtypes = {variable.name: variable.dtype for variable in model.value_vars}
+    arrays = {name: posterior[name].variable for name in dtypes}
 
     def point_at(index: tuple[int, ...]) -> Point:
-        return {v.name: np.asarray(arrays[v.name][index].values, v.dtype) for v in model.value_vars}
+        return {name: np.asarray(arrays[name][index].values, dtypes[name]) for name in dtypes}
 
-    likelihood = GeneralLikelihood(factors, prior.value, spec, point_at((0, 0)), {})
+    first_point = point_at((0, 0))
+    likelihood = GeneralLikelihood(factors, prior.value, spec, first_point, options={})
     # Any other factor that reads the labels, such as an atlas in a Potential, is part of the prior.
     others = [rv for rv in model.free_RVs + model.potentials if rv is not prior.rv]
     others = [rv for rv in others if reads(rv, {prior.rv})]
-    rest = GeneralLikelihood(
-        model.logp(others, sum=False) if others else [],
-        prior.value,
-        spec,
-        point_at((0, 0)),
-        {},
-    )
-    if likelihood.coupled is not None or rest.coupled is not None:
+    other_factors = model.logp(others, sum=False) if others else []
+    other_terms = GeneralLikelihood(other_factors, prior.value, spec, first_point, options={})
+    if likelihood.coupled is not None or other_terms.coupled is not None:
         raise NotImplementedError(
             "A likelihood or a Potential that couples sites has no pointwise log-likelihood."
         )
@@ -95,9 +92,9 @@ def compute_log_likelihood(
     sites = likelihood.sites_with_data()
 
     def prior_logs(point: Point) -> tuple[Array, Array]:
-        """Give each class's log-probability given the neighbours, and the site's own part of it."""
+        """Give each class's log-probability given the neighbours, and the field's part of it."""
         beta, field, costs = parameters(point.__getitem__)
-        field = spec.restricted(field) + rest.log_likelihoods(point.__getitem__)
+        field = spec.restricted(field) + other_terms.log_likelihoods(point.__getitem__)
         target = Interaction.of(beta, costs).target(graph, make_table(graph, field))
         return log_conditionals(target, point[var_name].ravel())[sites], field[sites].clip(-1e3)
 
@@ -108,26 +105,34 @@ def compute_log_likelihood(
         mean_field += field / len(draws)
     with np.errstate(divide="ignore"):
         mean_pull = np.log(mean_chances) - mean_field
-    terms = np.empty((2, *labels.shape[:2], sites.size))
+    exact, at_mean = np.empty((2, *labels.shape[:2], sites.size))
     for index in draws:
-        logits, field = prior_logs(point := point_at(index))
-        logs = np.fmax(likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf)  # for NaN
-        for result, each in zip(terms, (logits, mean_pull + field), strict=True):
-            result[index] = _log_total(each + logs) - _log_total(each)
-    exact, held = (
-        _labelled(each, labels, sites).to_dataset(name=observed[0].name) for each in terms
-    )
+        point = point_at(index)
+        logits, field = prior_logs(point)
+        # fmax turns NaN into −inf.
+        logs = np.fmax(likelihood.log_likelihoods(point.__getitem__)[sites], -np.inf)
+        exact[index] = _log_mixture(logits, logs)
+        at_mean[index] = _log_mixture(mean_pull + field, logs)
+    name = observed[0].name
+    log_likelihood = _labelled(exact, labels, sites).to_dataset(name=name)
     if not extend_inferencedata:
-        return exact
-    idata["log_likelihood"], idata[AT_MEAN_NEIGHBOURS] = exact, held
+        return log_likelihood
+    idata["log_likelihood"] = log_likelihood
+    idata[AT_MEAN_NEIGHBOURS] = _labelled(at_mean, labels, sites).to_dataset(name=name)
     return idata
 
 
 def _labelled(terms: Array, labels: xr.DataArray, sites: Array) -> xr.DataArray:
+    """Give terms the labels' own axes if every site has data, or else one axis of sites."""
     if terms.size == labels.size:
         return xr.DataArray(terms.reshape(labels.shape), labels.coords, labels.dims)
     coords = {"chain": labels["chain"], "draw": labels["draw"], "observed_site": sites}
     return xr.DataArray(terms, coords, tuple(coords))
+
+
+def _log_mixture(log_weights: Array, logs: Array) -> Array:
+    """Average (sites, K) likelihoods over the classes, with weights that need not sum to 1."""
+    return _log_total(log_weights + logs) - _log_total(log_weights)
 
 
 def _log_total(logs: Array) -> Array:

@@ -22,8 +22,8 @@ from pytensor.tensor.math import Sum
 from pymc_potts.checks import Array
 from pymc_potts.graph.graph import digest
 
-_LARGEST = 10_000  # values, past which a sum repays following the memory's order
-_LAST = 200  # among PyTensor's rewrites, so that it has fused all that it can
+_LARGEST = 10_000  # Past this many values, PyTensor's sum in memory order repays its compilation.
+_LAST = 200  # These run after PyTensor's rewrites, so that it has fused all that it can.
 
 
 class LastAxesSum(Op):
@@ -36,9 +36,8 @@ class LastAxesSum(Op):
 
     def make_node(self, *inputs: Any) -> Apply:
         """Take one float64 array."""
-        return Apply(
-            self, inputs, [pt.tensor(dtype="float64", shape=inputs[0].type.shape[: self.n_kept])]
-        )
+        sums = pt.tensor(dtype="float64", shape=inputs[0].type.shape[: self.n_kept])
+        return Apply(self, inputs, [sums])
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         """Use NumPy."""
@@ -80,7 +79,8 @@ def _slices(_: Any, node: Any) -> Any:
     values, sizes = node.inputs
     if not isinstance(sizes, Constant):
         return None
-    before, bounds = (slice(None),) * (node.op.axis % values.ndim), [0, *sizes.data.cumsum()]
+    before = (slice(None),) * (node.op.axis % values.ndim)
+    bounds = [0, *sizes.data.cumsum()]
     return [values[*before, start:stop] for start, stop in pairwise(map(int, bounds))]
 
 

@@ -74,13 +74,13 @@ def sample(
             try:
                 file.append(draw.chain, draw.point[name])
             except OSError as error:
-                if not all(each.counts for each in files.values()):
+                if not all(other.counts for other in files.values()):
                     raise
                 problems.append(
                     "Sampling stopped early, as no more labels could be stored in label_folder: "
                     f"{error}"
                 )
-                raise KeyboardInterrupt from error  # on which PyMC returns the draws so far
+                raise KeyboardInterrupt from error  # PyMC then returns the draws so far.
 
     def record(trace: Any, draw: Any) -> None:
         if not draw.tuning:
@@ -91,14 +91,14 @@ def sample(
     names = kwargs.get("var_names") or _small_variables(model, variables)
     idata_kwargs = dict(kwargs.get("idata_kwargs") or {})
     wanted = {group: idata_kwargs.pop(group, False) for group in _DENSITIES}
-    ours: dict[str, Any] = {
+    overrides: dict[str, Any] = {
         "var_names": [name for name in names if name not in files],
         "idata_kwargs": idata_kwargs,
     }
-    if not ours["var_names"]:
-        ours["trace"] = PlaceholderTrace(model)
+    if not overrides["var_names"]:
+        overrides["trace"] = PlaceholderTrace(model)
     idata = pm.sample(
-        draws, **kwargs | ours | {"callback": record, "compute_convergence_checks": False}
+        draws, **kwargs | overrides | {"callback": record, "compute_convergence_checks": False}
     )
     idata = with_labels(idata, model, files)
     for group, compute in _DENSITIES.items():
@@ -106,7 +106,7 @@ def sample(
             names = None if wanted[group] is True else wanted[group]
             try:
                 compute(idata, var_names=names, model=model, progressbar=False)
-            except Exception as error:  # whatever it is, the draws matter more
+            except Exception as error:  # No failure here should cost the user the draws.
                 problems.append(f"The result has no {group}: {error}")
     for problem in dict.fromkeys(problems):
         warnings.warn(problem, stacklevel=2)
@@ -117,10 +117,10 @@ def sample(
 
 def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Add a ``PottsGibbs`` for the variables that it claims, to any steps that the user gave."""
-    given = kwargs.get("step")
+    users_steps = kwargs.get("step")
     claimed = [
         variable
-        for method, variables in stock_choices(model, given).items()
+        for method, variables in stock_choices(model, users_steps).items()
         for variable in variables
         if is_claimed(model, model.values_to_rvs[variable], has_grad=method is pm.NUTS)
     ]
@@ -133,38 +133,42 @@ def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
     options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))
     claimed.sort(key=model.value_vars.index)
     step = PottsGibbs(claimed, model=model, compile_kwargs=options, **nuts)
-    steps = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
-    return kwargs | {"step": [*steps, step]}
+    if users_steps is None:
+        users_steps = []
+    elif not isinstance(users_steps, Sequence):
+        users_steps = [users_steps]
+    return kwargs | {"step": [*users_steps, step]}
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
+    """Name the variables to store, which are all but the Deterministics that are maps."""
     is_ready_made = any(rv.owner.op.spec.hints for rv in labels)
     derived = [
-        each
-        for each in model.deterministics
-        if reads(each, set(labels)) or (is_ready_made and each.name in MAPS)
+        variable
+        for variable in model.deterministics
+        if reads(variable, set(labels)) or (is_ready_made and variable.name in MAPS)
     ]
-    values = (
-        evaluate(model.replace_rvs_by_values(list(map(as_plain, derived))), default_point(model))
-        if derived
-        else []
-    )
+    values = []
+    if derived:
+        expressions = model.replace_rvs_by_values(list(map(as_plain, derived)))
+        values = evaluate(expressions, default_point(model))
     n_sites = min(math.prod(rv.type.shape) for rv in labels)
     large = [
-        each.name
-        for each, value in zip(derived, values, strict=True)
+        variable.name
+        for variable, value in zip(derived, values, strict=True)
         if value.size >= max(n_sites, 1000)
     ]
     if large:
         log.info("Not storing %s; pm.compute_deterministics can add them afterwards.", large)
-    return [each.name for each in model.unobserved_RVs if each.name not in large]
+    return [variable.name for variable in model.unobserved_RVs if variable.name not in large]
 
 
 def with_labels(idata: xr.DataTree, model: pm.Model, files: dict[str, LabelFile]) -> xr.DataTree:
     """Attach the labels of the chains that PyMC kept: after an interrupt, the longest ones."""
     stats = idata["sample_stats"].to_dataset()
     counts = list(files.values())[-1].counts
-    chains = sorted(sorted(counts, key=counts.__getitem__)[-stats.sizes["chain"] :])
+    shortest_first = sorted(counts, key=counts.__getitem__)
+    chains = sorted(shortest_first[-stats.sizes["chain"] :])
     n_draws = min(stats.sizes["draw"], *(counts[chain] for chain in chains))
     posterior = idata["posterior"].to_dataset().drop_vars(PLACEHOLDER, errors="ignore")
     posterior = posterior.isel(draw=slice(n_draws))
@@ -189,7 +193,9 @@ def _check_convergence(idata: xr.DataTree, model: pm.Model, labels: list[str]) -
         if rv.name in posterior and rv.name not in labels
     }
     prefixes = tuple(f"{name}_{kind}" for name in labels for kind in ("agreement", "size_"))
-    checked |= {k: v for k, v in stats.items() if str(k).startswith(prefixes) and v.min() < v.max()}
+    for name, values in stats.items():
+        if str(name).startswith(prefixes) and values.min() < values.max():
+            checked[name] = values
     if checked:
         tree = xr.DataTree.from_dict({"posterior": xr.Dataset(checked), "sample_stats": stats})
         log_convergence_problems(tree)

@@ -14,18 +14,18 @@ from pymc_potts.bayes.moves.parameters import Parameters
 from pymc_potts.bayes.moves.start import Start
 from pymc_potts.bayes.moves.stock import StockSteps
 from pymc_potts.bayes.moves.swap import Swap
-from pymc_potts.bayes.moves.windows import Windows
+from pymc_potts.bayes.moves.windows import NormalizerWindows
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
 from pymc_potts.bayes.symbolic import Point
 from pymc_potts.bayes.warmup import Clock, build_warm_up
 
-# In the order in which they run.
+# The moves run in this order.
 MOVES: tuple[type[Move], ...] = (
     Start,
     Labels,
     Swap,
-    Windows,
+    NormalizerWindows,
     Exchange,
     Parameters,
     Imputation,
@@ -59,7 +59,7 @@ class Schedule:
         self, point: Point, progress: Progress, tuning: bool, rng: np.random.Generator
     ) -> tuple[Point, Progress, dict[str, Any]]:
         """Do the updates of one draw, and give its statistics."""
-        chains = {each.name: each.chain(point, rng) for each in self.reading.potts}
+        chains = {potts.name: potts.chain(point, rng) for potts in self.reading.potts}
         others = {name: value for name, value in point.items() if name not in chains}
         warm_up = build_warm_up(progress.n_tune, uses_exchange=bool(self.reading.exchanged))
         clock = Clock(warm_up, progress.draw, tuning, cycle=0, n_cycles=self.n_cycles)
@@ -77,13 +77,13 @@ class Schedule:
     def __str__(self) -> str:
         """Say which route each variable got, and why."""
         lines = [line for move in self.moves for line in move.routes()]
-        for each in self.reading.potts:
-            if each.prior.is_random:
-                lines.append(f"normaliser of {each.name}: {each.prior.normalizer.describe()}")
-            for rv, collapsed in each.collapsed.items():
-                lines.append(f"{rv.name} given {each.name}: {collapsed.route}")
-            for rv, reason in each.slow.items():
+        for potts in self.reading.potts:
+            if potts.prior.is_random:
+                lines.append(f"normaliser of {potts.name}: {potts.prior.normalizer.describe()}")
+            for rv, collapsed in potts.collapsed.items():
+                lines.append(f"{rv.name} given {potts.name}: {collapsed.route}")
+            for rv, reason in potts.slow.items():
                 lines.append(
-                    f"{rv.name} given {each.name}: the general route (slow), since {reason}"
+                    f"{rv.name} given {potts.name}: the general route (slow), since {reason}"
                 )
         return "\n".join(lines)

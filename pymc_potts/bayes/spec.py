@@ -64,6 +64,7 @@ class PottsSpec:
 
     @cached_property
     def _latest(self) -> list[LogNormalizer]:
+        """A list that holds the last table used, if any, since the dataclass is frozen."""
         return [self.normalizer] if isinstance(self.normalizer, LogNormalizer) else []
 
     def restricted(self, log_weights: Array) -> Array:
@@ -79,14 +80,13 @@ class PottsSpec:
 
     def table(self, rows: Array, interaction: Interaction) -> LogNormalizer:
         """Give log Z along an interaction for a fixed field; ``pm.set_data`` may change either."""
-        field, last = self.checked_field(rows), next(iter(self._latest), None)
-        if not (
-            last and np.array_equal(last.field, field) and last.interaction.is_parallel(interaction)
-        ):
-            if isinstance(self.normalizer, LogNormalizer):
-                raise ValueError(
-                    "normalizer was built for a different field, costs or vector beta."
-                )
-            method = "auto" if self.normalizer == "exchange" else self.normalizer
-            self._latest[:] = [curve_along(self.graph, self.n_classes, field, interaction, method)]
-        return self._latest[0]
+        field = self.checked_field(rows)
+        for table in self._latest:
+            if np.array_equal(table.field, field) and table.interaction.is_parallel(interaction):
+                return table
+        if isinstance(self.normalizer, LogNormalizer):
+            raise ValueError("normalizer was built for a different field, costs or vector beta.")
+        method = "auto" if self.normalizer == "exchange" else self.normalizer
+        table = curve_along(self.graph, self.n_classes, field, interaction, method)
+        self._latest[:] = [table]
+        return table

@@ -16,17 +16,17 @@ type Windowing = dict[str, Window | Parabola]
 class State(NamedTuple):
     """One chain. A move may overwrite the labels and the memory of the state that it is given."""
 
-    point: Point  # of every variable but the Potts ones
+    point: Point  # the value of every variable but the Potts ones
     chains: dict[str, Chain]  # the labels of each Potts variable
-    windows: Windowing  # on each tabulated normaliser
+    windows: Windowing  # the stretch of each tabulated log Z that the chain has needed
     memory: dict[type | str, Any]  # plain data that each move or reader keeps between calls
     clock: Clock
     rng: np.random.Generator
-    evaluated: dict[Compiled, list[Array]]  # functions of this point alone
+    evaluated: dict[Compiled, list[Array]]  # cached outputs of functions that read no labels
 
     @classmethod
     def detached(cls, point: Point, chains: dict[str, Chain], rng: np.random.Generator) -> "State":
-        """Make a state that belongs to no run, to evaluate something at."""
+        """Make a state that belongs to no run, for evaluating densities and tables."""
         clock = Clock(build_warm_up(n_tune=0))
         return cls(point, chains, windows={}, memory={}, clock=clock, rng=rng, evaluated={})
 
@@ -44,7 +44,7 @@ class State(NamedTuple):
         """Call a function of the variables, at most once for each point."""
         if (outputs := self.evaluated.get(function)) is None:
             outputs = function(self.value)
-            if self.chains.keys().isdisjoint(function.names):  # labels change in place
+            if self.chains.keys().isdisjoint(function.names):  # Labels change in place.
                 self.evaluated[function] = outputs
         return outputs
 

@@ -27,8 +27,8 @@ _MANY_LABELS = 5 * 10**7
 def _data_digests(model: pm.Model) -> list[str]:
     """Hash each piece of data, in the fixed order of the model's graph."""
     graph = ancestors(model.basic_RVs + model.potentials + list(model.rvs_to_values.values()))
-    shared = (each for each in graph if isinstance(each, TensorSharedVariable))
-    return [digest(each.get_value(borrow=True)) for each in shared]
+    shared = (variable for variable in graph if isinstance(variable, TensorSharedVariable))
+    return [digest(variable.get_value(borrow=True)) for variable in shared]
 
 
 class PottsGibbs(StatefulStep):
@@ -49,7 +49,7 @@ class PottsGibbs(StatefulStep):
         Options of ``pymc.NUTS``, such as ``target_accept``.
     """
 
-    name = "nuts"  # so that pm.sample hands it target_accept= and nuts={...}
+    name = "nuts"  # This makes pm.sample pass on target_accept= and nuts={...}.
 
     def __new__(cls, vars: Any = None, **kwargs: Any) -> Any:
         """Default to the Potts variables, where PyMC would default to all of them."""
@@ -77,13 +77,12 @@ class PottsGibbs(StatefulStep):
         self.progress = Progress()
         self._model = model
         self._read(Reading(model, self.vars, initial_point, compile_kwargs or {}, nuts))
-        self.stats_dtypes_shapes = {
-            k: v for move in self.schedule.moves for k, v in move.stat_types().items()
-        }
+        self.stats_dtypes_shapes: dict[str, tuple[Any, list[int]]] = {}
+        for move in self.schedule.moves:
+            self.stats_dtypes_shapes |= move.stat_types()
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]
-        n_labels = draws_to_be_stored() * sum(
-            each.graph.n_sites for each in self.schedule.reading.sampled
-        )
+        n_sites = sum(potts.graph.n_sites for potts in self.schedule.reading.sampled)
+        n_labels = draws_to_be_stored() * n_sites
         if n_labels > _MANY_LABELS:
             log.info(
                 "pm.sample will hold %.1f GB of labels and check every site; pp.sample takes the "
@@ -97,7 +96,7 @@ class PottsGibbs(StatefulStep):
 
     @staticmethod
     def competence(var: Tensor, has_grad: bool) -> Competence:
-        """Claim Potts variables, and the others of their model that this step does better."""
+        """Claim Potts variables, and any others of their model that this step samples better."""
         model = model_being_sampled(var, warn=is_potts(var))
         claimed = is_potts(var) if model is None else is_claimed(model, var, has_grad)
         return Competence.IDEAL if claimed else Competence.INCOMPATIBLE

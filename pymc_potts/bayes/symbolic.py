@@ -21,9 +21,7 @@ from pymc_potts.bayes.rewrites import quick_to_compile
 from pymc_potts.checks import Array, Tensor
 
 type Point = dict[str, Array]
-type Options = Mapping[str, Any]  # of compilation
-
-
+type Options = Mapping[str, Any]  # for compiling PyTensor functions
 type Lookup = Callable[[str], Array]  # gives a variable's value by name
 
 
@@ -49,8 +47,15 @@ def describe(variable: Variable, depth: int = 3) -> str:
         return variable.name or f"constant{getattr(variable.type, 'shape', '')}"
     if isinstance(node.op, DimShuffle):
         return describe(node.inputs[0], depth)
-    inputs = ", ".join(describe(each, depth - 1) for each in node.inputs) if depth > 1 else "…"
+    inputs = (
+        ", ".join(describe(operand, depth - 1) for operand in node.inputs) if depth > 1 else "…"
+    )
     return f"{str(node.op).split('{')[0]}({inputs})"
+
+
+def scalar_operation(variable: Variable) -> Any:
+    """Give the scalar operation, such as ``Add``, behind an expression, or None if it has none."""
+    return getattr(variable.owner.op, "scalar_op", None) if variable.owner else None
 
 
 def inputs_of(outputs: Iterable[Variable]) -> list[Tensor]:
@@ -60,7 +65,7 @@ def inputs_of(outputs: Iterable[Variable]) -> list[Tensor]:
 
 def reads(output: Variable, variables: Collection[Variable]) -> bool:
     """Say whether an expression reads any of some variables."""
-    return any(each in variables for each in ancestors([output]))
+    return any(ancestor in variables for ancestor in ancestors([output]))
 
 
 def value_ancestors(output: Variable) -> set[Variable]:
@@ -75,7 +80,7 @@ def value_ancestors(output: Variable) -> set[Variable]:
 
 def is_random(output: Variable) -> bool:
     """Say whether an expression's values depend on more than constants and data."""
-    roots = [each for each in value_ancestors(output) if each.owner is None]
+    roots = [ancestor for ancestor in value_ancestors(output) if ancestor.owner is None]
     return bool(inputs_of(roots)) or any(isinstance(root.type, RandomType) for root in roots)
 
 
@@ -97,7 +102,8 @@ def evaluate(outputs: Sequence[Variable], point: Point | None = None) -> list[An
     inputs = inputs_of(outputs)
     function = pytensor.function(inputs, list(outputs), mode=_numpy_mode(), accept_inplace=True)
     with np.errstate(all="ignore"):
-        return list(function(*((point or {})[name_of(each)] for each in inputs)))
+        values = point or {}
+        return list(function(*(values[name_of(variable)] for variable in inputs)))
 
 
 class Compiled:
@@ -106,11 +112,11 @@ class Compiled:
     def __init__(
         self, outputs: Sequence[Variable], options: Options, leading: Sequence[Variable] = ()
     ) -> None:
-        rest = [each for each in inputs_of(outputs) if each not in leading]
-        self.names = [name_of(each) for each in rest]
+        named = [variable for variable in inputs_of(outputs) if variable not in leading]
+        self.names = [name_of(variable) for variable in named]
         options = {**options, "mode": quick_to_compile(options.get("mode"))}
         self.function = pm.compile(
-            [*leading, *rest], list(outputs), on_unused_input="ignore", **options
+            [*leading, *named], list(outputs), on_unused_input="ignore", **options
         )
         self.function.trust_input = True
 
@@ -124,7 +130,7 @@ class Compiled:
 
 
 class Interpreted(Compiled):
-    """The same, run by NumPy: for a function that is called too seldom to repay compiling."""
+    """A ``Compiled`` that NumPy runs, for a function called too seldom to repay compiling."""
 
     def __init__(self, outputs: Sequence[Variable], leading: Sequence[Variable] = ()) -> None:
         super().__init__(outputs, {"mode": _numpy_mode("minimum_compile")}, leading)

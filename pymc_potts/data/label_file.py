@@ -16,7 +16,7 @@ from pymc_potts.checks import Array
 
 
 class LabelFile(BackendArray):
-    """One byte for each label. The file goes when the last array that reads it does."""
+    """Stores one byte for each label. The file is deleted with the last array that reads it."""
 
     dtype = np.dtype(np.int8)
 
@@ -30,9 +30,9 @@ class LabelFile(BackendArray):
         """Store a chain's next draw."""
         count = self.counts.get(chain, 0)
         self._file.seek((chain * self._n_draws + count) * labels.size)
-        rest = np.ascontiguousarray(labels, self.dtype).ravel().data
-        while rest:  # with no buffer, a full disk is noticed at the draw that does not fit
-            rest = rest[self._file.write(rest) :]
+        unwritten = np.ascontiguousarray(labels, self.dtype).ravel().data
+        while unwritten:  # With no buffer, a full disk is noticed at the draw that does not fit.
+            unwritten = unwritten[self._file.write(unwritten) :]
         self.counts[chain] = count + 1
 
     def as_array(self, chains: list[int], n_draws: int) -> Any:
@@ -50,10 +50,11 @@ class LabelFile(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> Array:
         # A mapping that lasts for one read leaves no pages counted against the process.
-        stored = np.memmap(self._file, self.dtype, "r").reshape(
-            -1, self._n_draws, *self._site_shape
-        )
-        return np.array(stored[:, : self.shape[1]][(slice(None), *key[1:])][self._chains[key[0]]])
+        mapped = np.memmap(self._file, self.dtype, "r")
+        stored = mapped.reshape(-1, self._n_draws, *self._site_shape)[:, : self.shape[1]]
+        chain_key, *other_keys = key
+        selected = stored[(slice(None), *other_keys)]
+        return np.array(selected[self._chains[chain_key]])
 
     def __deepcopy__(self, memo: Any) -> "LabelFile":
         """Share the file, which no longer changes."""

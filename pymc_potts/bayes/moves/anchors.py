@@ -1,4 +1,8 @@
-"""What one chain has learnt about its prior, at points that it passed through while tuning."""
+"""Draws of a Potts prior that a chain stores while tuning, at *anchors* spread over its path.
+
+Each anchor gives a normal approximation that shapes nearby proposals. Pooled and reweighted, the
+draws also estimate log Z.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -9,31 +13,32 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.prior.reweighting import Pool
 
-SPACING = 2.2  # between anchors, in deviations of the parameters given the labels
-_FARTHEST = 3.5
+# These distances are in standard deviations of the parameters given the labels.
+SPACING = 2.2  # between anchors
+_FARTHEST = 3.5  # from an anchor to a position at which its draws are trusted
 
 
 class Anchor(NamedTuple):
-    """A normal approximation near one point, which shapes proposals, and the draws behind it."""
+    """A normal approximation near one point, and the prior's draws at that point."""
 
     origin: Array
-    mean_score: Array  # of the energy, under the prior
-    information: Array
-    root: Array  # of the covariance of the parameters given the labels
-    whitener: Array  # its inverse
-    log_scale: float  # its log determinant
-    natural: Array  # η, and below draws of what it multiplies; both are empty if there are many
-    draws: Array
+    mean_score: Array  # the prior mean of the energy's gradient
+    information: Array  # the covariance of that gradient
+    root: Array  # the Cholesky factor of the parameters' covariance given the labels
+    whitener: Array  # the inverse of the root
+    log_scale: float  # the log determinant of the root
+    natural: Array  # the natural parameters η, or nothing if there are too many
+    draws: Array  # the statistics that η multiplies, for each draw
     leaders: list[int]  # for each Potts variable, a class that filled the draws, or -1
 
 
 class Place(NamedTuple):
-    """A position, as the anchors see it."""
+    """A position of the parameters, with its nearest anchor."""
 
     q: Array
-    anchor: int  # the nearest
+    anchor: int
     distance: float
-    log_z: float | None  # None where the stored draws cannot vouch for it
+    log_z: float | None  # None where the stored draws cannot estimate it reliably
     natural: Array
 
 
@@ -49,19 +54,22 @@ class Anchors:
     _naturals: Array = field(default_factory=lambda: np.empty(0))
 
     def add(self, anchor: Anchor) -> None:
-        """Add one."""
+        """Add an anchor. Its draws join the pool when that is next built."""
         self.items.append(anchor)
-        self._whiteners = np.concatenate([each.whitener for each in self.items])
-        self._origins = np.concatenate([each.whitener @ each.origin for each in self.items])
-        self._naturals = np.array([each.natural for each in self.items])
+        self._whiteners = np.concatenate([item.whitener for item in self.items])
+        self._origins = np.concatenate([item.whitener @ item.origin for item in self.items])
+        self._naturals = np.array([item.natural for item in self.items])
 
     def build_pool(self) -> None:
         """Pool the draws of all the anchors so far."""
         if self.pool is None or len(self.pool.covariance) < len(self.items):
-            self.pool = Pool.of(self._naturals, np.array([each.draws for each in self.items]))
+            self.pool = Pool.of(self._naturals, np.array([item.draws for item in self.items]))
 
     def place(self, q: Array, natural: Array, favourites: list[int]) -> Place:
-        """Find the nearest anchor, and log Z if it can be trusted; see ``Priors.natural``."""
+        """Find the nearest anchor, and log Z if it can be trusted.
+
+        ``natural`` and ``favourites`` come from ``ExchangePriors.natural``.
+        """
         offsets = (self._whiteners @ q - self._origins).reshape(-1, q.size)
         # An anchor among frozen labels has seen no variation, and must not claim distant places.
         changes = self._naturals - natural
@@ -70,7 +78,9 @@ class Anchors:
         distance = math.sqrt(squares[nearest])
         # Draws that one class fills say nothing of a field that favours another, however near.
         leaders = zip(self.items[nearest].leaders, favourites, strict=True)
-        is_known = distance < _FARTHEST and all(leader in (-1, own) for leader, own in leaders)
+        is_known = distance < _FARTHEST and all(
+            leader in (-1, favourite) for leader, favourite in leaders
+        )
         log_z = self.pool.log_z(natural) if self.pool and is_known else None
         return Place(q, nearest, distance, log_z, natural)
 

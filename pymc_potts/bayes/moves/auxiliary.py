@@ -1,4 +1,4 @@
-"""Draws from the priors whose normaliser has no value."""
+"""Auxiliary draws from the Potts priors whose normaliser is unknown."""
 
 import math
 
@@ -19,68 +19,72 @@ from pymc_potts.prior.relaxation import meeting_time
 from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, plan_transfer
 
 MAX_CYCLES = 4096
-_MOST_NATURAL = 6  # parameters, past which stored draws cannot cover a posterior
+_MOST_NATURAL = 6  # Stored draws cannot cover a posterior of more parameters than this.
 
 
-class Priors:
-    """Those Potts variables together, as a function of the parameters that they depend on."""
+class ExchangePriors:
+    """All the priors that need the exchange algorithm, as a function of their parameters.
+
+    ``can_store`` says whether a few statistics of each draw suffice to estimate log Z later.
+    """
 
     def __init__(self, reading: Reading) -> None:
-        self.potts = [each for each in reading.potts if each.prior.needs_exchange]
-        self.n_sites = sum(each.graph.n_sites for each in self.potts)
+        self.potts = [potts for potts in reading.potts if potts.prior.needs_exchange]
+        self.n_sites = sum(potts.graph.n_sites for potts in self.potts)
         energy = pt.zeros(())
-        for each in self.potts:
-            (membership,), field = each.membership.inputs, each.prior.parameters.field
-            # A forbidden class is empty.
-            energy += (
-                each.boundaries.energy + (membership * pt.switch(membership > 0, field, 0.0)).sum()
-            )
+        for potts in self.potts:
+            (membership,), field = potts.membership.inputs, potts.prior.parameters.field
+            # A forbidden class is empty, and the switch keeps its 0 × −inf from giving NaN.
+            field_energy = (membership * pt.switch(membership > 0, field, 0.0)).sum()
+            energy += potts.boundaries.energy + field_energy
         self.energy = reading.density(reading.exchanged, energy)
-        per_site = any(
-            each.fixed_field is None and each.membership.inputs[0].type.shape[0] != 1
-            for each in self.potts
+        has_field_by_site = any(
+            potts.fixed_field is None and potts.membership.inputs[0].type.shape[0] != 1
+            for potts in self.potts
         )
-        asked = any(each.spec.normalizer == "exchange" for each in self.potts)
-        self.can_store = not (asked or per_site) and self.energy.size <= _MOST_NATURAL
+        exchange_was_asked = any(potts.spec.normalizer == "exchange" for potts in self.potts)
+        self.can_store = (
+            not (exchange_was_asked or has_field_by_site) and self.energy.size <= _MOST_NATURAL
+        )
 
     def targets(self, state: State) -> list[Target] | None:
         """Give each prior, or None if any has invalid parameters."""
         targets = []
-        for each in self.potts:
-            interaction, field = each.prior_at(state)
+        for potts in self.potts:
+            interaction, field = potts.prior_at(state)
             if not (interaction.is_finite and _allows_a_class(field)):
                 return None
-            targets.append(interaction.target(each.graph, make_table(each.graph, field)))
+            targets.append(interaction.target(potts.graph, make_table(potts.graph, field)))
         return targets
 
     def natural(self, state: State) -> tuple[Array, list[int]]:
-        """Give the η that :meth:`statistics` multiplies, and the class that each field favours."""
+        """Give the natural parameters η, and the class that each field favours."""
         if not self.can_store:
             return np.empty(0), []
         parts, favourites = [], []
-        for each in self.potts:
-            interaction, field = each.prior_at(state)
-            if each.boundaries.is_plain:
+        for potts in self.potts:
+            interaction, field = potts.prior_at(state)
+            if potts.boundaries.is_plain:
                 parts.append(np.array([interaction.strength]))
             else:
-                betas = np.broadcast_to(interaction.beta, each.graph.n_edge_types)
+                betas = np.broadcast_to(interaction.beta, potts.graph.n_edge_types)
                 parts.append(
-                    np.outer(betas, affinities(interaction.costs, each.spec.n_classes)).ravel()
+                    np.outer(betas, affinities(interaction.costs, potts.spec.n_classes)).ravel()
                 )
-            if each.fixed_field is None:
+            if potts.fixed_field is None:
                 parts.append(np.where(field[0] > -np.inf, field[0] - field.max(), 0))
             favourites.append(int(field[0].argmax()))
         return np.concatenate(parts), favourites
 
     def statistics(self, state: State) -> Array:
-        """Give the few sums over the labels that the parameters multiply."""
+        """Give the sufficient statistics of the labels, which η multiplies."""
         if not self.can_store:
             return np.empty(0)
         parts: list[Array] = []
-        for each in self.potts:
-            parts += each.boundaries.compute(state)
-            if each.fixed_field is None:
-                parts += each.membership.compute(state)
+        for potts in self.potts:
+            parts += potts.boundaries.compute(state)
+            if potts.fixed_field is None:
+                parts += potts.membership.compute(state)
         return np.concatenate(parts, axis=None)
 
     def leaders(self, state: State) -> list[int]:
@@ -88,31 +92,33 @@ class Priors:
         if not self.can_store:
             return []
         leaders = []
-        for each in self.potts:
-            k = each.spec.n_classes
-            shares = class_sizes(each.graph, state.chains[each.name].state, k) / each.graph.n_sites
-            filled = each.fixed_field is None and shares.max() > 0.5 + 0.25 / k
+        for potts in self.potts:
+            k = potts.spec.n_classes
+            shares = (
+                class_sizes(potts.graph, state.chains[potts.name].state, k) / potts.graph.n_sites
+            )
+            filled = potts.fixed_field is None and shares.max() > 0.5 + 0.25 / k
             leaders.append(int(shares.argmax()) if filled else -1)
         return leaders
 
     def fork(self, state: State) -> State:
-        """Give the state with copies of these labels, to run on."""
-        copies = {each.name: state.chains[each.name].fork(state.rng) for each in self.potts}
+        """Give the state with copies of these priors' labels, from which auxiliary runs start."""
+        copies = {potts.name: state.chains[potts.name].fork(state.rng) for potts in self.potts}
         return state._replace(chains=state.chains | copies)
 
     def scrambled(self, state: State) -> State:
         """Give the state with independent labels, drawn from the fields alone."""
         chains = {
-            each.name: Chain.disordered(target, state.rng)
-            for each, target in zip(self.potts, self.targets(state) or (), strict=True)
+            potts.name: Chain.disordered(target, state.rng)
+            for potts, target in zip(self.potts, self.targets(state) or (), strict=True)
         }
         return state._replace(chains=state.chains | chains)
 
     def advance(self, auxiliary: State, targets: list[Target], n_cycles: int) -> None:
-        """Run the copies."""
-        for each, target in zip(self.potts, targets, strict=True):
+        """Run the auxiliary labels under their priors, in place."""
+        for potts, target in zip(self.potts, targets, strict=True):
             for _ in range(n_cycles):
-                cycle(auxiliary.chains[each.name], target)
+                cycle(auxiliary.chains[potts.name], target)
 
     def exchange(self, state: State, moved: State, n_cycles: int, n_steps: int) -> float:
         """Estimate the rise in the labels' log prior, by a bridge from a draw at the proposal."""
@@ -121,26 +127,27 @@ class Priors:
             return -math.inf
         auxiliary, gain = self.fork(state), 0.0
         self.advance(auxiliary, new, n_cycles)
-        for each, start, end in zip(self.potts, new, old, strict=True):
-            gain += cross_bridge(auxiliary.chains[each.name], start, end, n_steps, state.rng)
-            gain -= cross_bridge(state.chains[each.name], start, end, 0, state.rng)
+        for potts, start, end in zip(self.potts, new, old, strict=True):
+            gain += cross_bridge(auxiliary.chains[potts.name], start, end, n_steps, state.rng)
+            gain -= cross_bridge(state.chains[potts.name], start, end, 0, state.rng)
         return gain
 
     def race(self, state: State, targets: list[Target]) -> int:
-        """Time runs from the labels, from disorder and from order until they meet, or refuse."""
+        """Count the cycles until runs from the labels, from disorder and from order meet.
+
+        Raise an error if they do not meet within the budget.
+        """
         times = []
-        for each, target in zip(self.potts, targets, strict=True):
+        for potts, target in zip(self.potts, targets, strict=True):
             most = min(MAX_CYCLES // 4, cycle_budget(target))
-            if (time := meeting_time(state.chains[each.name], target, state.rng, most)) is None:
-                narrow = plan_transfer(each.graph, each.spec.n_classes, MAX_MARGINAL_WORK)
-                way = (
-                    "normalizer='exact', which this narrow graph allows"
-                    if narrow
-                    else "a prior that keeps beta lower"
-                )
+            time = meeting_time(state.chains[potts.name], target, state.rng, most)
+            if time is None:
+                way = "a prior that keeps beta lower"
+                if plan_transfer(potts.graph, potts.spec.n_classes, MAX_MARGINAL_WORK):
+                    way = "normalizer='exact', which this narrow graph allows"
                 raise pm.exceptions.SamplingError(
-                    f"The exchange step for {each.name} cannot be made accurate: at beta="
-                    f"{np.round(each.prior_at(state)[0].beta, 3)}, auxiliary runs from different "
+                    f"The exchange step for {potts.name} cannot be made accurate: at beta="
+                    f"{np.round(potts.prior_at(state)[0].beta, 3)}, auxiliary runs from different "
                     f"starts are still trapped apart after {most} cycles. Use {way}, or one "
                     "random beta with everything else fixed, which has a tabulated normaliser."
                 )

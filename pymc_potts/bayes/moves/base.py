@@ -1,4 +1,4 @@
-"""What a move is."""
+"""The interface that every move implements."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from pymc_potts.bayes.state import State
 
 
 class Move(ABC):
-    """An update that leaves the posterior invariant once the chain has settled.
+    """An update that leaves the posterior invariant once the approach phase is over.
 
     It is built once for a model. Whatever differs between chains lives in the state.
     """

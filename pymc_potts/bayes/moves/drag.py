@@ -18,7 +18,8 @@ from pymc_potts.checks import Array
 from pymc_potts.kernels.bridge import cross_bridge
 
 DRAG_STEPS = 24
-_SMALL = 500  # sites
+_MOST_SITES = 500
+_MOST_PARAMETERS = 30
 
 
 class Drag:
@@ -32,15 +33,13 @@ class Drag:
     @staticmethod
     def applies(reading: Reading) -> bool:
         """Say whether the bridge is cheap, and the labels' table is their whole conditional."""
-        if (
-            len(reading.sampled) != 1
-            or reading.tables
-            or reading.is_augmented
-            or reading.size(reading.smooth + reading.exchanged) > 30
-        ):
+        if len(reading.sampled) != 1 or reading.tables or reading.is_augmented:
             return False
-        (labels,) = reading.sampled
-        return labels.graph.n_sites <= _SMALL and not (labels.general and labels.general.coupled)
+        if reading.size(reading.smooth + reading.exchanged) > _MOST_PARAMETERS:
+            return False
+        (potts,) = reading.sampled
+        is_coupled = potts.general and potts.general.coupled
+        return potts.graph.n_sites <= _MOST_SITES and not is_coupled
 
     def position(self, state: State) -> Array:
         """Give all the parameters as a vector."""
@@ -53,34 +52,39 @@ class Drag:
         step = (history[first] - history[second]) * math.exp(rng.uniform(-1.5, 0))
         for name in self._names:
             old = state.point[name]
-            values[name] = np.asarray(
-                old + step[start : start + old.size].reshape(old.shape), old.dtype
-            )
+            change = step[start : start + old.size].reshape(old.shape)
+            values[name] = np.asarray(old + change, old.dtype)
             start += old.size
         return state.moved(values)
 
-    def gain_given_labels(self, state: State, moved: State, rest: Density) -> float:
+    def gain_given_labels(self, state: State, moved: State, exchanged: Density) -> float:
         """Give the rise in every term but the labels' prior, one block of parameters at a time.
 
         A constraint that links the blocks may forbid the point halfway. The way back passes through
         that same point only if it takes the blocks in the other order, so the order is random.
         """
-        gain, blocks = 0.0, [each for each in (self._smooth, rest) if each]
-        for density in blocks if state.rng.random() < 0.5 else blocks[::-1]:
-            conditional, q = Conditional(density, state), density.position(moved)
-            gain += (
-                conditional.evaluate(q).logp - conditional.evaluate(density.position(state)).logp
-            )
-            state = density.moved(state, q)
+        blocks = [self._smooth, exchanged] if self._smooth else [exchanged]
+        if state.rng.random() >= 0.5:
+            blocks.reverse()
+        gain = 0.0
+        for density in blocks:
+            conditional = Conditional(density, state)
+            old, new = density.position(state), density.position(moved)
+            gain += conditional.evaluate(new).logp - conditional.evaluate(old).logp
+            state = density.moved(state, new)
         return gain
 
     def follow(self, state: State, moved: State) -> tuple[State, float]:
-        """Drag the labels, and give the work less the rise in energy that staying would mean."""
-        (labels,) = self._sampled
-        chain = state.chains[labels.name].fork(state.rng)
-        start, end = labels.target(state, own_table=True), labels.target(moved)
+        """Drag the labels to the new parameters, and give the correction to the log ratio.
+
+        The correction is the bridge's work, less the rise in energy had the labels stayed.
+        """
+        (potts,) = self._sampled
+        chain = state.chains[potts.name].fork(state.rng)
+        start, end = potts.target(state, own_table=True), potts.target(moved)
         if ((start.table > -1e20) != (end.table > -1e20)).any():
-            return moved, 0.0  # no straight path changes what is possible, so the labels stay
+            # No linear bridge can change which labels are possible, so they stay as they are.
+            return moved, 0.0
         rise = cross_bridge(chain, start, end, 0, state.rng)
         work = cross_bridge(chain, start, end, DRAG_STEPS, state.rng)
-        return moved._replace(chains=moved.chains | {labels.name: chain}), work - rise
+        return moved._replace(chains=moved.chains | {potts.name: chain}), work - rise

@@ -1,4 +1,4 @@
-"""The update of the parameters of a prior whose normaliser has no value.
+"""The update of the parameters of a prior whose normaliser is unknown.
 
 A Metropolis step needs only Z(θ') / Z(θ). Where the draws stored during tuning cover both points,
 they give it. Elsewhere the exchange algorithm does (Murray, Ghahramani and MacKay, 2006): auxiliary
@@ -15,7 +15,7 @@ import pymc as pm
 from pymc_potts.bayes.density import NOT_FINITE, Conditional
 from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covariance
 from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors, Place
-from pymc_potts.bayes.moves.auxiliary import Priors
+from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 from pymc_potts.bayes.moves.base import Move, acceptance
 from pymc_potts.bayes.moves.drag import DRAG_STEPS, Drag
 from pymc_potts.bayes.reader.reading import Reading
@@ -27,9 +27,9 @@ from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
 from pymc_potts.progress import progress
 
-_APPROACH_STEPS = 25  # with the labels at their start
+_APPROACH_STEPS = 25  # on the first draw, with the labels at their start
 _WEAKENING_STEPS = 12
-_FIRST_RACES = 12
+_FIRST_RACES = 12  # A race times how soon auxiliary runs from different starts meet.
 _DRAWS_BETWEEN_RACES = 10
 _STORED = 48  # draws at each anchor
 _FEWEST_ANCHORS, _MOST_ANCHORS = 64, 500
@@ -38,16 +38,16 @@ _DRAGS = 5  # in each cycle
 
 
 @dataclass
-class _Memory:
+class _Tuning:
     """One chain's tuning."""
 
     anchors: Anchors
     meeting_times: list[int] = field(default_factory=list)
-    n_cycles: int = 0
-    reach: float = 0.5  # of a proposal, in distances to the mode
-    place: Place | None = None  # of the chain, while the anchors stay the same
+    n_cycles: int = 0  # the length of an auxiliary run
+    reach: float = 0.5  # the mean step of a proposal, as a multiple of the way to the mode
+    place: Place | None = None  # the chain's place, cached until the anchors change
     accepted: float = 0.0
-    history: list[Array] = field(default_factory=list)  # of all the parameters, while tuning
+    history: list[Array] = field(default_factory=list)  # positions while tuning, for Drag
 
 
 class Exchange(Move):
@@ -55,10 +55,10 @@ class Exchange(Move):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self._priors, self._rest = Priors(reading), reading.density(reading.exchanged)
-        self._bridge_steps = min(
-            3 * (self._rest.size - 1), 64
-        )  # its noise grows with the parameters
+        self._priors = ExchangePriors(reading)
+        self._density = reading.density(reading.exchanged)  # It lacks these priors' own terms.
+        # The noise of a bridge grows with the number of parameters.
+        self._bridge_steps = min(3 * (self._density.size - 1), 64)
         self._drag = Drag(reading) if Drag.applies(reading) else None
 
     @staticmethod
@@ -66,8 +66,9 @@ class Exchange(Move):
         return bool(reading.exchanged)
 
     def _targets(self, state: State) -> list[Target]:
-        targets = self._priors.targets(state)
-        if targets is None or not np.isfinite(self._score(state, self._rest.position(state))).all():
+        """Give the priors at a state, or raise if they or their gradient are not finite."""
+        targets, q = self._priors.targets(state), self._density.position(state)
+        if targets is None or not np.isfinite(self._score(state, q)).all():
             raise pm.exceptions.SamplingError(
                 f"The Potts prior has no finite gradient. {NOT_FINITE}"
             )
@@ -80,54 +81,57 @@ class Exchange(Move):
     def _anchor(
         self, state: State, n_cycles: int, n_draws: int, damping: Array | float = 0.0
     ) -> Anchor:
-        """Draw from the prior at the state's own parameters."""
-        priors, q, targets = self._priors, self._rest.position(state), self._targets(state)
+        """Build an anchor from draws of the prior at the state's parameters."""
+        priors, q, targets = self._priors, self._density.position(state), self._targets(state)
         auxiliary, scores, draws = priors.fork(state), np.empty((n_draws, q.size)), []
         priors.advance(auxiliary, targets, n_cycles)
         for score in scores:
-            priors.advance(auxiliary, targets, -(-n_cycles // 4))
+            priors.advance(auxiliary, targets, math.ceil(n_cycles / 4))
             score[:] = self._score(auxiliary, q)
             draws.append(priors.statistics(auxiliary))
         information = score_covariance(scores) + damping
-        root = np.linalg.cholesky(
-            covariance_from(information + curvature(Conditional(self._rest, state), q))
-        )
-        log_scale = float(np.log(root.diagonal()).sum())
-        natural, leaders = priors.natural(state)[0], priors.leaders(auxiliary)
+        precision = information + curvature(Conditional(self._density, state), q)
+        root = np.linalg.cholesky(covariance_from(precision))
+        natural, _ = priors.natural(state)
         return Anchor(
-            q,
-            scores.mean(axis=0),
-            information,
-            root,
-            np.linalg.inv(root),
-            log_scale,
-            natural,
-            np.array(draws),
-            leaders,
+            origin=q,
+            mean_score=scores.mean(axis=0),
+            information=information,
+            root=root,
+            whitener=np.linalg.inv(root),
+            log_scale=float(np.log(root.diagonal()).sum()),
+            natural=natural,
+            draws=np.array(draws),
+            leaders=priors.leaders(auxiliary),
         )
 
     def _approach(self, state: State) -> State:
-        """Take a bounded Newton step with no test, early in tuning: exchange crawls from afar.
+        """Take a bounded Newton step with no Metropolis test, since exchange is slow from afar.
 
-        An ordered prior has almost no information, so at first that of independent labels is added.
+        A prior in its ordered phase has almost no Fisher information, so at first the step is
+        damped by the information of independent labels.
         """
-        q, rest = self._rest.position(state), Conditional(self._rest, state)
-        self._targets(state)
+        q, conditional = self._density.position(state), Conditional(self._density, state)
+        self._targets(state)  # This raises if the prior is not finite.
         scores = np.array([self._score(self._priors.scrambled(state), q) for _ in range(8)])
-        anchor = self._anchor(state, 4, 12, damping=state.clock.damping * score_covariance(scores))
-        slope = _white_slope(anchor, q, rest.evaluate(q).gradient + self._score(state, q))
+        damping = state.clock.damping * score_covariance(scores)
+        anchor = self._anchor(state, n_cycles=4, n_draws=12, damping=damping)
+        slope = _white_slope(anchor, q, conditional.evaluate(q).gradient + self._score(state, q))
         move = 0.5 * anchor.root @ (slope + state.rng.standard_normal(q.size))
         for _ in range(40):
-            moved = self._rest.moved(state, q + move)
-            if np.isfinite(rest.evaluate(q + move).logp) and all(
-                _is_near(each, state, moved) for each in self._priors.potts
+            moved = self._density.moved(state, q + move)
+            if np.isfinite(conditional.evaluate(q + move).logp) and all(
+                _is_near(potts, state, moved) for potts in self._priors.potts
             ):
                 return moved
             move /= 2
         return state
 
     def _weakened(self, state: State) -> State:
-        """Step towards independent labels. From the ordered side, short runs hardly pull back."""
+        """Move the parameters towards those that fit independent labels.
+
+        From a start in the ordered phase, short auxiliary runs would hardly pull them back.
+        """
         for _ in range(_WEAKENING_STEPS):
             state = self._approach(self._priors.scrambled(state))._replace(chains=state.chains)
         return state
@@ -135,7 +139,7 @@ class Exchange(Move):
     def prepare(self, state: State) -> State:
         """Keep the auxiliary runs long enough and, while tuning, place anchors."""
         clock = state.clock
-        memory = state.memory.setdefault(Exchange, _Memory(Anchors(self._priors.n_sites)))
+        memory = state.memory.setdefault(Exchange, _Tuning(Anchors(self._priors.n_sites)))
         if clock.is_approaching:
             if not clock.is_first_draw:
                 return self._approach(state)
@@ -156,14 +160,14 @@ class Exchange(Move):
                 memory.place = None
         elif clock.refits:
             memory.anchors, memory.place = Anchors(self._priors.n_sites), None
-            n_draws = min(64 + 24 * self._rest.size, 1000)
+            n_draws = min(64 + 24 * self._density.size, 1000)
             memory.anchors.add(self._anchor(state, memory.n_cycles, n_draws))
         return state
 
-    def _race(self, state: State, memory: _Memory, refits: bool) -> None:
-        """Check at the chain's own parameters, for as long as it lasts, that no run is trapped."""
+    def _race(self, state: State, memory: _Tuning, refits: bool) -> None:
+        """Set the length of auxiliary runs. This goes on after tuning, to catch trapped runs."""
         targets, times = self._targets(state), memory.meeting_times
-        if refits:  # the earliest times came from before the posterior
+        if refits:  # The earliest times were measured before the chain reached the posterior.
             del times[: max(len(times) // 2 - _FIRST_RACES // 2, 0)]
         with progress("Timing auxiliary runs") as report:
             for number in range(max(_FIRST_RACES - len(times), 1)):
@@ -171,28 +175,24 @@ class Exchange(Move):
                 times.append(self._priors.race(state, targets))
         memory.n_cycles = run_length(times)
 
-    def _add_anchor(self, state: State, memory: _Memory) -> None:
+    def _add_anchor(self, state: State, memory: _Tuning) -> None:
         memory.anchors.add(self._anchor(state, memory.n_cycles, _STORED))
         memory.place = None
 
-    def _place(self, state: State, memory: _Memory, q: Array) -> Place:
+    def _place(self, state: State, memory: _Tuning, q: Array) -> Place:
         return memory.anchors.place(q, *self._priors.natural(state))
 
-    def _settle(self, state: State, memory: _Memory) -> Place:
+    def _current_place(self, state: State, memory: _Tuning) -> Place:
         """Give the chain's own place, after adding an anchor there if tuning has none near it."""
-        q = self._rest.position(state)
+        q = self._density.position(state)
         if memory.place is None or not np.array_equal(memory.place.q, q):
             memory.place = self._place(state, memory, q)
-        explores = self._priors.can_store and state.clock.is_exploring
-        # A place that the pool cannot vouch for needs closer anchors.
-        spacing = (
-            SPACING if memory.place.log_z is not None or not memory.anchors.pool else SPACING / 2
-        )
-        if (
-            explores
-            and memory.place.distance > spacing
-            and len(memory.anchors.items) < _MOST_ANCHORS
-        ):
+        if not (self._priors.can_store and state.clock.is_exploring):
+            return memory.place
+        # A place at which the pool cannot estimate log Z needs closer anchors.
+        is_uncovered = memory.anchors.pool and memory.place.log_z is None
+        spacing = SPACING / 2 if is_uncovered else SPACING
+        if memory.place.distance > spacing and len(memory.anchors.items) < _MOST_ANCHORS:
             self._add_anchor(state, memory)
             memory.place = self._place(state, memory, q)
         return memory.place
@@ -210,9 +210,8 @@ class Exchange(Move):
         clock, memory = state.clock, state.memory[Exchange]
         if clock.is_approaching:
             return state
-        n_moves = int(
-            np.clip(_CYCLES_PER_DRAW // (memory.n_cycles + self._bridge_steps // 3), 1, 5)
-        )
+        cycles_per_move = memory.n_cycles + self._bridge_steps // 3
+        n_moves = int(np.clip(_CYCLES_PER_DRAW // cycles_per_move, 1, 5))
         if memory.anchors.pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_moves = max(clock.n_cycles, n_moves)
         for _ in range(clock.share_of(n_moves)):
@@ -227,14 +226,14 @@ class Exchange(Move):
             state = self._update_together(state, memory)
         return state
 
-    def _update_together(self, state: State, memory: _Memory) -> State:
+    def _update_together(self, state: State, memory: _Tuning) -> State:
         """Move all the parameters and the labels at once."""
         assert self._drag is not None
-        old, moved = self._settle(state, memory), self._drag.propose(state, memory.history)
-        gain = self._drag.gain_given_labels(state, moved, self._rest)
+        old, moved = self._current_place(state, memory), self._drag.propose(state, memory.history)
+        gain = self._drag.gain_given_labels(state, moved, self._density)
         if not math.isfinite(gain):
             return state
-        new = self._place(moved, memory, self._rest.position(moved))
+        new = self._place(moved, memory, self._density.position(moved))
         gain += self._prior_gain(state, moved, old, new, DRAG_STEPS)
         moved, correction = self._drag.follow(state, moved)
         if state.rng.random() >= acceptance(gain + correction):
@@ -242,31 +241,35 @@ class Exchange(Move):
         memory.place = new
         return moved
 
-    def _update(self, state: State, memory: _Memory) -> State:
-        """Propose across the mode of the nearest anchor's approximation."""
-        rng, anchors, q = state.rng, memory.anchors, self._rest.position(state)
-        old = self._settle(state, memory)
-        # Plain random-walk steps keep the tails reachable.
-        drift = memory.reach if rng.random() < 0.9 else 0.0
-        spread = math.sqrt(drift * (2 - drift)) or 1 / math.sqrt(q.size)
-        rest, energy = Conditional(self._rest, state), Conditional(self._priors.energy, state)
-        here = rest.evaluate(q)
-        first = anchors.items[old.anchor]
+    def _update(self, state: State, memory: _Tuning) -> State:
+        """Do a Metropolis-Hastings step towards or across the nearest anchor's approximate mode."""
+        rng, anchors, q = state.rng, memory.anchors, self._density.position(state)
+        old = self._current_place(state, memory)
+        if rng.random() < 0.9:
+            drift = memory.reach
+            spread = math.sqrt(drift * (2 - drift))
+        else:  # Plain random-walk steps keep the tails reachable.
+            drift = 0.0
+            spread = 1 / math.sqrt(q.size)
+        conditional = Conditional(self._density, state)
+        energy = Conditional(self._priors.energy, state)
+
+        current, old_anchor = conditional.evaluate(q), anchors.items[old.anchor]
         noise = rng.standard_normal(q.size)
-        score = energy.evaluate(first.origin).gradient
-        proposal = q + first.root @ (
-            drift * _white_slope(first, q, here.gradient + score) + spread * noise
-        )
-        there, moved, chance = rest.evaluate(proposal), self._rest.moved(state, proposal), 0.0
-        if math.isfinite(there.logp):
+        score = energy.evaluate(old_anchor.origin).gradient
+        slope = _white_slope(old_anchor, q, current.gradient + score)
+        proposal = q + old_anchor.root @ (drift * slope + spread * noise)
+        proposed, moved = conditional.evaluate(proposal), self._density.moved(state, proposal)
+
+        chance = 0.0
+        if math.isfinite(proposed.logp):
             new = self._place(moved, memory, proposal)
-            second = anchors.items[new.anchor]
-            if second is not first:
-                score = energy.evaluate(second.origin).gradient
-            back = second.whitener @ (q - proposal) - drift * _white_slope(
-                second, proposal, there.gradient + score
-            )
-            gain = there.logp - here.logp + first.log_scale - second.log_scale
+            new_anchor = anchors.items[new.anchor]
+            if new_anchor is not old_anchor:
+                score = energy.evaluate(new_anchor.origin).gradient
+            slope = _white_slope(new_anchor, proposal, proposed.gradient + score)
+            back = new_anchor.whitener @ (q - proposal) - drift * slope
+            gain = proposed.logp - current.logp + old_anchor.log_scale - new_anchor.log_scale
             gain += float(noise @ noise - back @ back / spread**2) / 2
             gain += self._prior_gain(state, moved, old, new, self._bridge_steps)
             chance = acceptance(gain)
@@ -276,14 +279,12 @@ class Exchange(Move):
         if rng.random() >= chance:
             return state
         memory.place = new
-        return rest.widened(there) or moved
+        return conditional.widened(proposed) or moved
 
     def routes(self) -> list[str]:
-        way = (
-            "stored draws of the prior, or else exchange"
-            if self._priors.can_store
-            else "the exchange algorithm"
-        )
+        way = "the exchange algorithm"
+        if self._priors.can_store:
+            way = "stored draws of the prior, or else exchange"
         return [f"{self.reading.names(self.reading.exchanged)}: Metropolis steps, by {way}"]
 
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
@@ -295,21 +296,18 @@ class Exchange(Move):
 
 
 def _white_slope(anchor: Anchor, q: Array, gradient: Array) -> Array:
-    """Give the way to the approximate mode, from the gradient of everything but log Z."""
+    """Give the whitened Newton step to the mode, from the gradient of everything but log Z."""
     return (gradient - anchor.mean_score - anchor.information @ (q - anchor.origin)) @ anchor.root
 
 
 def _is_near(variable: PottsVariable, old: State, new: State) -> bool:
     """Say whether no coupling and no entry of the field has moved far."""
     k = variable.spec.n_classes
-    (before, field) = variable.prior_at(old)
-    (after, new_field) = variable.prior_at(new)
-    couplings = [
-        np.multiply.outer(each.beta, 1 - affinities(each.costs, k)) for each in (before, after)
-    ]
+    before, field = variable.prior_at(old)
+    after, new_field = variable.prior_at(new)
+    old_couplings = np.multiply.outer(before.beta, 1 - affinities(before.costs, k))
+    new_couplings = np.multiply.outer(after.beta, 1 - affinities(after.costs, k))
     finite = np.isfinite(field)
     field_is_near = np.abs(new_field[finite] - field[finite]).max() <= 0.25
-    return bool(
-        field_is_near
-        and np.abs(np.subtract(*couplings)).max() <= 0.1 * critical_scale(variable.graph, k)
-    )
+    largest_change = np.abs(new_couplings - old_couplings).max()
+    return bool(field_is_near and largest_change <= 0.1 * critical_scale(variable.graph, k))

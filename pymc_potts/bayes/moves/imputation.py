@@ -10,12 +10,13 @@ from pymc_potts.bayes.symbolic import Compiled, name_of
 
 
 class Imputation(Move):
-    """Draws them from their own distribution, given the labels that will be stored."""
+    """Draws imputed variables from their distribution, given the labels that will be stored."""
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         model, self._names = reading.model, list(map(name_of, reading.imputed))
-        first = rng = pt.random.rng("generator")
+        rng_input = pt.random.rng("generator")
+        rng = rng_input
         draws = []
         for variable, name in zip(reading.imputed, self._names, strict=True):
             rv = model.values_to_rvs[variable]
@@ -24,7 +25,7 @@ class Imputation(Move):
             rng, draw = op(*inputs, size=size, rng=rng, return_next_rng=True)
             transform = model.rvs_to_transforms[rv]
             draws.append(transform.forward(draw, *draw.owner.inputs) if transform else draw)
-        self._draw = Compiled(draws, reading.options, [first])
+        self._draw = Compiled(draws, reading.options, [rng_input])
 
     @staticmethod
     def applies(reading: Reading) -> bool:

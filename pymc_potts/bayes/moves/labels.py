@@ -17,8 +17,8 @@ from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
-_SWEEPS = 3  # for each table, which costs as much as several
-_ORDERING = 1.5  # below this β × degree no graph orders, so single-site updates mix by themselves
+_SWEEPS = 3  # Building a table costs as much as several sweeps, so each is used this often.
+_ORDERING = 1.5  # Below this β × degree no graph orders, so single-site updates mix by themselves.
 _DRAWS_BETWEEN_CLUSTERS = 6
 _PSEUDO_WITH_HIDDEN_LABELS = (
     "With normalizer='pseudo', %s is drawn from its true conditional and its parameters from the "
@@ -31,16 +31,16 @@ class Labels(Move):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        ours = set(map(name_of, reading.smooth))
+        smooth = set(map(name_of, reading.smooth))
         # These labels wait at their start for another step to fit their parameters.
-        self._waiting = {each.name for each in reading.sampled if each.parents - ours}
-        for each in reading.sampled:
-            if each.prior.is_random and isinstance(each.prior.normalizer, Pseudo):
-                log.warning(_PSEUDO_WITH_HIDDEN_LABELS, each.name)
-            if each.general and each.general.coupling and not each.general.colours:
+        self._waiting = {variable.name for variable in reading.sampled if variable.parents - smooth}
+        for variable in reading.sampled:
+            if variable.prior.is_random and isinstance(variable.prior.normalizer, Pseudo):
+                log.warning(_PSEUDO_WITH_HIDDEN_LABELS, variable.name)
+            if variable.general and variable.general.coupling and not variable.general.colours:
                 log.info(
                     "The likelihood couples the sites of %s in %s, so they get a slower step.",
-                    each.name, each.general.coupling,
+                    variable.name, variable.general.coupling,
                 )  # fmt: skip
 
     @staticmethod
@@ -66,44 +66,46 @@ class Labels(Move):
         return state
 
     def prepare(self, state: State) -> State:
-        """Check, once tuning has had its chance to mend them, that the labels are possible."""
+        """Check, once tuning has had its chance to repair them, that the labels are possible."""
         if state.clock.follows_warm_up:
-            for each in self.reading.sampled:
-                is_possible = state.chains[each.name].is_possible(each.target(state))
-                if not (is_possible and each.satisfies_coupled_terms(state)):
-                    raise pm.exceptions.SamplingError(f"{IMPOSSIBLE} Give {each.name} an initval.")
+            for variable in self.reading.sampled:
+                is_possible = state.chains[variable.name].is_possible(variable.target(state))
+                if not (is_possible and variable.satisfies_coupled_terms(state)):
+                    raise pm.exceptions.SamplingError(
+                        f"{IMPOSSIBLE} Give {variable.name} an initval."
+                    )
         return state
 
     def routes(self) -> list[str]:
         lines = []
-        for each in self.reading.sampled:
-            if each.general and each.general.colours:
-                lines.append(
-                    f"{each.name}: Gibbs sweeps in {len(each.general.colours)} colours, as "
-                    f"{each.general.coupling} couples near sites"
+        for variable in self.reading.sampled:
+            general = variable.general
+            if general and general.colours:
+                route = (
+                    f"Gibbs sweeps in {len(general.colours)} colours, as {general.coupling} "
+                    "couples near sites"
                 )
-            elif each.general and each.general.coupling:
-                lines.append(
-                    f"{each.name}: site by site (slow), as {each.general.coupling} couples them"
-                )
+            elif general and general.coupling:
+                route = f"site by site (slow), as {general.coupling} couples them"
             else:
-                lines.append(f"{each.name}: Gibbs sweeps and cluster updates")
+                route = "Gibbs sweeps and cluster updates"
+            lines.append(f"{variable.name}: {route}")
         return lines
 
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
         types: dict[str, Any] = {}
-        for each in self.reading.sampled:
-            types[f"{each.name}_agreement"] = np.float64
-            types |= {f"{each.name}_size_{k}": np.int64 for k in range(each.spec.n_classes)}
+        for variable in self.reading.sampled:
+            types[f"{variable.name}_agreement"] = np.float64
+            types |= {f"{variable.name}_size_{k}": np.int64 for k in range(variable.spec.n_classes)}
         return {name: (dtype, []) for name, dtype in types.items()}
 
     def stats(self, state: State) -> dict[str, Any]:
         stats: dict[str, Any] = {}
-        for each in self.reading.sampled:
-            chain = state.chains[each.name]
-            stats[f"{each.name}_agreement"] = chain.agreement()
-            sizes = class_sizes(each.graph, chain.state, each.spec.n_classes)
-            stats |= {f"{each.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
+        for variable in self.reading.sampled:
+            chain = state.chains[variable.name]
+            stats[f"{variable.name}_agreement"] = chain.agreement()
+            sizes = class_sizes(variable.graph, chain.state, variable.spec.n_classes)
+            stats |= {f"{variable.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
         return stats
 
 

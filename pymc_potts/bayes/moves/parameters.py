@@ -24,7 +24,8 @@ from pymc_potts.bayes.warmup import Clock
 from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
 
-_SUFFICIENT_REACH, _LONGEST_REACH = 1.3, 1.9
+_SUFFICIENT_REACH = 1.3  # Reflections that reach this far mix well with only occasional NUTS.
+_LONGEST_REACH = 1.9
 # A draw without NUTS repeats the statistics of the last one, except for these.
 _NO_TRAJECTORY = {
     "tree_size": 0,
@@ -36,12 +37,13 @@ _NO_TRAJECTORY = {
 
 
 @dataclass
-class _Memory:
+class _Tuning:
     """One chain's tuning."""
 
-    gaps: Gaps | None = None  # which have coordinates of their own
-    reach: float = 1.0  # of a reflection, in distances to the mode
-    root: Array = field(default_factory=lambda: np.empty((0, 0)))  # of the metric
+    gaps: Gaps | None = None  # the gaps of ordered variables that get softplus coordinates
+    reach: float = 1.0  # the mean step of a reflection, as a multiple of the way to the mode
+    # This is the Cholesky factor of the metric, or empty if the metric is diagonal.
+    root: Array = field(default_factory=lambda: np.empty((0, 0)))
     nuts: dict[str, Any] = field(default_factory=dict)
     gradients: list[Array] = field(default_factory=list)
     secants: list[tuple[Array, Array]] = field(default_factory=list)
@@ -69,7 +71,7 @@ class Parameters(Move):
         """Set the metric from the gradients so far or, while they still drift, the curvature."""
         clock = state.clock
         if clock.is_first_draw or clock.refits:
-            memory = state.memory.setdefault(Parameters, _Memory())
+            memory = state.memory.setdefault(Parameters, _Tuning())
             self._choose_gaps(state, memory)
             covariance = self._metric(state, memory, from_curvature=not clock.ends_window)
             if covariance.ndim == 2:
@@ -90,7 +92,7 @@ class Parameters(Move):
         gaps = state.memory[Parameters].gaps
         return self._density.moved(state, gaps.position(q) if gaps else q)
 
-    def _choose_gaps(self, state: State, memory: _Memory) -> None:
+    def _choose_gaps(self, state: State, memory: _Tuning) -> None:
         """Change coordinates if another gap has come near 0. Earlier gradients are then useless."""
         q = self._density.position(state)
         gaps = narrow_gaps(Conditional(self._density, state), q, self._log_gaps)
@@ -100,7 +102,8 @@ class Parameters(Move):
             memory.gaps = gaps if gaps.indices.size else None
             memory.gradients, memory.secants = [], []
 
-    def _metric(self, state: State, memory: _Memory, from_curvature: bool) -> Array:
+    def _metric(self, state: State, memory: _Tuning, from_curvature: bool) -> Array:
+        """Estimate the covariance given the labels, leaving out the window's first quarter."""
         q = self._position(state)
         scores = np.array(memory.gradients[len(memory.gradients) // 4 :])
         secants: Array = np.array(memory.secants[len(memory.secants) // 4 :])
@@ -121,21 +124,22 @@ class Parameters(Move):
         clock, memory = state.clock, state.memory[Parameters]
         q = self._position(state)
         conditional = self._conditional(state)
-        here = conditional.evaluate(q)
-        if wider := conditional.widened(here):  # another step has moved β
+        current = conditional.evaluate(q)
+        if wider := conditional.widened(current):  # Another step has moved β.
             return self(wider)
-        if not (math.isfinite(here.logp) and np.isfinite(here.gradient).all()):
+        if not (math.isfinite(current.logp) and np.isfinite(current.gradient).all()):
             values = state.values(list(self._density.slices))
             raise pm.exceptions.SamplingError(
                 f"The model's density or its gradient is not finite at {values}. {NOT_FINITE}"
             )
         if clock.tuning:
-            memory.gradients.append(here.gradient)
-        if memory.root.size and not (clock.is_last_cycle and _needs_trajectory(clock, memory)):
-            return self._reflection(state, conditional, q, here)
-        if memory.root.size and clock.tuning and clock.is_only_cycle:
+            memory.gradients.append(current.gradient)
+        can_reflect = memory.root.size > 0
+        if can_reflect and not (clock.is_last_cycle and _needs_trajectory(clock, memory)):
+            return self._reflection(state, conditional, q, current)
+        if can_reflect and clock.tuning and clock.is_only_cycle:
             # A reflection is tried as well, so that tuning learns whether reflections suffice.
-            state = self._reflection(state, conditional, q, here)
+            state = self._reflection(state, conditional, q, current)
             conditional, q = self._conditional(state), self._position(state)
         return self._trajectory(state, conditional, q)
 
@@ -151,28 +155,28 @@ class Parameters(Move):
         return self._moved(state, end)
 
     def _reflection(
-        self, state: State, conditional: Conditional, q: Array, here: Evaluation
+        self, state: State, conditional: Conditional, q: Array, current: Evaluation
     ) -> State:
-        """Propose a point across the mode of a normal approximation, for two gradients.
+        """Propose a point across the mode of a normal approximation, at a cost of two gradients.
 
-        Landing opposite the start undoes some of the drag between the labels and the parameters.
-        Where the approximation is poor, tuning shortens this to a Langevin step.
+        This overrelaxation undoes some of the correlation between the labels and the parameters.
+        Where the approximation is poor, tuning shortens the move to a Langevin step.
         """
         memory, tuning = state.memory[Parameters], state.clock.tuning
         memory.stats = memory.stats | _NO_TRAJECTORY
         noise = state.rng.standard_normal(q.size)
-        proposal = _propose(q, here.gradient, noise, memory.root, memory.reach)
-        there = conditional.evaluate(proposal)
-        reversal = _reversal(here.gradient, there.gradient, noise, memory.root, memory.reach)
-        chance = acceptance(there.logp - here.logp + reversal)
+        proposal = _propose(q, current.gradient, noise, memory.root, memory.reach)
+        proposed = conditional.evaluate(proposal)
+        reversal = _reversal(current.gradient, proposed.gradient, noise, memory.root, memory.reach)
+        chance = acceptance(proposed.logp - current.logp + reversal)
         if tuning:
             memory.reach = min(memory.reach * math.exp(0.03 * (chance - 0.78)), _LONGEST_REACH)
         if state.rng.random() >= chance:
             return state
-        if wider := conditional.widened(there):
+        if wider := conditional.widened(proposed):
             return wider
         if tuning:
-            memory.secants.append((proposal - q, here.gradient - there.gradient))
+            memory.secants.append((proposal - q, current.gradient - proposed.gradient))
         return self._moved(state, proposal)
 
     def routes(self) -> list[str]:
@@ -186,7 +190,7 @@ class Parameters(Move):
         return state.memory[Parameters].stats
 
 
-def _needs_trajectory(clock: Clock, memory: _Memory) -> bool:
+def _needs_trajectory(clock: Clock, memory: _Tuning) -> bool:
     """Run NUTS on every draw while reflections mix poorly, and otherwise enough to tune it."""
     if memory.reach <= _SUFFICIENT_REACH or clock.is_final_tuning:
         return True
@@ -194,7 +198,10 @@ def _needs_trajectory(clock: Clock, memory: _Memory) -> bool:
 
 
 def _secant_curvature(secants: Array) -> Array:
-    """Regress the change in the gradient on the move. It is the same mean, with far less noise."""
+    """Estimate the mean curvature by regressing changes in the gradient on the moves.
+
+    The covariance of the gradients has the same expectation, but far more noise.
+    """
     moves, changes = secants[:, 0], secants[:, 1]
     scale = moves.std(axis=0)
     slopes = np.linalg.lstsq(moves / scale, changes)[0] / scale[:, None]

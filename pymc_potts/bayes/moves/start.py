@@ -1,21 +1,30 @@
 """Start a chain's labels from the data, and scatter its parameters round their mode."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pymc_potts.bayes.compat import chain_number
+from pymc_potts.bayes.first_fit import FEWEST_SITES, segmentations
 from pymc_potts.bayes.mode import at_mode, scattered
 from pymc_potts.bayes.moves.base import Move
-from pymc_potts.bayes.moves.rivals import rival_segmentations
 from pymc_potts.bayes.moves.windows import with_stand_ins
+from pymc_potts.bayes.reader.collapsed import Collapsed
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import inputs_of, name_of
 from pymc_potts.checks import Array
+from pymc_potts.data.observations import Data
+from pymc_potts.em import pipeline
+from pymc_potts.em.arguments import read_request
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.families.components import Components
 from pymc_potts.kernels.tables import read_table
 from pymc_potts.search.matching import match_clusters, sum_by_cluster
+from pymc_potts.search.starts import Features, single_start
 
-_LARGEST_OPTIMISED = 50  # values of one variable, for each class
+_LARGEST_OPTIMISED = 50  # A variable with more values than this for each class keeps its start.
 
 
 class Start(Move):
@@ -23,7 +32,7 @@ class Start(Move):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self._rivals: dict[str, list[Array]] = {}  # found once, for the chains of a process
+        self._rivals: dict[str, list[Array]] = {}  # These are shared by a process's chains.
 
     @staticmethod
     def applies(reading: Reading) -> bool:
@@ -40,46 +49,44 @@ class Start(Move):
         }
         # An ordered transform of equal starting values is infinite.
         smooth = state.values(list(map(name_of, reading.smooth)))
-        state = state.moved(
-            {k: np.asarray(np.nan_to_num(v, posinf=0, neginf=0)) for k, v in smooth.items()}
-        )
-        given = {each: state.chains[each.name].labels().copy() for each in reading.sampled}
-        for each in reading.sampled:
-            if each.name not in chosen:
-                state.chains[each.name].set_labels(self._labels(each, state, chosen))
-            if hints := each.spec.hints:
-                state = state.moved(
-                    {k: v for k, v in hints.values.items() if k in smooth.keys() - chosen}
-                )
+        for name, value in smooth.items():
+            smooth[name] = np.asarray(np.nan_to_num(value, posinf=0, neginf=0))
+        state = state.moved(smooth)
+        pymc_labels = {potts: state.chains[potts.name].labels().copy() for potts in reading.sampled}
+        for potts in reading.sampled:
+            if potts.name not in chosen:
+                state.chains[potts.name].set_labels(self._labels(potts, state, chosen))
+            if hints := potts.spec.hints:
+                unset = smooth.keys() - chosen
+                starts = {name: value for name, value in hints.values.items() if name in unset}
+                state = state.moved(starts)
         if reading.smooth:
             state = self._fitted(state)
-        for each in reading.sampled:
-            if each.name not in chosen:  # one sweep at half the strength moves every boundary
-                target = each.target(state)
-                state.chains[each.name].sweep(target.with_beta(target.beta / 2))
-        for each, labels in given.items():
-            if not each.satisfies_coupled_terms(state):  # PyMC has checked the labels that it gave
-                state.chains[each.name].set_labels(labels)
+        for potts in reading.sampled:
+            if potts.name not in chosen:  # One sweep at half the strength moves every boundary.
+                target = potts.target(state)
+                state.chains[potts.name].sweep(target.with_beta(target.beta / 2))
+        for potts, labels in pymc_labels.items():
+            if not potts.satisfies_coupled_terms(state):  # PyMC has checked its own start.
+                state.chains[potts.name].set_labels(labels)
         return state
 
     def _labels(self, variable: PottsVariable, state: State, chosen: set[str]) -> Array:
         """Label the sites by the search, unless the likelihood's parameters already fit the data.
 
-        ``chosen`` are the variables that the user gave a start. One that leaves a class empty is
-        taken as a placeholder.
+        ``chosen`` names the variables that the user gave a start. A start that leaves a class
+        empty is taken to be a placeholder.
         """
         graph, n_classes = variable.graph, variable.spec.n_classes
-        logs = np.broadcast_to(
-            read_table(graph, variable.target(state).table), (graph.n_sites, n_classes)
-        )
+        logs = read_table(graph, variable.target(state).table)
+        logs = np.broadcast_to(logs, (graph.n_sites, n_classes))
         best, features = logs.argmax(axis=1), variable.features()
         fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
         coupled = variable.general is not None and variable.general.coupled is not None
-        if (
-            not (features or variable.spec.hints)
-            or not (variable.parents or coupled)
-            or (fits and variable.parents & chosen)
-        ):
+        can_search = features or variable.spec.hints
+        needs_search = variable.parents or coupled
+        user_start_fits = fits and variable.parents & chosen
+        if not can_search or not needs_search or user_start_fits:
             return best
         if (hints := variable.spec.hints) and hints.segmentations:
             return hints.segmentations[chain_number(state.rng) % len(hints.segmentations)]
@@ -96,26 +103,53 @@ class Start(Move):
     def _fitted(self, state: State) -> State:
         """Move the parameters to their mode given the labels, and then away from other chains'."""
         reading, density = self.reading, self.reading.smooth_density
-        latent = {
-            name_of(v) for each in reading.sampled for v in each.latent
-        } & density.slices.keys()
-        if latent:  # these go first, since their joint mode with their own scale is a funnel's tip
+        latent = {name_of(value) for potts in reading.sampled for value in potts.latent}
+        latent &= density.slices.keys()
+        # Latent values go first, since their joint mode with their scale is the tip of a funnel.
+        if latent:
             state = at_mode(density, with_stand_ins(reading, state, highest=1.1), latent)
-        most = _LARGEST_OPTIMISED * max(each.spec.n_classes for each in reading.potts)
-        names = {name for each in reading.potts for name in each.parents}
+        most = _LARGEST_OPTIMISED * max(potts.spec.n_classes for potts in reading.potts)
+        names = {name for potts in reading.potts for name in potts.parents}
         names |= set(map(name_of, inputs_of(table.beta for table in reading.tables)))
         small = [
             name
             for name in density.slices
             if name in names - latent and state.point[name].size <= most
         ]
-        for _ in range(2):  # the statistics are most accurate about means that fit
+        for _ in range(2):  # The statistics are more accurate once the means fit.
             state = at_mode(density, with_stand_ins(reading, state, highest=1.1), small)
         return scattered(density, with_stand_ins(reading, state, highest=1.1), small)
 
 
 def _in_order(clusters: Array, values: Array, n_classes: int) -> Array:
-    """Sort clusters by their mean value, which decides where the model prefers none."""
+    """Sort the clusters by their mean value, which decides where the model prefers no order."""
     known = ~np.isnan(values)
-    sums, sizes = (np.bincount(clusters[known], each, n_classes) for each in (values[known], None))
+    sums = np.bincount(clusters[known], values[known], minlength=n_classes)
+    sizes = np.bincount(clusters[known], minlength=n_classes)
     return np.argsort(np.argsort(sums / sizes.clip(1)))[clusters]
+
+
+def rival_segmentations(variable: PottsVariable, features: Array) -> list[Array]:
+    """Give the labels of ``fit_em``'s best mode, and of each that scores about as well."""
+    graph, k = variable.graph, variable.spec.n_classes
+    rng = np.random.default_rng(0)  # Chains in different processes must get the same list.
+    model = HiddenPotts(Data(graph, features, None, 0), k, "normal", "diagonal", np.zeros((1, k)))
+    likelihoods = [*variable.collapsed.values(), *variable.slow]
+    if len(likelihoods) == 1 and isinstance(likelihoods[0], Collapsed):
+        family = likelihoods[0].family
+        if isinstance(family, Components):
+            components = family.components
+            model = replace(
+                model,
+                data=components.data,
+                emission=components.name,
+                n_components=components.n_classes,
+            )
+        else:
+            model = replace(model, data=family.data, emission=family.name)
+    if model.data.observed.sum() < FEWEST_SITES:
+        return [single_start(Features(graph, features), k, rng)]
+    request = read_request(
+        model.recorded(), max_iter=100, boundaries="sharp", beta=None if graph.n_edges else 0
+    )
+    return segmentations(pipeline.fit(request, rng), is_ordered=True)

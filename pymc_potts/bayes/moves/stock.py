@@ -1,4 +1,4 @@
-"""PyMC's own steps, for variables with no gradient in a model whose density is refused."""
+"""PyMC's own steps, for variables with no gradient in a model whose log Z is unknown."""
 
 from pymc_potts.bayes.compat import build_stock_steps, copy_without_initvals, stock_choices
 from pymc_potts.bayes.moves.base import Move
@@ -9,14 +9,14 @@ from pymc_potts.bayes.symbolic import name_of
 
 
 class StockSteps(Move):
-    """Runs them on a copy of the model whose density leaves log Z out."""
+    """Runs PyMC's steps on a copy of the model whose density leaves log Z out."""
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._names = set(map(name_of, reading.stock))
         with exchange_is_handled(), copy_without_initvals(reading.model) as model:
             choices = {
-                method: [each for each in variables if each.name in self._names]
+                method: [variable for variable in variables if variable.name in self._names]
                 for method, variables in stock_choices(model).items()
             }
             self._steps = build_stock_steps(model, choices, reading.point, reading.options)

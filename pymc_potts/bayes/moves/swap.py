@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.bayes.moves.base import Move, acceptance
-from pymc_potts.bayes.reader.joint import Joint, Renaming, has_same_prior
+from pymc_potts.bayes.reader.joint import JointDensity, Renaming, has_same_prior
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.symmetry import LABELS, SymmetryFinder, are_equal, transposition
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -27,7 +27,7 @@ _SMALLEST_REGION = 50  # sites
 
 
 @dataclass
-class _Memory:
+class _Swaps:
     """The swaps that one chain proposes, and the classes that it has swapped after warm-up."""
 
     # The key is a Potts variable's name and the lower of two adjacent classes.
@@ -41,7 +41,7 @@ class Swap(Move):
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
-        self._joint = Joint(reading)
+        self._joint = JointDensity(reading)
         self._variables = {potts.name: potts for potts in reading.sampled}
         self._finders = {
             potts.name: SymmetryFinder(self._joint, potts) for potts in reading.sampled
@@ -57,7 +57,7 @@ class Swap(Move):
         return bool(reading.sampled)
 
     def prepare(self, state: State) -> State:
-        clock, memory = state.clock, state.memory.setdefault(Swap, _Memory())
+        clock, memory = state.clock, state.memory.setdefault(Swap, _Swaps())
         if clock.refits:
             with np.errstate(all="ignore"):
                 for name in filter(self._may_swap, self._variables):
@@ -71,7 +71,7 @@ class Swap(Move):
         changed = self._finders[name].plan.keys() - self._variables.keys()
         return changed <= ours and not reading.is_augmented
 
-    def _survey(self, variable: PottsVariable, state: State, memory: _Memory) -> None:
+    def _survey(self, variable: PottsVariable, state: State, memory: _Swaps) -> None:
         """Add a swap for each two adjacent classes that an ordering pins together."""
         name, joint = variable.name, self._joint
         finder, symmetry = self._finders[name], self.symmetries[name]
@@ -79,7 +79,7 @@ class Swap(Move):
         if not finder.ordered:  # An ordering may be written by hand, on any variable.
             for held in sorted(finder.plan.keys() - {name}):
                 plans.append({other: axes for other, axes in finder.plan.items() if other != held})
-        logp, likelihoods = joint.total(state), joint.readers(state)
+        logp, likelihoods = joint.total(state), joint.likelihoods(state)
         for low in range(symmetry.n_classes - 1):
             if (name, low) in memory.swaps or symmetry.are_twins(low, low + 1):
                 continue
@@ -87,7 +87,7 @@ class Swap(Move):
                 swap = transposition(symmetry.n_classes, low, low + 1)
                 moved, _ = joint.renamed(state, finder.plan, swap)
                 is_allowed = np.isfinite(joint.priors(moved).sum())
-                if is_allowed and are_equal(likelihoods, joint.readers(moved)):
+                if is_allowed and are_equal(likelihoods, joint.likelihoods(moved)):
                     continue  # The other naming is a distant mode, and no constraint pins this one.
             gains = [self._propose(state, variable, low, plan)[1] - logp for plan in plans]
             if max(gains) > _WITHIN_REACH:
@@ -125,7 +125,7 @@ class Swap(Move):
         return state
 
     def _record_trade(
-        self, variable: PottsVariable, low: int, state: State, memory: _Memory
+        self, variable: PottsVariable, low: int, state: State, memory: _Swaps
     ) -> None:
         """Record that two whole regions traded names, which says nothing about any one site."""
         sizes = class_sizes(variable.graph, state.chains[variable.name].state, low + 2)

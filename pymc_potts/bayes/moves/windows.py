@@ -1,9 +1,12 @@
-"""Keep each chain's window on the tabulated normalisers."""
+"""Keep each chain's window, the stretch of β over which it has tabulated log Z.
+
+During the approach, a parabola stands in for log Z. It pulls β to a chosen centre.
+"""
 
 import math
 from dataclasses import replace
 
-from pymc_potts.bayes.density import Table
+from pymc_potts.bayes.density import TabulatedPrior
 from pymc_potts.bayes.mode import at_mode
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
@@ -19,11 +22,11 @@ _DRAWS_BETWEEN_CHECKS = 50
 
 
 def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
-    """Draw each β to its pseudo-likelihood estimate, up to ``highest`` critical values.
+    """Centre each stand-in on β's pseudo-likelihood estimate, up to ``highest`` critical values.
 
     The bound is there because that estimate is far too high on real images.
     """
-    windows, potts = dict(state.windows), {each.name: each for each in reading.potts}
+    windows, potts = dict(state.windows), {variable.name: variable for variable in reading.potts}
     for name, _, normalizer in reading.tables:
         chain, scale = state.chains[name], normalizer.scale
         coordinates = Strength(chain.graph, normalizer.n_classes, normalizer.interaction)
@@ -34,8 +37,8 @@ def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
     return state._replace(windows=windows)
 
 
-class Windows(Move):
-    """Uses stand-ins until the labels have settled, and then the real log Z."""
+class NormalizerWindows(Move):
+    """Uses stand-ins during the approach, and then the real log Z."""
 
     @staticmethod
     def applies(reading: Reading) -> bool:
@@ -48,16 +51,17 @@ class Windows(Move):
         if clock.is_approaching:
             return self._at_centres(self._near_the_likelihood(state))
         if clock.starts_adaptation:
-            opened: Windowing = {
-                t.name: Window((t.normalizer.piece(self._beta(t, state)),))
-                for t in self.reading.tables
-            }
+            opened: Windowing = {}
+            for table in self.reading.tables:
+                opened[table.name] = Window((table.normalizer.piece(self._beta(table, state)),))
             state = state._replace(windows=opened)
         if not clock.tuning and clock.every(_DRAWS_BETWEEN_CHECKS):
-            doubted = state.memory.setdefault(Windows, set())
+            warned = state.memory.setdefault(NormalizerWindows, set())
             for table in self.reading.tables:
-                if table.name not in doubted and _doubt(table, self._beta(table, state)):
-                    doubted.add(table.name)
+                if table.name not in warned and _warn_if_inaccurate(
+                    table, self._beta(table, state)
+                ):
+                    warned.add(table.name)
         return state
 
     def __call__(self, state: State) -> State:
@@ -81,11 +85,15 @@ class Windows(Move):
             stand_in = state.windows[table.name]
             assert isinstance(stand_in, Parabola)
             if (self._beta(table, state) - stand_in.centre) ** 2 * stand_in.curvature > 9:
-                names |= {name_of(v) for v in inputs_of([table.beta]) if v in self.reading.smooth}
+                names |= {
+                    name_of(value)
+                    for value in inputs_of([table.beta])
+                    if value in self.reading.smooth
+                }
         return at_mode(self.reading.smooth_density, state, names) if names else state
 
     def _near_the_likelihood(self, state: State) -> State:
-        """Draw each β to about where its posterior is, lest tables be built on the way."""
+        """Centre each stand-in near β's posterior, so that no table is built on the way there."""
         stand_ins = with_stand_ins(self.reading, state, highest=1.1).windows
         for name, _, normalizer in self.reading.tables:
             new, old = stand_ins[name], state.windows.get(name)
@@ -101,21 +109,21 @@ class Windows(Move):
                 stand_ins[name] = replace(new, centre=centre)
         return state._replace(windows=stand_ins)
 
-    def _beta(self, table: Table, state: State) -> float:
-        (variable,) = (each for each in self.reading.potts if each.name == table.name)
+    def _beta(self, table: TabulatedPrior, state: State) -> float:
+        (variable,) = (potts for potts in self.reading.potts if potts.name == table.name)
         interaction, _ = variable.prior_at(state)
         return interaction.strength
 
 
-def _doubt(table: Table, beta: float) -> bool:
-    """Object if the posterior lies where the Monte Carlo budget did not suffice."""
+def _warn_if_inaccurate(table: TabulatedPrior, beta: float) -> bool:
+    """Warn or raise if the Monte Carlo budget did not suffice at β. Say whether it warned."""
     normalizer, graph = table.normalizer, table.normalizer.graph
-    if not (error := normalizer.mean_error(beta)):
+    error = normalizer.mean_error(beta)
+    if not error:
         return False
     variance = normalizer.var(beta)
-    if error <= 0.5 * max(
-        math.sqrt(variance), normalizer.interaction.unit * graph.total_weight / graph.n_edges
-    ):
+    one_edge = normalizer.interaction.unit * graph.total_weight / graph.n_edges
+    if error <= 0.5 * max(math.sqrt(variance), one_edge):
         return False
     problem = f"At beta={beta:.4g} the normaliser of {table.name} mixes too slowly"
     if not normalizer.ranks_phases(beta):

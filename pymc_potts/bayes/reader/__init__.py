@@ -1,1 +1,1 @@
-"""What a PyMC model is: its Potts variables, their likelihoods, and every other variable's role."""
+"""Read a PyMC model: its Potts variables, their likelihoods, and every other variable's role."""

@@ -15,7 +15,7 @@ from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads
+from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
@@ -28,7 +28,7 @@ from pymc_potts.kernels.states import as_state
 
 
 class Collapsed(Reduced):
-    """A variable that a family matches."""
+    """An observed variable that a family matches, whose density needs only class statistics."""
 
     def __init__(
         self, labels: str, family: Matchable, canonical: tuple[Tensor, ...], point: Point
@@ -41,7 +41,7 @@ class Collapsed(Reduced):
         values, blank = evaluate(canonical, point), as_state(graph, np.zeros(graph.n_sites))
         with np.errstate(all="ignore"):
             sums = family.statistics(family.drawn(blank, values, np.random.default_rng(0)), values)
-        self.inputs = [pt.tensor(dtype="float64", shape=each.shape) for each in sums]
+        self.inputs = [pt.tensor(dtype="float64", shape=statistic.shape) for statistic in sums]
         self.logp = family.log_density(self.inputs, canonical)
 
     def tabulate(self, state: State, base: Array, table: Array) -> None:
@@ -49,9 +49,8 @@ class Collapsed(Reduced):
 
     def compute(self, state: State) -> Sequence[Array]:
         canonical = self.parameters(state)
-        return self.family.statistics(
-            self.family.drawn(state.chains[self._labels].state, canonical, state.rng), canonical
-        )
+        drawn = self.family.drawn(state.chains[self._labels].state, canonical, state.rng)
+        return self.family.statistics(drawn, canonical)
 
     def features(self) -> list[Array]:
         return [self.family.features()]
@@ -85,7 +84,7 @@ def match_distribution(
 ) -> tuple[Matchable, tuple[Tensor, ...]]:
     """Give the family of a distribution of some data, and its canonical parameters.
 
-    ``margins`` are those of any intervals, by channel and site.
+    If the data are intervals, ``margins`` has their margins by channel and site.
     """
     op, graph = rv.owner.op, prior.spec.graph
     reader, exposure = Reader(prior.value, prior.spec.n_classes, point), None
@@ -114,19 +113,19 @@ def match_distribution(
 def _match_mixture(
     model: pm.Model, rv: Tensor, y: Array, margins: Array | None, prior: Prior, point: Point
 ) -> tuple[Matchable, tuple[Tensor, ...]]:
-    """Match proportions by class of one batch of components, which every site shares."""
+    """Match a mixture whose weights depend on the class and whose components do not."""
     _, weights, component = rv.owner.inputs
     reader = Reader(prior.value, prior.spec.n_classes, point)
     op, kind = component.owner.op, _family_of(component.owner.op)
     weights, *arguments = model.replace_rvs_by_values([weights, *op.dist_params(component.owner)])
     sites, (proportions,) = reader.together([weights])
     shared = []
-    for each, own in zip(_with_batch_axes(op, arguments), op.ndims_params, strict=True):
-        each = pt.atleast_Nd(each, n=own + 1)
-        n_leading = each.ndim - own - 1
-        if reads(each, {prior.value}) or not all(each.type.broadcastable[:n_leading]):
+    for argument, n_core in zip(_with_batch_axes(op, arguments), op.ndims_params, strict=True):
+        argument = pt.atleast_Nd(argument, n=n_core + 1)
+        n_leading = argument.ndim - n_core - 1
+        if reads(argument, {prior.value}) or not all(argument.type.broadcastable[:n_leading]):
             raise NotClasswise("its components differ between sites")
-        shared.append(each[(0,) * n_leading])
+        shared.append(argument[(0,) * n_leading])
     if (
         not kind.is_sufficient
         or kind.kind == "categories"
@@ -142,10 +141,10 @@ def _match_mixture(
         n_components,
         kind.distributions()[type(op)],
     )
-    own = components.from_arguments(*shared)
-    assert own is not None
+    canonical = components.from_arguments(*shared)
+    assert canonical is not None
     family = Components(components, prior.spec.n_classes)
-    return family, (proportions.astype("float64"), *own)
+    return family, (proportions.astype("float64"), *canonical)
 
 
 def _as_data(
@@ -171,36 +170,36 @@ def _as_data(
 def _split_offset(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Move the known terms of a mean over to the data."""
     terms = _summands(mean)
-    random = [each for each in terms if is_random(each)]
-    known = [each for each in terms if not is_random(each)]
+    random = [term for term in terms if is_random(term)]
+    known = [term for term in terms if not is_random(term)]
     if not (random and known):
         return mean, y
     return reduce(pt.add, random), y - sum(reader.fixed_values(known))
 
 
 def _summands(total: Tensor) -> list[Tensor]:
-    operation = total.owner and getattr(total.owner.op, "scalar_op", None)
+    """Split a sum or a difference into its terms."""
+    operation = scalar_operation(total)
     if isinstance(operation, ps.Add):
-        return [term for each in total.owner.inputs for term in _summands(each)]
+        return [term for operand in total.owner.inputs for term in _summands(operand)]
     if isinstance(operation, ps.Sub):
         first, second = total.owner.inputs
-        return [*_summands(first), *(-1.0 * each for each in _summands(second))]
+        return [*_summands(first), *(-1.0 * term for term in _summands(second))]
     return [total]
 
 
 def _with_batch_axes(op: Any, arguments: list[Tensor]) -> list[Tensor]:
-    """Give every argument the same number of axes before its own, as most operations do."""
-    n_batch = max(each.ndim - own for each, own in zip(arguments, op.ndims_params, strict=True))
-    return [
-        pt.atleast_Nd(each, n=n_batch + own)
-        for each, own in zip(arguments, op.ndims_params, strict=True)
-    ]
+    """Give every argument the same number of batch axes before its core axes."""
+    pairs = list(zip(arguments, op.ndims_params, strict=True))
+    n_batch = max(argument.ndim - n_core for argument, n_core in pairs)
+    return [pt.atleast_Nd(argument, n=n_batch + n_core) for argument, n_core in pairs]
 
 
 def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Separate the random factors of a mean from the known ones."""
     factors, exposure = _factors(mean), np.ones(y.shape)
-    for factor in reader.fixed_values([each for each in factors if not is_random(each)]):
+    known = [factor for factor in factors if not is_random(factor)]
+    for factor in reader.fixed_values(known):
         exposure = exposure * factor
     if not ((exposure > 0) | ((exposure == 0) & (y == 0))).all():
         raise NotClasswise("the known factors of its mean are not positive")
@@ -208,25 +207,25 @@ def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Arra
 
 
 def _factors(rate: Tensor) -> list[Tensor]:
-    """Split a product or a quotient, or the exponential of a sum."""
-    operation = rate.owner and getattr(rate.owner.op, "scalar_op", None)
+    """Split a product or a quotient, or the exponential of a sum, into its factors."""
+    operation = scalar_operation(rate)
     if isinstance(operation, ps.Mul):
-        return [factor for each in rate.owner.inputs for factor in _factors(each)]
+        return [factor for operand in rate.owner.inputs for factor in _factors(operand)]
     if isinstance(operation, ps.TrueDiv):
         above, below = rate.owner.inputs
-        return [*_factors(above), *(1 / each for each in _factors(below))]
+        return [*_factors(above), *(1 / factor for factor in _factors(below))]
     if isinstance(operation, ps.Exp):
-        inner = rate.owner.inputs[0].owner
-        if inner and isinstance(getattr(inner.op, "scalar_op", None), ps.Add):
-            return [factor for each in inner.inputs for factor in _factors(pt.exp(each))]
+        (exponent,) = rate.owner.inputs
+        if isinstance(scalar_operation(exponent), ps.Add):
+            return [factor for term in exponent.owner.inputs for factor in _factors(pt.exp(term))]
     return [rate]
 
 
 def by_site(values: Array, sites: Array, n_sites: int) -> Array:
     """Arrange observations as (channels, n_sites), with NaN at the sites that have none."""
     channels = values.shape[sites.ndim :]
-    one_each = np.bincount(sites.ravel()).max() == 1
-    if values.shape[: sites.ndim] != sites.shape or len(channels) > 1 or not one_each:
+    is_one_per_site = np.bincount(sites.ravel()).max() == 1
+    if values.shape[: sites.ndim] != sites.shape or len(channels) > 1 or not is_one_per_site:
         raise NotClasswise("it does not have one value, or one row of channels, for each site")
     result = np.full((*(channels or [1]), n_sites), np.nan)
     result[:, sites.ravel()] = values.reshape(sites.size, -1).T

@@ -20,11 +20,12 @@ from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.symbolic import describe, is_random, reads, value_ancestors
 from pymc_potts.checks import Array, Tensor
 
-type Index = tuple[Any, ...]  # where each observation is on some leading axes; 0 on a broadcast one
+# Each observation's position along some leading axes. On a broadcast axis it is the scalar 0.
+type Index = tuple[Any, ...]
 
 
-class Elements:
-    """Rewrites the expressions behind observations of one shape."""
+class RowRewriter:
+    """Rewrites the expressions behind observations of one shape, as functions of rows."""
 
     def __init__(self, reader: Reader, shape: tuple[int, ...]) -> None:
         self._reader, self.shape = reader, shape
@@ -35,7 +36,7 @@ class Elements:
         self._everywhere = np.indices(shape, sparse=True)
 
     def rewritten(self, value: Tensor) -> Tensor:
-        """Give an expression, whose leading axes broadcast to the observations', row by row."""
+        """Rewrite an expression whose leading axes broadcast to the observations' shape."""
         value = pt.atleast_Nd(value, n=len(self.shape))
         sizes = zip(self._reader.shape_of(value), self.shape, strict=False)
         if not all(size in (1, wanted) for size, wanted in sizes):
@@ -43,15 +44,17 @@ class Elements:
         return self._operand(value, self._everywhere)
 
     def _operand(self, value: Tensor, index: Index) -> Tensor:
+        """Give :meth:`_rows`, from a cache."""
         flags = zip(index, value.type.broadcastable, strict=False)
-        index = tuple(0 if is_broadcast else each for each, is_broadcast in flags)
+        index = tuple(0 if is_broadcast else positions for positions, is_broadcast in flags)
         key = value, tuple(map(id, index))
         if key not in self._done:
-            self._done[key] = index, self._rows(value, index)  # which keeps those ids in use
+            # Storing the index keeps its arrays alive, so that their ids are not reused.
+            self._done[key] = index, self._rows(value, index)
         return self._done[key][1]
 
     def _rows(self, value: Tensor, index: Index) -> Tensor:
-        """Give shape (rows or 1, ...), with the axes past the index left as they are."""
+        """Rewrite a value to shape (rows or 1, ...). The axes past the index stay as they are."""
         reader = self._reader
         if reader.z in value_ancestors(value):
             try:
@@ -59,41 +62,35 @@ class Elements:
             except NotClasswise:
                 return self._through(value, index)
         if not any(map(np.ndim, index)):
-            is_a_shape = reads(value, {reader.z}) and not is_random(value)
-            return (pt.constant(*reader.fixed_values([value])) if is_a_shape else value)[index][
-                None
-            ]
+            reads_only_the_shape = reads(value, {reader.z}) and not is_random(value)
+            if reads_only_the_shape:
+                value = pt.constant(*reader.fixed_values([value]))
+            return value[index][None]
         if is_random(value):
             if math.prod(reader.shape_of(value)[: len(index)]) <= math.prod(self.shape) // 2:
                 return value[tuple(map(self._key, index))]
             return self._through(value, index)
         # Functions of one array, such as log y, must stay functions of it between its values.
-        roots = [
-            each
-            for each in ancestors([value])
-            if not each.owner and np.size(getattr(each, "data", [0, 0])) > 1
-        ]
-        if (
-            value.owner
-            and isinstance(value.owner.op, Elemwise | DimShuffle | TypeCastingOp)
-            and len(set(roots) - {reader.z}) == 1
-        ):
+        is_elementwise = value.owner and isinstance(
+            value.owner.op, Elemwise | DimShuffle | TypeCastingOp
+        )
+        if is_elementwise and len(_source_arrays(value) - {reader.z}) == 1:
             return self._through(value, index)
-        known = reader.fixed_values([value])[0]
+        (known,) = reader.fixed_values([value])
         if math.prod(known.shape[len(index) :]) > 1:
             raise NotClasswise(f"{describe(value)} has several values for each observation")
-        return pt.shape_padright(
-            self._key(known.reshape(known.shape[: len(index)])[index]), known.ndim - len(index)
-        )
+        by_observation = known.reshape(known.shape[: len(index)])[index]
+        return pt.shape_padright(self._key(by_observation), known.ndim - len(index))
 
     def _key(self, values: Any) -> Any:
+        """Give the input that stands for some values by observation, adding one if they are new."""
         if not np.ndim(values):
             return values
         values = np.broadcast_to(values, self.shape).ravel()
         values = values.astype(float) if values.dtype.kind == "f" else values
-        for key, given in zip(self.keys, self.inputs, strict=True):
+        for key, key_input in zip(self.keys, self.inputs, strict=True):
             if key.dtype == values.dtype and np.array_equal(key, values):
-                return given
+                return key_input
         self.keys.append(values)
         self.inputs.append(pt.vector(dtype=values.dtype.name))
         return self.inputs[-1]
@@ -101,44 +98,55 @@ class Elements:
     def _by_class(self, sites: Array, by_class: Tensor, index: Index) -> Tensor:
         if sites.ndim > len(index):
             raise NotClasswise("an observation reads several sites")
-        own = np.broadcast_to(sites[index[: sites.ndim]], self.shape)
-        if self.sites is not None and not np.array_equal(own, self.sites):
+        sites_read = np.broadcast_to(sites[index[: sites.ndim]], self.shape)
+        if self.sites is not None and not np.array_equal(sites_read, self.sites):
             raise NotClasswise("an observation reads several sites")
-        self.sites = own
+        self.sites = sites_read
         return by_class[(self.classes, *map(self._key, index[sites.ndim :]))]
 
     def _through(self, value: Tensor, index: Index) -> Tensor:
         """Rewrite the operation that made a value."""
-        node, n = value.owner, len(index)
+        node, n_indexed = value.owner, len(index)
         op = node and node.op
         if isinstance(op, Elemwise):
-            return op.make_node(*(self._operand(each, index) for each in node.inputs)).outputs[
-                value.index
-            ]
+            operands = [self._operand(operand, index) for operand in node.inputs]
+            return op.make_node(*operands).outputs[value.index]
         if isinstance(op, SpecifyShape | TypeCastingOp):
             return self._operand(node.inputs[0], index)
-        if isinstance(op, CAReduce) and op.axis and min(op.axis) >= n:
-            return op.clone(axis=tuple(axis - n + 1 for axis in op.axis))(
-                self._operand(node.inputs[0], index)
+        if isinstance(op, CAReduce) and op.axis and min(op.axis) >= n_indexed:
+            reduction = op.clone(axis=tuple(axis - n_indexed + 1 for axis in op.axis))
+            return reduction(self._operand(node.inputs[0], index))
+        if isinstance(op, Join) and op.axis >= n_indexed:
+            zeros = pt.shape_padright(
+                pt.zeros_like(self.classes, dtype="int8"), value.ndim - n_indexed
             )
-        if isinstance(op, Join) and op.axis >= n:
-            zeros = pt.shape_padright(pt.zeros_like(self.classes, dtype="int8"), value.ndim - n)
-            return pt.concatenate(
-                [self._operand(each, index) + zeros for each in node.inputs], op.axis - n + 1
-            )
+            parts = [self._operand(part, index) + zeros for part in node.inputs]
+            return pt.concatenate(parts, op.axis - n_indexed + 1)
         if isinstance(op, DimShuffle):
             places = dict.fromkeys(op.drop, 0) | dict(zip(op.new_order, index, strict=False))
-            m = 1 + max((axis for axis in op.new_order[:n] if axis != "x"), default=-1)
-            if set(range(m)) <= places.keys():
-                rows = self._operand(node.inputs[0], tuple(places[axis] for axis in range(m)))
-                return rows.dimshuffle(
-                    0, *(axis if axis == "x" else axis - m + 1 for axis in op.new_order[n:])
+            n_source_axes = 1 + max(
+                (axis for axis in op.new_order[:n_indexed] if axis != "x"), default=-1
+            )
+            if set(range(n_source_axes)) <= places.keys():
+                rows = self._operand(
+                    node.inputs[0], tuple(places[axis] for axis in range(n_source_axes))
                 )
-        if isinstance(op, Alloc) and value.ndim > n:
+                return rows.dimshuffle(
+                    0,
+                    *(
+                        axis if axis == "x" else axis - n_source_axes + 1
+                        for axis in op.new_order[n_indexed:]
+                    ),
+                )
+        if isinstance(op, Alloc) and value.ndim > n_indexed:
             rows = self._operand(pt.atleast_Nd(node.inputs[0], n=value.ndim), index)
-            return rows + np.zeros(self._reader.shape_of(value)[n:], "int8")
-        moves = Alloc | Reshape | Subtensor | AdvancedSubtensor
-        if isinstance(op, moves) and value.ndim == n and not any(map(is_random, node.inputs[1:])):
+            return rows + np.zeros(self._reader.shape_of(value)[n_indexed:], "int8")
+        rearrangements = Alloc | Reshape | Subtensor | AdvancedSubtensor
+        if (
+            isinstance(op, rearrangements)
+            and value.ndim == n_indexed
+            and not any(map(is_random, node.inputs[1:]))
+        ):
             shape = self._reader.shape_of(node.inputs[0])
             numbers = pt.constant(np.arange(math.prod(shape)).reshape(shape))
             (moved,) = self._reader.fixed_values(op.make_node(numbers, *node.inputs[1:]).outputs)
@@ -146,3 +154,9 @@ class Elements:
                 node.inputs[0], np.unravel_index(moved[index], shape) if shape else ()
             )
         raise NotClasswise(f"{describe(value)} depends on more than each site's class and data")
+
+
+def _source_arrays(value: Tensor) -> set[Any]:
+    """Collect the roots of an expression, apart from constants with at most one element."""
+    roots = (ancestor for ancestor in ancestors([value]) if not ancestor.owner)
+    return {root for root in roots if not hasattr(root, "data") or np.size(root.data) > 1}

@@ -31,7 +31,12 @@ from pymc_potts.checks import Array, Tensor
 
 
 class GeneralLikelihood:
-    """The terms of the model's density that read one Potts variable."""
+    """The terms of the model's density that read one Potts variable.
+
+    Terms whose elements each read one site fill a table. The others are compiled as ``coupled``,
+    with ``colours`` if sites far enough apart share no term. ``coupling`` describes the expression
+    in which two sites first meet.
+    """
 
     def __init__(
         self,
@@ -47,13 +52,16 @@ class GeneralLikelihood:
         conditions: list[Tensor] = []
         plain = simplified(factors, z, conditions)
         terms = [term for factor in plain for term in _terms(factor, z)]
-        terms += [pt.switch(each, 0.0, -np.inf) for each in conditions if reads(each, {z})]
-        try:  # the last class is the one that a parameter vector may be too short for
+        terms += [pt.switch(check, 0.0, -np.inf) for check in conditions if reads(check, {z})]
+        # A parameter vector may be too short for the last class, which compiled code would miss.
+        try:
             last = {name_of(z): np.full_like(point[name_of(z)], n_classes - 1)}
             tags = site_tags([*terms, *plain], z, point | last)
         except IndexError as error:
-            evaluate(plain, point | {name_of(z): 0 * point[name_of(z)]})  # raises any other cause
-            cause = str(error).splitlines()[0]  # which compiled code would not notice
+            evaluate(
+                plain, point | {name_of(z): 0 * point[name_of(z)]}
+            )  # This raises any other cause.
+            cause = str(error).splitlines()[0]
             raise ValueError(
                 f"{z.name} has {n_classes} classes, but indexes something shorter: {cause}"
             ) from None
@@ -62,6 +70,7 @@ class GeneralLikelihood:
         separate = [(term, tag) for term, tag in tagged if not isinstance(tag, Coupled)]
         coupled = [(term, tag) for term, tag in tagged if isinstance(tag, Coupled)]
         self._term_shapes = [tag.shape for _, tag in separate]
+        # Bin 0 collects the elements that read no label, and bin i + 1 those that read site i.
         self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
         self._separate = Compiled([term for term, _ in separate], options) if separate else None
         self.coupled, self.colours = None, None
@@ -72,7 +81,7 @@ class GeneralLikelihood:
         self.coupling = next((tag.expression for _, tag in coupled), None)
 
     def assign_free_terms(self) -> None:
-        """Count the terms that read no label, such as one channel's, with their sites' others."""
+        """Assign terms that read no label, such as one channel's, to the site of their row."""
         for bins, shape in zip(self._bins, self._term_shapes, strict=True):
             for n_leading in range(len(shape), -1, -1):
                 rows = bins.reshape(math.prod(shape[:n_leading]), -1)
@@ -106,14 +115,17 @@ class GeneralLikelihood:
 
 
 def simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:
-    """Open composite operations, and move parameter checks, which span all sites, to a list."""
+    """Inline composite operations, and move parameter checks to ``conditions``.
+
+    A check spans all the sites, so left in place it would seem to couple them.
+    """
     new: dict[Tensor, Tensor] = {z: z}
     for node in toposort(outputs):
-        if not any(each in new for each in node.inputs):
+        if not any(operand in new for operand in node.inputs):
             continue
-        inputs = [new.get(each, each) for each in tensors(node.inputs)]
+        inputs = [new.get(operand, operand) for operand in tensors(node.inputs)]
         if isinstance(node.op, CheckParameterValue):
-            conditions.extend(leaf for each in inputs[1:] for leaf in _conjuncts(each))
+            conditions.extend(leaf for condition in inputs[1:] for leaf in _conjuncts(condition))
             results = inputs[:1]
         elif isinstance(node.op, OpFromGraph):
             results = simplified(tensors(node.op.fgraph.bind(inputs)), z, conditions)
@@ -122,14 +134,14 @@ def simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -
         else:
             results = tensors(node.clone_with_new_inputs(inputs, strict=False).outputs)
         new.update(zip(tensors(node.outputs), results, strict=True))
-    return [new.get(each, each) for each in outputs]
+    return [new.get(output, output) for output in outputs]
 
 
 def _conjuncts(condition: Tensor) -> Iterator[Tensor]:
     node = condition.owner
     if node and isinstance(node.op, All | MakeVector | ScalarFromTensor):
-        for each in node.inputs:
-            yield from _conjuncts(each)
+        for operand in node.inputs:
+            yield from _conjuncts(operand)
     else:
         yield pt.as_tensor(condition)
 
@@ -140,22 +152,24 @@ def _terms(total: Tensor, z: Tensor) -> list[Tensor]:
         return []
     node = total.owner
     if node and isinstance(node.op, Sum | DimShuffle | MakeVector):
-        return [term for each in node.inputs for term in _terms(each, z)]
+        return [term for operand in node.inputs for term in _terms(operand, z)]
     if node is None or total.ndim:
         return [total]
     operation = getattr(node.op, "scalar_op", None)
     first, *others = node.inputs
     if isinstance(operation, ps.Add):
-        return [term for each in node.inputs for term in _terms(each, z)]
+        return [term for operand in node.inputs for term in _terms(operand, z)]
     if isinstance(operation, ps.Sub):
         return [*_terms(first, z), *(-1.0 * term for term in _terms(others[0], z))]
-    varying = [each for each in node.inputs if z in value_ancestors(each)]
-    linear = isinstance(operation, ps.Mul | ps.Neg) and len(varying) == 1
-    if linear or (isinstance(operation, ps.TrueDiv) and varying == [first]):
-        return [
-            node.op(
-                *(term.astype("float64") if each is varying[0] else each for each in node.inputs)
-            )
-            for term in _terms(varying[0], z)
-        ]
+    varying = [operand for operand in node.inputs if z in value_ancestors(operand)]
+    is_scaled = isinstance(operation, ps.Mul | ps.Neg) and len(varying) == 1
+    is_divided = isinstance(operation, ps.TrueDiv) and varying == [first]
+    if is_scaled or is_divided:
+        (inner,) = varying
+
+        def scaled(term: Tensor) -> Tensor:
+            term = term.astype("float64")
+            return node.op(*(term if operand is inner else operand for operand in node.inputs))
+
+        return [scaled(term) for term in _terms(inner, z)]
     return [total]

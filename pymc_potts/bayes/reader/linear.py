@@ -34,8 +34,8 @@ from pymc_potts.kernels.regression import Columns
 
 _MOST_COLUMNS = 128
 _MOST_CELLS = 10**8
-# These are linear in their first input.
-_MOVES = (
+# These operations are linear in their first input.
+_LINEAR_OPS = (
     basic.Alloc, elemwise.DimShuffle, JoinDims, Reshape, SpecifyShape, SplitDims, Sum,
     subtensor.AdvancedSubtensor, subtensor.Subtensor,
 )  # fmt: skip
@@ -49,28 +49,22 @@ class _Term(NamedTuple):
 
 
 class _Expansion:
-    """Writes expressions as sums of such terms."""
+    """Writes an expression as a sum of :class:`_Term`."""
 
     def __init__(self, reader: Reader, shape: tuple[int, ...], point: Point) -> None:
         self._reader, self._shape, self._point = reader, shape, point
 
     def terms(self, value: Tensor) -> list[_Term]:
         """Multiply out sums and products, and read what is left numerically."""
-        operation = value.owner and getattr(value.owner.op, "scalar_op", None)
-        if (
-            isinstance(value.owner and value.owner.op, elemwise.Elemwise)
-            and is_random(value)
-            and not self._whole(value)
-        ):
+        is_elementwise = value.owner and isinstance(value.owner.op, elemwise.Elemwise)
+        if is_elementwise and is_random(value) and not self._as_coefficient(value):
+            operation, operands = value.owner.op.scalar_op, value.owner.inputs
             if isinstance(operation, ps.Add):
-                return [term for each in value.owner.inputs for term in self.terms(each)]
+                return [term for operand in operands for term in self.terms(operand)]
             if isinstance(operation, ps.Sub):
-                return [
-                    *self.terms(value.owner.inputs[0]),
-                    *self.terms(-1.0 * value.owner.inputs[1]),
-                ]
+                return [*self.terms(operands[0]), *self.terms(-1.0 * operands[1])]
             if isinstance(operation, ps.Mul):
-                return reduce(self._product, map(self.terms, value.owner.inputs))
+                return reduce(self._product, map(self.terms, operands))
         return self._read_off(value)
 
     def _check_size(self, n_columns: int) -> None:
@@ -78,32 +72,29 @@ class _Expansion:
             raise NotClasswise("its mean has too many terms")
 
     def _product(self, first: list[_Term], second: list[_Term]) -> list[_Term]:
-        self._check_size(
-            math.prod(sum(len(each.columns) for each in side) for side in (first, second))
-        )
+        self._check_size(_n_columns(first) * _n_columns(second))
         return [_times(a, b) for a in first for b in second]
 
-    def _whole(self, value: Tensor) -> tuple[Tensor, int] | None:
-        """Give a coefficient's (K or 1, ...) values and its number of site axes, if this is one."""
+    def _as_coefficient(self, value: Tensor) -> tuple[Tensor, int] | None:
+        """Give a coefficient's (K or 1, ...) values and its number of site axes, or else None."""
         if self._reader.z in value_ancestors(value):
             try:
                 sites, by_class = self._reader.read(value)
             except NotClasswise:
                 return None
             return by_class, sites.ndim
-        is_small = math.prod(self._reader.shape_of(value)) <= min(
-            _MOST_COLUMNS, math.prod(self._shape) // 2
-        )
+        largest = min(_MOST_COLUMNS, math.prod(self._shape) // 2)
+        is_small = math.prod(self._reader.shape_of(value)) <= largest
         return (value[None], 0) if is_small else None
 
     def _coefficients(self, value: Tensor) -> dict[Tensor, tuple[Tensor, int]]:
         """Find the coefficients that an expression is linear in."""
         if not is_random(value):
             return {}
-        if whole := self._whole(value):
-            return {value: whole}
+        if coefficient := self._as_coefficient(value):
+            return {value: coefficient}
         node = value.owner
-        random = [each for each in node.inputs if is_random(each)] if node else []
+        random = [operand for operand in node.inputs if is_random(operand)] if node else []
         op = node and getattr(node.op, "core_op", node.op)
         operation = op.scalar_op if isinstance(op, elemwise.Elemwise) else None
         is_sum = isinstance(operation, ps.Add | ps.Sub | ps.Neg) or isinstance(op, basic.Join)
@@ -111,29 +102,32 @@ class _Expansion:
         is_move = (
             node
             and random == node.inputs[:1]
-            and (isinstance(op, _MOVES) or isinstance(operation, ps.TrueDiv))
+            and (isinstance(op, _LINEAR_OPS) or isinstance(operation, ps.TrueDiv))
         )
         if not (is_sum or is_product or is_move):
             raise NotClasswise(f"{describe(value)} is not linear in a few coefficients")
-        return {leaf: found for each in random for leaf, found in self._coefficients(each).items()}
+        coefficients: dict[Tensor, tuple[Tensor, int]] = {}
+        for operand in random:
+            coefficients |= self._coefficients(operand)
+        return coefficients
 
     def _read_off(self, value: Tensor) -> list[_Term]:
-        """Evaluate an expression with every coefficient at 0, and then with each at 1."""
+        """Find the columns by evaluating with every coefficient at 0, and then with each at 1."""
         leaves = self._coefficients(value)
         inputs, shapes = [leaf.type() for leaf in leaves], list(map(self._reader.shape_of, leaves))
-        own_shapes = [
+        core_shapes = [
             shape[n_axes:] for shape, (_, n_axes) in zip(shapes, leaves.values(), strict=True)
         ]
-        self._check_size(sum(map(math.prod, own_shapes)))
+        self._check_size(sum(map(math.prod, core_shapes)))
         replaced: Any = graph_replace(value, list(zip(leaves, inputs, strict=True)), strict=False)
         function = Interpreted([replaced.copy()], inputs)
         settings = [
-            np.zeros(shape, each.dtype) for shape, each in zip(own_shapes, inputs, strict=True)
+            np.zeros(shape, tensor.dtype) for shape, tensor in zip(core_shapes, inputs, strict=True)
         ]
 
         def column() -> Array:
-            (found,) = function(self._point.__getitem__, *map(np.broadcast_to, settings, shapes))
-            return np.broadcast_to(found, self._shape).astype(float).ravel()
+            (result,) = function(self._point.__getitem__, *map(np.broadcast_to, settings, shapes))
+            return np.broadcast_to(result, self._shape).astype(float).ravel()
 
         known = column()
         terms = [_Term(known[None], None)] if known.any() else []
@@ -141,9 +135,14 @@ class _Expansion:
             columns = np.empty((setting.size, known.size))
             for row, index in zip(columns, np.ndindex(setting.shape), strict=True):
                 setting[index] = 1
-                row[:], setting[index] = column() - known, 0
+                row[:] = column() - known
+                setting[index] = 0
             terms.append(_Term(columns, _rows(values.astype("float64"), setting.size)))
         return terms
+
+
+def _n_columns(terms: list[_Term]) -> int:
+    return sum(len(term.columns) for term in terms)
 
 
 def _rows(values: Tensor, size: int) -> Tensor:
@@ -152,18 +151,16 @@ def _rows(values: Tensor, size: int) -> Tensor:
 
 def _times(first: _Term, second: _Term) -> _Term:
     columns = (first.columns[:, None] * second.columns).reshape(-1, first.columns.shape[1])
-    if first.coefficients is None or second.coefficients is None:
-        return _Term(
-            columns, second.coefficients if first.coefficients is None else first.coefficients
-        )
-    return _Term(
-        columns,
-        _rows(first.coefficients[:, :, None] * second.coefficients[:, None, :], len(columns)),
-    )
+    if first.coefficients is None:
+        return _Term(columns, second.coefficients)
+    if second.coefficients is None:
+        return _Term(columns, first.coefficients)
+    products = first.coefficients[:, :, None] * second.coefficients[:, None, :]
+    return _Term(columns, _rows(products, len(columns)))
 
 
 class LinearMean(Reduced):
-    """A normal variable with such a mean, and a σ by class that known factors may scale."""
+    """A normal variable with a linear mean, and a σ by class that known factors may scale."""
 
     route = "the sums of squares of a linear mean"
 
@@ -183,42 +180,42 @@ class LinearMean(Reduced):
         sigma, scale = split_exposure(sigma, reader, np.ones(y.shape))
         sigma = _by_class(sigma, reader)
         terms = _Expansion(reader, y.shape, point).terms(mean)
-        y = y.ravel() - sum(each.columns[0] for each in terms if each.coefficients is None)
-        blocks = [(columns, each) for columns, each in terms if each is not None]
-        blocks.sort(key=lambda each: each[1].type.shape[0] == 1)  # those by class come first
+        y = y.ravel() - sum(term.columns[0] for term in terms if term.coefficients is None)
+        blocks = [(columns, theta) for columns, theta in terms if theta is not None]
+        # Coefficients that differ by class come first, and shared ones last.
+        blocks.sort(key=lambda block: block[1].type.shape[0] == 1)
         if not 0 < sum(len(columns) for columns, _ in blocks) <= _MOST_COLUMNS:
             raise NotClasswise("its mean has too many terms, or none")
         self._features = by_site(y, sites.ravel(), graph.n_sites)
 
         # Taking one regression out of the data keeps the sums of squares from cancelling.
-        design, y = np.vstack([columns for columns, _ in blocks]) / scale.ravel(), y / scale.ravel()
+        design = np.vstack([columns for columns, _ in blocks]) / scale.ravel()
+        y = y / scale.ravel()
         centre = np.linalg.lstsq(thinned(design).T, thinned(y), rcond=1e-6)[0]
         rows = np.vstack([np.ones(y.size), design, y - centre @ design])
         rows = by_site(rows.T, sites.ravel(), graph.n_sites)
-        n_own = 1 + sum(len(columns) for columns, each in blocks if each.type.shape[0] != 1)
-        self._columns = Columns(graph, np.nan_to_num(rows, copy=False), n_own)
+        n_classwise = 1 + sum(len(columns) for columns, theta in blocks if theta.type.shape[0] != 1)
+        self._columns = Columns(graph, np.nan_to_num(rows, copy=False), n_classwise)
         # With one σ, products of the shared columns count the same in whichever class they are.
-        self._n_summed = n_own if sigma.type.shape == (1,) else len(rows)
+        self._n_summed = n_classwise if sigma.type.shape == (1,) else len(rows)
         self._unsummed = np.zeros((k, len(rows), len(rows)))
-        self._unsummed[0, self._n_summed :, self._n_summed :] = (
-            rows[self._n_summed :] @ rows[self._n_summed :].T
-        )
+        shared = rows[self._n_summed :]
+        self._unsummed[0, self._n_summed :, self._n_summed :] = shared @ shared.T
 
-        theta = (
-            pt.concatenate(
-                [pt.broadcast_to(each, (k, len(columns))) for columns, each in blocks], axis=1
-            )
-            - centre
-        )
-        weights = pt.concatenate([pt.zeros((k, 1)), theta, -pt.ones((k, 1))], axis=1)
+        by_class = [pt.broadcast_to(theta, (k, len(columns))) for columns, theta in blocks]
+        centred = pt.concatenate(by_class, axis=1) - centre
+        # With these weights, the rows (1, x, y) sum to a site's residual.
+        weights = pt.concatenate([pt.zeros((k, 1)), centred, -pt.ones((k, 1))], axis=1)
         sigma = pt.broadcast_to(sigma, (k,))
-        self.canonical = weights, pt.switch(sigma > 0, sigma, 1e60)
-        (products,) = self.inputs = [pt.tensor(dtype="float64", shape=self._unsummed.shape)]
+        safe_sigma = pt.switch(sigma > 0, sigma, 1e60)
+        self.canonical = weights, safe_sigma
+        products = pt.tensor(dtype="float64", shape=self._unsummed.shape)
+        self.inputs = [products]
+        sizes = products[:, 0, 0]
         squares = ((products * weights[:, None, :]).sum(axis=2) * weights).sum(axis=1)
-        logs = -products[:, 0, 0] * pt.log(self.canonical[1]) - squares / (
-            2 * self.canonical[1] ** 2
-        )
-        self.logp = pt.switch((sigma > 0) | (products[:, 0, 0] < 0.5), logs, -np.inf).sum()
+        logs = -sizes * pt.log(safe_sigma) - squares / (2 * safe_sigma**2)
+        # An invalid σ does no harm in an empty class.
+        self.logp = pt.switch((sigma > 0) | (sizes < 0.5), logs, -np.inf).sum()
 
     def tabulate(self, state: State, base: Array, table: Array) -> None:
         weights, sigma = map(np.ascontiguousarray, self.parameters(state))

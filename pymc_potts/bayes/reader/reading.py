@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 
 from pymc_potts.bayes.compat import stock_choices
-from pymc_potts.bayes.density import Density, Statistics, Table
+from pymc_potts.bayes.density import Density, Statistics, TabulatedPrior
 from pymc_potts.bayes.reader.dims import without_dims
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -30,7 +30,7 @@ def default_point(model: pm.Model) -> Point:
 
 
 class Reading:
-    """What some of a model's value variables are to the sampler. No chain changes it.
+    """The roles that a step's variables play, and the model's density. No chain changes it.
 
     Attributes
     ----------
@@ -39,11 +39,11 @@ class Reading:
     imputed
         The variables that are summed out and redrawn.
     exchanged
-        Those on which a normaliser with no value depends.
+        The variables on which an unknown normaliser depends.
     stock
-        Those with no gradient, in a model whose own density is refused.
+        The variables with no gradient, in a model whose normaliser is unknown.
     smooth
-        The rest.
+        The other continuous variables, which NUTS samples.
     terms, other_terms
         The factors of the density, with statistics in place of labels wherever that is possible;
         and the same without the Potts variables' own.
@@ -58,14 +58,16 @@ class Reading:
         nuts: Options,
     ) -> None:
         self.default_point = default_point(model)
-        model, names = without_dims(model, self.default_point), list(map(name_of, variables))
-        variables = sorted(
-            (v for v in model.value_vars if v.name in names), key=lambda v: names.index(v.name)
-        )
+        model = without_dims(model, self.default_point)
+        by_name = {variable.name: variable for variable in model.value_vars}
+        names = dict.fromkeys(map(name_of, variables))
+        variables = [by_name[name] for name in names if name in by_name]
         self.model, self.options, self.nuts_options = model, options, nuts
         self.point = self.default_point if point is None else point
         priors = read_priors(model)
-        self.imputed = [v for v in variables if is_imputed(model, model.values_to_rvs[v])]
+        self.imputed = [
+            value for value in variables if is_imputed(model, model.values_to_rvs[value])
+        ]
         rvs = [
             rv
             for rv in model.basic_RVs + model.potentials
@@ -73,67 +75,82 @@ class Reading:
         ]
         factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
         self.potts = [
-            PottsVariable(model, prior, factors, prior.value in variables, self.point, options)
+            PottsVariable(
+                model,
+                prior,
+                factors,
+                is_sampled=prior.value in variables,
+                point=self.point,
+                options=options,
+            )
             for prior in priors
         ]
-        self.sampled = [each for each in self.potts if each.is_sampled]
+        self.sampled = [potts for potts in self.potts if potts.is_sampled]
         terms = self._with_statistics(factors)
         self.terms = list(terms.values())
         self.other_terms = [term for rv, term in terms.items() if not is_potts(rv)]
 
         needed = exchange_variables(priors)
-        self.exchanged = [v for v in variables if v in needed]
-        if self.exchanged and (left_out := [v.name for v in needed if v not in variables]):
+        self.exchanged = [value for value in variables if value in needed]
+        left_out = [value.name for value in needed if value not in variables]
+        if self.exchanged and left_out:
             raise ValueError(
                 f"One PottsGibbs must sample all the exchange variables, but lacks {left_out}."
             )
         taken = [*self.imputed, *self.exchanged, *(prior.value for prior in priors)]
-        rest = [v for v in variables if v not in taken]
-        self.stock = self._without_gradient(rest) if needed else []
-        self.smooth = [v for v in rest if v not in self.stock]
-        if discrete := [v.name for v in self.smooth if v.dtype not in pm.vartypes.float_types]:
+        remaining = [value for value in variables if value not in taken]
+        self.stock = self._without_gradient(remaining) if needed else []
+        self.smooth = [value for value in remaining if value not in self.stock]
+        if discrete := [
+            value.name for value in self.smooth if value.dtype not in pm.vartypes.float_types
+        ]:
             raise ValueError(
                 f"PottsGibbs samples Potts and continuous variables, but got {discrete}."
             )
 
     def _with_statistics(self, factors: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        """Replace each factor by its function of statistics, and drop the constant Potts priors."""
         terms: dict[Tensor, Tensor | None] = dict(factors)
-        for each in self.potts:
-            prior = each.prior
-            terms |= {rv: collapsed.logp for rv, collapsed in each.collapsed.items()}
-            own = prior.normalizer.sampler_term(factors[prior.rv], each.boundaries.energy)
-            terms[prior.rv] = own if prior.is_random else None
+        for potts in self.potts:
+            prior = potts.prior
+            terms |= {rv: collapsed.logp for rv, collapsed in potts.collapsed.items()}
+            prior_term = prior.normalizer.sampler_term(factors[prior.rv], potts.boundaries.energy)
+            terms[prior.rv] = prior_term if prior.is_random else None
         return {rv: term for rv, term in terms.items() if term is not None}
 
     def _without_gradient(self, variables: list[Tensor]) -> list[Tensor]:
         smooth = stock_choices(self.model).get(pm.NUTS, [])
-        return [v for v in variables if v not in smooth]
+        return [value for value in variables if value not in smooth]
 
     @cached_property
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TabulatedPrior]:
         """The tabulated normalisers that our variables change."""
-        found = []
-        for each in self.potts:
-            beta, normalizer = each.prior.parameters.beta, each.prior.normalizer
-            if each.fixed_field is not None and reads(beta, {*self.smooth, *self.exchanged}):
-                curve = normalizer.table(each.fixed_field, Interaction(1.0, None, each.fixed_costs))
-                found += [Table(each.name, beta, curve)] if curve else []
-        return found
+        tables = []
+        for potts in self.potts:
+            beta, normalizer = potts.prior.parameters.beta, potts.prior.normalizer
+            if potts.fixed_field is not None and reads(beta, {*self.smooth, *self.exchanged}):
+                curve = normalizer.table(
+                    potts.fixed_field, Interaction(1.0, None, potts.fixed_costs)
+                )
+                if curve:
+                    tables.append(TabulatedPrior(potts.name, beta, curve))
+        return tables
 
     @cached_property
     def is_collapsed(self) -> bool:
         """Whether no update of a parameter or a table needs the labels themselves."""
-        ours, labels = {*self.smooth, *self.exchanged}, {each.prior.value for each in self.potts}
-        used = [term for term in self.terms if reads(term, ours)]
-        used += [x for each in self.potts for x in each.prior.parameters]
-        return not any(each.slow for each in self.sampled) and not any(
-            reads(x, labels) for x in used
-        )
+        if any(potts.slow for potts in self.sampled):
+            return False
+        parameters = {*self.smooth, *self.exchanged}
+        labels = {potts.prior.value for potts in self.potts}
+        used = [term for term in self.terms if reads(term, parameters)]
+        used += [parameter for potts in self.potts for parameter in potts.prior.parameters]
+        return not any(reads(expression, labels) for expression in used)
 
     @property
     def is_augmented(self) -> bool:
         """Whether the parameters see latent variables that the labels' table sums out."""
-        return any(each.is_drawn for potts in self.potts for each in potts.collapsed.values())
+        return any(sums.is_drawn for potts in self.potts for sums in potts.collapsed.values())
 
     def density(self, variables: list[Tensor], logp: Tensor | None = None) -> Density:
         """Compile the model's density of some variables, or another function of them."""
@@ -142,8 +159,8 @@ class Reading:
             logp = pt.add(0.0, *(term.sum() for term in self.terms if reads(term, set(variables))))
             tables = [table for table in self.tables if reads(table.beta, set(variables))]
         statistics: list[Statistics] = []
-        for each in self.potts:
-            statistics += [each.boundaries, each.membership, *each.collapsed.values()]
+        for potts in self.potts:
+            statistics += [potts.boundaries, potts.membership, *potts.collapsed.values()]
         return Density(variables, logp, statistics, tables, self.point, self.options)
 
     @cached_property
@@ -153,8 +170,8 @@ class Reading:
 
     def size(self, variables: list[Tensor]) -> int:
         """Count the values of some variables."""
-        return sum(self.point[name_of(each)].size for each in variables)
+        return sum(self.point[name_of(variable)].size for variable in variables)
 
     def names(self, variables: list[Tensor]) -> str:
         """List value variables by the names that the user gave them."""
-        return ", ".join(self.model.values_to_rvs[each].name for each in variables)
+        return ", ".join(self.model.values_to_rvs[variable].name for variable in variables)

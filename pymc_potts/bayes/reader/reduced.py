@@ -15,15 +15,16 @@ _MOST_REPLICATES = 32
 class Reduced(Statistics):
     """A table for the labels, and statistics for the parameters.
 
-    Its ``canonical`` parameters are computed by a function that it shares, to save calls.
+    To save calls, one compiled function computes the ``canonical`` parameters of all the
+    likelihoods of a Potts variable.
     """
 
-    route: str  # in words
-    logp: Tensor  # of the statistics, up to a constant
+    route: str  # what ``print(step)`` calls it
+    logp: Tensor  # a function of the statistics, up to a constant
     canonical: tuple[Tensor, ...] = ()
 
     def attach(self, function: Compiled, outputs: slice) -> None:
-        """Say which outputs of that function are this one's."""
+        """Take the shared function, and the range of its outputs that are these parameters."""
         self._function, self._outputs = function, outputs
 
     def parameters(self, state: State) -> list[Array]:

@@ -51,7 +51,7 @@ class Prior:
 
     @property
     def needs_exchange(self) -> bool:
-        """Whether log Z varies, and has no value."""
+        """Whether log Z varies and is unknown."""
         return self.is_random and self.normalizer.needs_exchange
 
 
@@ -60,21 +60,23 @@ def read_priors(model: pm.Model) -> list[Prior]:
     priors = []
     for rv in filter(is_potts, model.basic_RVs):
         tensors = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
-        parameters = PottsParameters(*(each.astype("float64") for each in tensors))
+        parameters = PottsParameters(*(tensor.astype("float64") for tensor in tensors))
         priors.append(Prior(rv, model.rvs_to_values[rv], parameters))
     return priors
 
 
 def exchange_variables(priors: list[Prior]) -> list[Tensor]:
     """List the value variables on which an unknown normaliser depends."""
-    found = inputs_of(x for prior in priors if prior.needs_exchange for x in prior.parameters)
-    for variable in found:
+    variables = inputs_of(
+        tensor for prior in priors if prior.needs_exchange for tensor in prior.parameters
+    )
+    for variable in variables:
         if variable.dtype not in pm.vartypes.float_types:
             raise NotImplementedError(
                 "The exchange algorithm needs continuous parameters, but the beta, field or "
                 f"costs of a Potts variable depends on the discrete variable {variable.name}."
             )
-    return found
+    return variables
 
 
 def is_imputed(model: pm.Model, rv: Tensor) -> bool:
@@ -87,9 +89,9 @@ def is_imputed(model: pm.Model, rv: Tensor) -> bool:
     if not isinstance(op, RandomVariable) or isinstance(op, PottsRV | CustomDistRV):
         return False
     parents = ancestors(rv.owner.inputs, blockers=model.basic_RVs)
-    if not any(is_potts(each) and each in model.free_RVs for each in parents):
+    if not any(is_potts(parent) and parent in model.free_RVs for parent in parents):
         return False
-    others = [each for each in model.basic_RVs + model.potentials if each is not rv]
+    others = [other for other in model.basic_RVs + model.potentials if other is not rv]
     return rv not in ancestors(others) and has_default_transform(model, rv)
 
 
@@ -104,12 +106,16 @@ def has_default_transform(model: pm.Model, rv: Tensor) -> bool:
 def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
     """Say whether ``PottsGibbs`` should sample a free variable."""
     priors = [
-        Prior(each, each, PottsParameters(*each.owner.op.dist_params(each.owner)))
-        for each in model.basic_RVs
-        if is_potts(each)
+        Prior(potts, potts, PottsParameters(*potts.owner.op.dist_params(potts.owner)))
+        for potts in model.basic_RVs
+        if is_potts(potts)
     ]
-    # No stock step can evaluate a density that needs exchange, so all of them run inside ours.
+    # PyMC's steps cannot evaluate a density that needs exchange, so they all run inside ours.
     if is_potts(rv) or any(prior.needs_exchange for prior in priors):
         return True
-    needed = any(prior.rv in model.free_RVs or is_random(prior.parameters.beta) for prior in priors)
-    return needed and ((has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv))
+    step_is_needed = any(
+        prior.rv in model.free_RVs or is_random(prior.parameters.beta) for prior in priors
+    )
+    return step_is_needed and (
+        (has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv)
+    )

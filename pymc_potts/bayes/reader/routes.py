@@ -16,16 +16,14 @@ from pymc_potts.bayes.symbolic import Options, Point, name_of, reads
 from pymc_potts.checks import Tensor
 
 
-def reduce_reader(
+def reduce_likelihood(
     model: pm.Model, rv: Tensor, factor: Tensor, prior: Prior, point: Point, options: Options
 ) -> Reduced:
-    """Try a family, a linear mean and interpolation, or raise why the first does not match."""
+    """Try a family, a linear mean and interpolation, or raise the reason why no family matches."""
     if rv in model.free_RVs:
         raise NotClasswise("it is not an observed variable")
-    if reads(
-        factor,
-        {model.rvs_to_values[each] for each in model.free_RVs if is_potts(each)} - {prior.value},
-    ):
+    all_labels = {model.rvs_to_values[potts] for potts in filter(is_potts, model.free_RVs)}
+    if reads(factor, all_labels - {prior.value}):
         raise NotClasswise("it reads another Potts variable too")
 
     def interpolated() -> Reduced:
@@ -34,7 +32,7 @@ def reduce_reader(
 
     try:
         return _first_match(model, rv, prior, point, interpolated)
-    except IndexError as error:  # the general route finds out whether the model is at fault
+    except IndexError as error:  # The general route finds out whether the model is at fault.
         raise NotClasswise(f"it cannot be evaluated for every class: {error}") from None
 
 

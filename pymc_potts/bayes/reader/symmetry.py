@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.bayes.reader.joint import INVALID_POINT, Joint, Renaming, has_same_prior
+from pymc_potts.bayes.reader.joint import INVALID_POINT, JointDensity, Renaming, has_same_prior
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, inputs_of, name_of
@@ -79,7 +79,7 @@ class SymmetryFinder:
         The variables that have an ordered transform over the classes.
     """
 
-    def __init__(self, joint: Joint, variable: PottsVariable) -> None:
+    def __init__(self, joint: JointDensity, variable: PottsVariable) -> None:
         self._joint, self._variable = joint, variable
         self._n_classes = variable.spec.n_classes
         self.ordered = [
@@ -148,7 +148,7 @@ class SymmetryFinder:
 
     def _likelihoods(self, state: State) -> Array:
         """Evaluate the terms that read the labels, with the same random numbers every time."""
-        return self._joint.readers(state._replace(rng=np.random.default_rng(0), memory={}))
+        return self._joint.likelihoods(state._replace(rng=np.random.default_rng(0), memory={}))
 
     @cached_property
     def _probes(self) -> list[_Probe]:

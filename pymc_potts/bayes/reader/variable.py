@@ -13,7 +13,7 @@ from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.local import Colour
 from pymc_potts.bayes.reader.reduced import Reduced, features_by_site
 from pymc_potts.bayes.reader.roles import Prior
-from pymc_potts.bayes.reader.routes import reduce_reader
+from pymc_potts.bayes.reader.routes import reduce_likelihood
 from pymc_potts.bayes.reader.tags import Coupled
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import (
@@ -45,9 +45,9 @@ class Boundaries(Statistics):
 
     def compute(self, state: State) -> Sequence[Array]:
         chain = state.chains[self._name]
-        return [
-            np.array(chain.agreement()) if self.is_plain else chain.pair_weights(self._n_classes)
-        ]
+        if self.is_plain:
+            return [np.array(chain.agreement())]
+        return [chain.pair_weights(self._n_classes)]
 
 
 class Membership(Statistics):
@@ -70,13 +70,13 @@ class PottsVariable:
     Attributes
     ----------
     collapsed
-        The readers of the labels that need not be evaluated in full.
+        The likelihoods of the labels that need not be evaluated in full.
     slow
-        Each other reader, and why it must.
+        Every other variable whose density reads the labels, with the reason why it is slow.
     general
-        Those others' density, if the labels are sampled here.
+        The density of the slow variables, if this step samples the labels.
     parents
-        The continuous variables that the readers depend on.
+        The continuous variables that any of these likelihoods depend on.
     """
 
     def __init__(
@@ -93,40 +93,46 @@ class PottsVariable:
         self.boundaries, self.membership = Boundaries(prior), Membership(prior)
         self._model, z = model, prior.value
         self._observed = None if is_random(z) else evaluate([z])[0]
-        given = prior.parameters._asdict()
-        random = {name: value for name, value in given.items() if is_random(value)}
+        parameters = prior.parameters._asdict()
+        random = {name: value for name, value in parameters.items() if is_random(value)}
         self._random = list(random)
-        fixed = [name for name in given if name not in random]
+        fixed = [name for name in parameters if name not in random]
         self._fixed = dict(
-            zip(fixed, evaluate([given[name] for name in fixed], point), strict=True)
+            zip(fixed, evaluate([parameters[name] for name in fixed], point), strict=True)
         )
         self.fixed_field = None
         if "field" in fixed:
             self.fixed_field = self._fixed["field"] = self.spec.checked_field(self._fixed["field"])
         if "costs" in fixed:
-            self._fixed["costs"] = Interaction.of(
-                0, as_costs(self.spec.n_classes, self._fixed["costs"])
-            ).costs
+            costs = as_costs(self.spec.n_classes, self._fixed["costs"])
+            self._fixed["costs"] = Interaction.of(0, costs).costs
 
         hidden = z in model.value_vars
-        readers = {
-            rv: f for rv, f in factors.items() if hidden and rv is not prior.rv and reads(f, {z})
+        likelihoods = {
+            rv: factor
+            for rv, factor in factors.items()
+            if hidden and rv is not prior.rv and reads(factor, {z})
         }
         self.parents = {
-            name_of(v) for v in inputs_of(readers.values()) if v.dtype.startswith("float")
+            name_of(variable)
+            for variable in inputs_of(likelihoods.values())
+            if variable.dtype.startswith("float")
         }
         self.collapsed: dict[Tensor, Reduced] = {}
         self.slow: dict[Tensor, str] = {}
-        for rv, factor in readers.items():
+        for rv, factor in likelihoods.items():
             try:
-                self.collapsed[rv] = reduce_reader(model, rv, factor, prior, point, options)
+                self.collapsed[rv] = reduce_likelihood(model, rv, factor, prior, point, options)
             except NotClasswise as reason:
                 self.slow[rv] = str(reason)
-        canonical = [x for each in self.collapsed.values() for x in each.canonical]
-        self._parameters, start = Compiled([*random.values(), *canonical], options), len(random)
-        for each in self.collapsed.values():
-            each.attach(self._parameters, slice(start, start + len(each.canonical)))
-            start += len(each.canonical)
+        canonical = [
+            parameter for reduced in self.collapsed.values() for parameter in reduced.canonical
+        ]
+        self._parameters = Compiled([*random.values(), *canonical], options)
+        start = len(random)
+        for reduced in self.collapsed.values():
+            reduced.attach(self._parameters, slice(start, start + len(reduced.canonical)))
+            start += len(reduced.canonical)
         self.general = None
         if is_sampled and self.slow:
             self.general = GeneralLikelihood(
@@ -135,19 +141,22 @@ class PottsVariable:
 
     def chain(self, point: Point, rng: np.random.Generator) -> Chain:
         """Take the labels from a point, and fresh random streams from the chain's generator."""
-        given = point[self.name] if self._observed is None else self._observed
-        if given.shape != self.graph.shape or given.min() < 0 or given.max() >= self.spec.n_classes:
-            sites = self.graph.at_sites(given, self.name)
-            given = as_indices(sites, f"The labels of {self.name}", self.spec.n_classes)
-        return Chain(self.graph, given, rng)
+        labels = point[self.name] if self._observed is None else self._observed
+        if (
+            labels.shape != self.graph.shape
+            or labels.min() < 0
+            or labels.max() >= self.spec.n_classes
+        ):
+            sites = self.graph.at_sites(labels, self.name)
+            labels = as_indices(sites, f"The labels of {self.name}", self.spec.n_classes)
+        return Chain(self.graph, labels, rng)
 
     def prior_at(self, state: State) -> tuple[Interaction, Array]:
         """Evaluate the interaction and the field, unchecked."""
         values = self._fixed
         if self._random:
-            values = values | dict(
-                zip(self._random, state.evaluate(self._parameters), strict=False)
-            )
+            outputs = state.evaluate(self._parameters)  # The random parameters come first.
+            values = values | dict(zip(self._random, outputs, strict=False))
         return Interaction.of(values["beta"], values["costs"]), values["field"]
 
     @property
@@ -174,10 +183,10 @@ class PottsVariable:
     def target(self, state: State, own_table: bool = False) -> Target:
         """Build the labels' conditional distribution, leaving out any coupled terms.
 
-        Unless it has its ``own_table``, the next target overwrites it.
+        Its table is overwritten by the next call, unless ``own_table`` asks for a copy.
         """
         interaction, field = self.prior_at(state)
-        if not interaction.is_finite:
+        if not interaction.is_finite:  # The check raises an error that says what is wrong.
             Interaction.checked(
                 self.graph, self.spec.n_classes, interaction.beta, interaction.costs
             )
@@ -187,8 +196,8 @@ class PottsVariable:
             table = self.fixed_table
         else:
             table = make_table(self.graph, self.spec.restricted(field))
-        for each in self.collapsed.values():
-            each.tabulate(state, table, self._scratch[0])
+        for reduced in self.collapsed.values():
+            reduced.tabulate(state, table, self._scratch[0])
             table = self._scratch[0]
         return interaction.target(
             self.graph, table.copy() if own_table else table, self._scratch[1]
@@ -201,27 +210,27 @@ class PottsVariable:
 
     @cached_property
     def latent(self) -> list[Tensor]:
-        """The value variables of the readers that are themselves unobserved."""
+        """The value variables of the unobserved variables whose densities read the labels."""
         return [self._model.rvs_to_values[rv] for rv in self.slow if rv in self._model.free_RVs]
 
     def features(self) -> list[Array]:
-        """Arrange the data of every reader as (channels, n_sites), for the search."""
-        found = [x for each in self.collapsed.values() for x in each.features()]
-        for rv, sites in zip(
-            self.slow, self.general.factor_tags if self.general else (), strict=False
-        ):
-            if rv in self._model.observed_RVs:
-                y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
-                found += _features_of(
-                    y, sites, self.general.colours if self.general else None, self.graph.n_sites
-                )
-        if not found and self.latent:  # then the data lie a level further down
-            latent = {self._model.values_to_rvs[each] for each in self.latent}
-            for rv in self._model.observed_RVs:
-                y = np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
-                if y.size == self.graph.n_sites and reads(rv, latent):
-                    found.append(y.reshape(1, -1))
-        return found
+        """Arrange the data of every likelihood as (channels, n_sites), for the search."""
+        model, n_sites = self._model, self.graph.n_sites
+        features = [rows for reduced in self.collapsed.values() for rows in reduced.features()]
+        if self.general:
+            for rv, sites in zip(self.slow, self.general.factor_tags, strict=False):
+                if rv in model.observed_RVs:
+                    features += _features_of(self._data(rv), sites, self.general.colours, n_sites)
+        if not features and self.latent:  # The data then lie a level further down the model.
+            latent = {model.values_to_rvs[value] for value in self.latent}
+            for rv in model.observed_RVs:
+                y = self._data(rv)
+                if y.size == n_sites and reads(rv, latent):
+                    features.append(y.reshape(1, -1))
+        return features
+
+    def _data(self, rv: Tensor) -> Array:
+        return np.asarray(evaluate([self._model.rvs_to_values[rv]])[0], float)
 
 
 def _features_of(
@@ -235,7 +244,8 @@ def _features_of(
     if not colours or colours[0].bins.size != y.size:
         return []
     means = np.empty((1, n_sites))
-    for own, bins in colours:
-        sums, counts = (np.bincount(bins, each, own.size + 1)[:-1] for each in (y.ravel(), None))
-        means[0, own] = sums / np.where(counts, counts, np.nan)
+    for members, bins in colours:
+        sums = np.bincount(bins, y.ravel(), minlength=members.size + 1)[:-1]
+        counts = np.bincount(bins, minlength=members.size + 1)[:-1]
+        means[0, members] = sums / np.where(counts, counts, np.nan)
     return [means]
