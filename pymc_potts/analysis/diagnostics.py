@@ -118,10 +118,8 @@ def _disagreements(name: str, counts: Array, n_draws: int, movable: list[Array])
     for chain in range(1, len(counts)):
         probabilities = counts[chain].astype(np.float32) / n_draws
         matched = probabilities[np.argsort(best_permutation(probabilities @ reference.T, movable))]
-        before, after = (
-            _disputed_share(probabilities, reference),
-            _disputed_share(matched, reference),
-        )
+        before = _disputed_share(probabilities, reference)
+        after = _disputed_share(matched, reference)
         if before > after + _DISPUTED_SHARE:
             switched.append(chain)
         disputed = max(disputed, min(before, after))

@@ -78,9 +78,8 @@ class Anchors:
         distance = math.sqrt(squares[nearest])
         # Draws that one class fills say nothing of a field that favours another, however near.
         leaders = zip(self.items[nearest].leaders, favourites, strict=True)
-        is_known = distance < _FARTHEST and all(
-            leader in (-1, favourite) for leader, favourite in leaders
-        )
+        agrees = all(leader in (-1, favourite) for leader, favourite in leaders)
+        is_known = distance < _FARTHEST and agrees
         log_z = self.pool.log_z(natural) if self.pool and is_known else None
         return Place(q, nearest, distance, log_z, natural)
 

@@ -94,9 +94,8 @@ class ExchangePriors:
         leaders = []
         for potts in self.potts:
             k = potts.spec.n_classes
-            shares = (
-                class_sizes(potts.graph, state.chains[potts.name].state, k) / potts.graph.n_sites
-            )
+            sizes = class_sizes(potts.graph, state.chains[potts.name].state, k)
+            shares = sizes / potts.graph.n_sites
             filled = potts.fixed_field is None and shares.max() > 0.5 + 0.25 / k
             leaders.append(int(shares.argmax()) if filled else -1)
         return leaders
@@ -129,6 +128,7 @@ class ExchangePriors:
         self.advance(auxiliary, new, n_cycles)
         for potts, start, end in zip(self.potts, new, old, strict=True):
             gain += cross_bridge(auxiliary.chains[potts.name], start, end, n_steps, state.rng)
+            # A bridge of no steps gives the plain difference in energy.
             gain -= cross_bridge(state.chains[potts.name], start, end, 0, state.rng)
         return gain
 

@@ -91,9 +91,8 @@ def _draw(old_labels: Array, weights: Array, terms: Array, bins: Array, uniforms
     for site in range(n):
         top = -np.inf
         for shift in range(n_classes):
-            logs[shift, site] += np.log(
-                np.float64(weights[(old_labels[site] + shift) % n_classes, site])
-            )
+            label = (old_labels[site] + shift) % n_classes
+            logs[shift, site] += np.log(np.float64(weights[label, site]))
             top = max(top, logs[shift, site])
         total = 0.0
         for shift in range(n_classes):

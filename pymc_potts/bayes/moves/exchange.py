@@ -120,9 +120,8 @@ class Exchange(Move):
         move = 0.5 * anchor.root @ (slope + state.rng.standard_normal(q.size))
         for _ in range(40):
             moved = self._density.moved(state, q + move)
-            if np.isfinite(conditional.evaluate(q + move).logp) and all(
-                _is_near(potts, state, moved) for potts in self._priors.potts
-            ):
+            is_possible = np.isfinite(conditional.evaluate(q + move).logp)
+            if is_possible and all(_is_near(potts, state, moved) for potts in self._priors.potts):
                 return moved
             move /= 2
         return state

@@ -67,9 +67,11 @@ class Swap(Move):
     def _may_swap(self, name: str) -> bool:
         """Say whether this step samples all that a swap would change, and knows its density."""
         reading = self.reading
-        ours = {reading.model.values_to_rvs[v].name for v in reading.smooth + reading.exchanged}
+        sampled = {
+            reading.model.values_to_rvs[value].name for value in reading.smooth + reading.exchanged
+        }
         changed = self._finders[name].plan.keys() - self._variables.keys()
-        return changed <= ours and not reading.is_augmented
+        return changed <= sampled and not reading.is_augmented
 
     def _survey(self, variable: PottsVariable, state: State, memory: _Swaps) -> None:
         """Add a swap for each two adjacent classes that an ordering pins together."""
@@ -127,7 +129,7 @@ class Swap(Move):
     def _record_trade(
         self, variable: PottsVariable, low: int, state: State, memory: _Swaps
     ) -> None:
-        """Record that two whole regions traded names, which says nothing about any one site."""
+        """Record that two whole regions traded names, so that summaries can undo it."""
         sizes = class_sizes(variable.graph, state.chains[variable.name].state, low + 2)
         if state.clock.tuning or sizes[low:].min() < _SMALLEST_REGION:
             return

@@ -58,9 +58,9 @@ class NormalizerWindows(Move):
         if not clock.tuning and clock.every(_DRAWS_BETWEEN_CHECKS):
             warned = state.memory.setdefault(NormalizerWindows, set())
             for table in self.reading.tables:
-                if table.name not in warned and _warn_if_inaccurate(
-                    table, self._beta(table, state)
-                ):
+                if table.name in warned:
+                    continue
+                if _warn_if_inaccurate(table, self._beta(table, state)):
                     warned.add(table.name)
         return state
 
@@ -85,11 +85,8 @@ class NormalizerWindows(Move):
             stand_in = state.windows[table.name]
             assert isinstance(stand_in, Parabola)
             if (self._beta(table, state) - stand_in.centre) ** 2 * stand_in.curvature > 9:
-                names |= {
-                    name_of(value)
-                    for value in inputs_of([table.beta])
-                    if value in self.reading.smooth
-                }
+                inputs = inputs_of([table.beta])
+                names |= {name_of(value) for value in inputs if value in self.reading.smooth}
         return at_mode(self.reading.smooth_density, state, names) if names else state
 
     def _near_the_likelihood(self, state: State) -> State:

@@ -124,20 +124,12 @@ class RowRewriter:
             return pt.concatenate(parts, op.axis - n_indexed + 1)
         if isinstance(op, DimShuffle):
             places = dict.fromkeys(op.drop, 0) | dict(zip(op.new_order, index, strict=False))
-            n_source_axes = 1 + max(
-                (axis for axis in op.new_order[:n_indexed] if axis != "x"), default=-1
-            )
-            if set(range(n_source_axes)) <= places.keys():
-                rows = self._operand(
-                    node.inputs[0], tuple(places[axis] for axis in range(n_source_axes))
-                )
-                return rows.dimshuffle(
-                    0,
-                    *(
-                        axis if axis == "x" else axis - n_source_axes + 1
-                        for axis in op.new_order[n_indexed:]
-                    ),
-                )
+            leading, trailing = op.new_order[:n_indexed], op.new_order[n_indexed:]
+            n_source = 1 + max((axis for axis in leading if axis != "x"), default=-1)
+            if set(range(n_source)) <= places.keys():
+                source_index = tuple(places[axis] for axis in range(n_source))
+                order = [axis if axis == "x" else axis - n_source + 1 for axis in trailing]
+                return self._operand(node.inputs[0], source_index).dimshuffle(0, *order)
         if isinstance(op, Alloc) and value.ndim > n_indexed:
             rows = self._operand(pt.atleast_Nd(node.inputs[0], n=value.ndim), index)
             return rows + np.zeros(self._reader.shape_of(value)[n_indexed:], "int8")

@@ -58,9 +58,8 @@ class GeneralLikelihood:
             last = {name_of(z): np.full_like(point[name_of(z)], n_classes - 1)}
             tags = site_tags([*terms, *plain], z, point | last)
         except IndexError as error:
-            evaluate(
-                plain, point | {name_of(z): 0 * point[name_of(z)]}
-            )  # This raises any other cause.
+            # If the error has any other cause, it is raised again with every label at 0.
+            evaluate(plain, point | {name_of(z): np.zeros_like(point[name_of(z)])})
             cause = str(error).splitlines()[0]
             raise ValueError(
                 f"{z.name} has {n_classes} classes, but indexes something shorter: {cause}"

@@ -101,9 +101,9 @@ class Reading:
         remaining = [value for value in variables if value not in taken]
         self.stock = self._without_gradient(remaining) if needed else []
         self.smooth = [value for value in remaining if value not in self.stock]
-        if discrete := [
-            value.name for value in self.smooth if value.dtype not in pm.vartypes.float_types
-        ]:
+        floats = pm.vartypes.float_types
+        discrete = [value.name for value in self.smooth if value.dtype not in floats]
+        if discrete:
             raise ValueError(
                 f"PottsGibbs samples Potts and continuous variables, but got {discrete}."
             )
@@ -129,9 +129,8 @@ class Reading:
         for potts in self.potts:
             beta, normalizer = potts.prior.parameters.beta, potts.prior.normalizer
             if potts.fixed_field is not None and reads(beta, {*self.smooth, *self.exchanged}):
-                curve = normalizer.table(
-                    potts.fixed_field, Interaction(1.0, None, potts.fixed_costs)
-                )
+                direction = Interaction(1.0, None, potts.fixed_costs)
+                curve = normalizer.table(potts.fixed_field, direction)
                 if curve:
                     tables.append(TabulatedPrior(potts.name, beta, curve))
         return tables

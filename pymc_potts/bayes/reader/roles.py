@@ -113,9 +113,6 @@ def is_claimed(model: pm.Model, rv: Tensor, has_grad: bool) -> bool:
     # PyMC's steps cannot evaluate a density that needs exchange, so they all run inside ours.
     if is_potts(rv) or any(prior.needs_exchange for prior in priors):
         return True
-    step_is_needed = any(
-        prior.rv in model.free_RVs or is_random(prior.parameters.beta) for prior in priors
-    )
-    return step_is_needed and (
-        (has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv)
-    )
+    if not any(prior.rv in model.free_RVs or is_random(prior.parameters.beta) for prior in priors):
+        return False
+    return (has_grad and rv.dtype in pm.vartypes.float_types) or is_imputed(model, rv)

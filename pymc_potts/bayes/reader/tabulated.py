@@ -72,9 +72,8 @@ class Interpolated(Reduced):
             raise NotClasswise("its observations are spread too unevenly over the sites")
         self._values = DistinctValues.of(rewriter.keys, rewriter.sites.ravel(), self._graph.n_sites)
         self._first_pieces = self._cut(self._values.first_breaks())
-        if self._first_pieces.rows[0].size / self._n_classes > max(
-            FEW_VALUES, rewriter.sites.size / 3
-        ):
+        n_rows = self._first_pieces.rows[0].size / self._n_classes
+        if n_rows > max(FEW_VALUES, rewriter.sites.size / 3):
             raise NotClasswise("its observations differ in too many ways")
         if self._first_pieces.curves.size:
             self.route = "quartics in its data, checked as it runs"
