@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-thorough test-slow lint docs examples bench
+.PHONY: demo test test-thorough test-slow lint docs figures examples bench
 
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,9 @@ lint: .venv/lint
 
 docs: .venv/docs
 	$(BIN)/sphinx-build -W --keep-going -q docs build/docs
+
+figures: .venv/examples
+	$(BIN)/python docs/draw_figures.py $(ONLY)
 
 examples: .venv/examples
 	for example in $(filter-out examples/common.py,$(wildcard examples/*.py)); do \
