@@ -32,16 +32,19 @@ def _scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_page(page, monkeypatch):
+def test_page(page, monkeypatch, capsys):
     sample = pm.sample
     monkeypatch.setattr(
         pm,
         "sample",
         lambda draws=0, **kwargs: sample(min(draws or 80, 80), **kwargs | {"tune": 30, "cores": 1}),
     )
-    namespace = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+    namespace, text = {}, page.read_text("utf-8")
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(block, page.name, "exec"), namespace)
+    printed = " ".join(capsys.readouterr().out.split())
+    for shown in re.findall(r"```text\n(.*?)```", text, re.DOTALL):
+        assert " ".join(shown.split()) in printed
     if page.stem == "README":
         assert (
             pp.error_rate(namespace["probabilities"].values.argmax(axis=-1), namespace["truth"])
