@@ -6,24 +6,21 @@ A private name that is gone fails on import, and a hook that could fail silently
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from types import FrameType, SimpleNamespace
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.backends.ndarray import NDArray
-from pymc.blocking import RaveledVars
 from pymc.logprob.abstract import _logprob
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodState
-from pymc.step_methods.hmc.integration import CpuLeapfrogIntegrator
-from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
 
 from pymc_potts.bayes.symbolic import Options, Point
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.checks import Tensor
 
 # The public ``Distribution.logp`` is not given the Op, which holds a Potts variable's graph.
 register_logp = _logprob.register
@@ -133,70 +130,6 @@ class StatefulStep(BlockedStep):
     def _make_progressbar_update_functions(self) -> Any:
         source = self._progress_source()
         return source._make_progressbar_update_functions() if source else (lambda _: {},)
-
-
-class Nuts:
-    """PyMC's NUTS transition on any function, with the chain's tuning kept outside it."""
-
-    _TUNING = ("potential", "step_adapt", "iter_count", "divergences", "_num_divs_sample")
-    # The density lacks constants that vary with the labels, and most draws have no trajectory.
-    stats = dict(pm.NUTS.stats_dtypes_shapes)  # noqa: RUF012
-    del stats["model_logp"], stats["energy"]
-
-    def __init__(self, model: pm.Model, variables: Sequence[Tensor], options: Options) -> None:
-        self._model, self._variables = model, variables
-        self._options = {"step_scale": 0.5, **options}
-
-    def fresh(self, point: Point, covariance: Array) -> dict[str, Any]:
-        """Give the plain data of an untuned sampler, whose metric is a matrix or its diagonal."""
-        kind = QuadPotentialFull if covariance.ndim == 2 else QuadPotentialDiag
-        sampler = pm.NUTS(
-            self._variables,
-            model=self._model,
-            logp_dlogp_func=_as_pymc_function(None),
-            potential=kind(covariance, dtype="float64", rng=0),
-            initial_point=point,
-            rng=0,
-            **self._options,
-        )
-        if missing := {*self._TUNING, "integrator", "rng", "tune"} - vars(sampler).keys():
-            raise RuntimeError(
-                f"pymc-potts needs {missing}, which PyMC {pm.__version__}'s NUTS lacks."
-            )
-        symbolic = (
-            "vars",
-            "_model",
-            "_BlockedStep__newargs",
-            "integrator",
-            "_logp_dlogp_func",
-            "rng",
-        )
-        return {name: value for name, value in vars(sampler).items() if name not in symbolic}
-
-    def transition(
-        self,
-        tuning: dict[str, Any],
-        function: Callable[[Array], tuple[float, Array]],
-        q: Array,
-        map_info: Any,
-        tune: bool,
-        rng: np.random.Generator,
-    ) -> tuple[Array, dict[str, Any], dict[str, Any]]:
-        """Give the next position, the next tuning, and the statistics."""
-        sampler = object.__new__(pm.NUTS)
-        tuning["potential"].rng = rng
-        integrator = CpuLeapfrogIntegrator(tuning["potential"], _as_pymc_function(function))
-        vars(sampler).update(tuning, _model=self._model, integrator=integrator, rng=rng, tune=tune)
-        with np.errstate(all="ignore"):  # an overflow is a divergence, and is counted as one
-            end, (stats,) = sampler.astep(RaveledVars(q, map_info))
-        stats = {name: value for name, value in stats.items() if name in self.stats}
-        return end.data, tuning | {name: getattr(sampler, name) for name in self._TUNING}, stats
-
-
-def _as_pymc_function(function: Any) -> SimpleNamespace:
-    return SimpleNamespace(
-        _pytensor_function=function, _raveled_inputs=True, _extra_vars_shared={}, dtype="float64"
-    )
 
 
 class PlaceholderTrace(NDArray):

@@ -5,61 +5,30 @@ one side and a wall on the other, on which trajectories diverge. A softplus is a
 near 0, and is linear from about one deviation up.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from pymc.distributions.transforms import Ordered
 
-from pymc_potts.bayes.density import Conditional, Density, Evaluation
 from pymc_potts.bayes.gaussian import LogDensity, curvature
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.bayes.state import State
 from pymc_potts.checks import Array
+from pymc_potts.kernels.calls import Call, in_order
+from pymc_potts.kernels.cycle.density import BoundDensity, Gaps, density_in_gaps, from_gaps, to_gaps
 
 _NARROW = 8.0  # deviations given the labels, below which a gap may come near 0
 
 
-class Gaps(NamedTuple):
-    """Some positions of a vector, where exp(q) = scale × softplus(u). The rest of u is q."""
-
-    indices: Array
-    scales: Array
-
-    def coordinates(self, q: Array) -> Array:
-        """Give u."""
-        u, ratios = q.copy(), np.exp(q[self.indices]) / self.scales
-        u[self.indices] = ratios + np.log(-np.expm1(-ratios))
-        return u
-
-    def position(self, u: Array) -> Array:
-        """Give q."""
-        q = u.copy()
-        q[self.indices] = np.log(self.scales * np.logaddexp(0, u[self.indices]))
-        return q
-
-    def converted(self, u: Array, logp: float, gradient: Array) -> tuple[float, Array]:
-        """Turn the log-density of q, and its gradient, into those of u."""
-        own, gradient = u[self.indices], gradient.copy()
-        softplus = np.logaddexp(0, own)
-        log_slopes = own - softplus - np.log(softplus)  # of q in u
-        slopes = np.exp(log_slopes)
-        gradient[self.indices] = (gradient[self.indices] - 1) * slopes + np.exp(-softplus)
-        return logp + log_slopes.sum(), gradient
-
-
-class InGaps(Conditional):
-    """A conditional density of u."""
-
-    def __init__(self, density: Density, state: State, gaps: Gaps) -> None:
-        super().__init__(density, state)
-        self._gaps = gaps
-
-    def evaluate(self, q: Array) -> Evaluation:
-        """Evaluate at some coordinates u."""
-        with np.errstate(all="ignore"):
-            logp, gradient, betas = super().evaluate(self._gaps.position(q))
-            logp, gradient = self._gaps.converted(q, logp, gradient)
-        return Evaluation(logp if logp < np.inf else -np.inf, gradient, betas)
+def in_gaps(density: BoundDensity, gaps: Gaps) -> tuple[BoundDensity, list[Call]]:
+    """Give the density in these coordinates, and its calls whose ``gaps`` can be updated."""
+    q, u = density.position, np.zeros(density.position.size)
+    find_u, find_q = to_gaps(u, q, gaps), from_gaps(q, u, gaps)
+    convert = density_in_gaps(density.values, u, gaps)
+    converted = density._replace(
+        position=u,
+        refresh=in_order(density.refresh, find_u),
+        evaluate=in_order(find_q, density.evaluate, convert),
+        commit=find_q,
+    )
+    return converted, [find_u, find_q, convert]
 
 
 def log_gaps(reading: Reading) -> list[int]:

@@ -1,7 +1,8 @@
 """Which moves a model gets, and what one stored draw consists of."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from pymc_potts.bayes.moves.swap import Swap
 from pymc_potts.bayes.moves.windows import NormalizerWindows
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
-from pymc_potts.bayes.symbolic import Point
+from pymc_potts.bayes.symbolic import Point, name_of
 from pymc_potts.bayes.warmup import Clock, build_warm_up
+from pymc_potts.bayes.workspace import Workspace
+from pymc_potts.kernels.calls import Call, Repeated, in_order
 
 # The moves run in this order.
 MOVES: tuple[type[Move], ...] = (
@@ -31,8 +34,12 @@ MOVES: tuple[type[Move], ...] = (
     Imputation,
     StockSteps,
 )
-# With statistics in place of the labels, a cycle costs far less than PyMC's work for a draw.
-_CYCLES = 5
+# With statistics in place of the labels, a cycle costs far less than storing the labels.
+_CYCLES_WITH_STATISTICS = 5
+# These costs are in sites of a compiled cycle with statistics, which take about 10 ns each.
+_COST_OF_A_DRAW = 40_000  # A small model gets about twice as much as PyMC's own work for a draw.
+_COST_OF_CALLS = 1500  # in a cycle of any size
+_COST_OF_A_GENERAL_SITE = 25
 
 
 @dataclass(frozen=True)
@@ -45,32 +52,58 @@ class Progress:
     memory: dict[type | str, Any] = field(default_factory=dict)
 
 
+class _Cycles(NamedTuple):
+    """The compiled cycles of a draw, and the arrays on which they work."""
+
+    workspace: Workspace
+    run: Call
+
+
 class Schedule:
     """The moves of one model."""
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
         self.moves = [move(reading) for move in MOVES if move.applies(reading)]
-        alternates = reading.sampled and (reading.smooth or reading.exchanged)
-        is_cheap = reading.is_collapsed and reading.size(reading.smooth) <= LARGEST_DENSE
-        self.n_cycles = _CYCLES if alternates and is_cheap else 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the cycles, which another process must bind again."""
+        return {name: value for name, value in vars(self).items() if name != "cycles"}
+
+    @cached_property
+    def cycles(self) -> _Cycles:
+        """Compile and bind the moves' updates."""
+        reading, rng = self.reading, np.random.default_rng(0)
+        chains = {potts.name: potts.chain(reading.default_point, rng) for potts in reading.potts}
+        others = {name: value for name, value in reading.point.items() if name not in chains}
+        parameters = list(map(name_of, reading.exchanged + reading.smooth))
+        workspace = Workspace(State.detached(others, chains, rng), parameters)
+        cycle = in_order(*(move.bind(workspace) for move in self.moves))
+        workspace.n_cycles = _count_cycles(reading, workspace.uses_python)
+        return _Cycles(workspace, Repeated(cycle, workspace.n_cycles).call)
 
     def draw(
         self, point: Point, progress: Progress, tuning: bool, rng: np.random.Generator
     ) -> tuple[Point, Progress, dict[str, Any]]:
         """Do the updates of one draw, and give its statistics."""
-        chains = {potts.name: potts.chain(point, rng) for potts in self.reading.potts}
+        workspace, run_cycles = self.cycles
+        chains = workspace.chains
+        for potts in self.reading.potts:
+            chains[potts.name].restart(potts.labels(point), rng)
         others = {name: value for name, value in point.items() if name not in chains}
         warm_up = build_warm_up(progress.n_tune, uses_exchange=bool(self.reading.exchanged))
-        clock = Clock(warm_up, progress.draw, tuning, cycle=0, n_cycles=self.n_cycles)
+        clock = Clock(warm_up, progress.draw, tuning)
         state = State(others, chains, progress.windows, progress.memory, clock, rng, evaluated={})
         for move in self.moves:
             state = move.prepare(state)
-        for cycle in range(self.n_cycles):
-            state = state.at(Clock(warm_up, progress.draw, tuning, cycle, self.n_cycles))
-            for move in self.moves:
-                state = move(state)
-        stats = {name: value for move in self.moves for name, value in move.stats(state).items()}
+        workspace.load(state)
+        run_cycles()
+        state = workspace.state()
+        for move in self.moves:
+            state = move.finish(state)
+        stats: dict[str, Any] = {}
+        for move in self.moves:
+            stats |= move.stats(state)
         progress = Progress(progress.n_tune, progress.draw + 1, state.windows, state.memory)
         return state.values(list(point)), progress, stats
 
@@ -87,3 +120,17 @@ class Schedule:
                     f"{rv.name} given {potts.name}: the general route (slow), since {reason}"
                 )
         return "\n".join(lines)
+
+
+def _count_cycles(reading: Reading, uses_python: bool) -> int:
+    """Choose how often the labels and the parameters alternate in a draw."""
+    alternates = reading.sampled and (reading.smooth or reading.exchanged)
+    n_values = reading.size(reading.smooth)
+    if not alternates or n_values > LARGEST_DENSE:
+        return 1
+    fewest = _CYCLES_WITH_STATISTICS if reading.is_collapsed else 1
+    if uses_python:
+        return fewest
+    n_sites = sum(potts.graph.n_sites for potts in reading.sampled)
+    cost = n_sites * (1 if reading.is_collapsed else _COST_OF_A_GENERAL_SITE)
+    return max(fewest, _COST_OF_A_DRAW // (_COST_OF_CALLS + cost + n_values**2))

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.bayes.symbolic import Compiled, Point
+from pymc_potts.bayes.packed import Packed
+from pymc_potts.bayes.symbolic import Point
 from pymc_potts.bayes.warmup import Clock, build_warm_up
 from pymc_potts.checks import Array
 from pymc_potts.kernels.chain import Chain
@@ -22,7 +23,7 @@ class State(NamedTuple):
     memory: dict[type | str, Any]  # plain data that each move or reader keeps between calls
     clock: Clock
     rng: np.random.Generator
-    evaluated: dict[Compiled, list[Array]]  # cached outputs of functions that read no labels
+    evaluated: dict[Packed, list[Array]]  # cached outputs of functions that read no labels
 
     @classmethod
     def detached(cls, point: Point, chains: dict[str, Chain], rng: np.random.Generator) -> "State":
@@ -40,7 +41,7 @@ class State(NamedTuple):
         """Give some variables' values, as a point."""
         return {name: self.value(name) for name in names}
 
-    def evaluate(self, function: Compiled) -> list[Array]:
+    def evaluate(self, function: Packed) -> list[Array]:
         """Call a function of the variables, at most once for each point."""
         if (outputs := self.evaluated.get(function)) is None:
             outputs = function(self.value)

@@ -106,6 +106,21 @@ def evaluate(outputs: Sequence[Variable], point: Point | None = None) -> list[An
         return list(function(*(values[name_of(variable)] for variable in inputs)))
 
 
+def shapes_of(outputs: Sequence[Tensor], point: Point) -> list[tuple[int, ...]]:
+    """Give the shapes of expressions. Only those whose type does not say are evaluated."""
+    unknown = [output for output in outputs if None in output.type.shape]
+    values = dict(zip(unknown, evaluate(unknown, point), strict=True)) if unknown else {}
+    return [values.get(output, output.type).shape for output in outputs]
+
+
+def compile_function(inputs: list[Any], outputs: list[Any], options: Options) -> Any:
+    """Compile a function that trusts its caller to pass arrays of the right types."""
+    options = {**options, "mode": quick_to_compile(options.get("mode"))}
+    function = pm.compile(inputs, outputs, on_unused_input="ignore", **options)
+    function.trust_input = True
+    return function
+
+
 class Compiled:
     """A compiled function of some ``leading`` inputs, and of the model's variables by name."""
 
@@ -114,11 +129,7 @@ class Compiled:
     ) -> None:
         named = [variable for variable in inputs_of(outputs) if variable not in leading]
         self.names = [name_of(variable) for variable in named]
-        options = {**options, "mode": quick_to_compile(options.get("mode"))}
-        self.function = pm.compile(
-            [*leading, *named], list(outputs), on_unused_input="ignore", **options
-        )
-        self.function.trust_input = True
+        self.function = compile_function([*leading, *named], list(outputs), options)
 
     def arguments(self, value: Lookup) -> list[Array]:
         """Pick the inputs that follow the leading ones."""

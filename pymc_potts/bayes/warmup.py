@@ -65,13 +65,11 @@ def _window_ends(adaptation: range) -> tuple[int, ...]:
 
 
 class Clock(NamedTuple):
-    """Where a chain is in its run. A stored draw is one or more cycles of the moves."""
+    """Where a chain is in its run."""
 
     warm_up: WarmUp
     draw: int = 0
     tuning: bool = False  # PyMC's flag, which is set until it calls ``stop_tuning``
-    cycle: int = 0
-    n_cycles: int = 1
 
     @property
     def is_first_draw(self) -> bool:
@@ -141,22 +139,3 @@ class Clock(NamedTuple):
     def every(self, period: int, offset: int = 0) -> bool:
         """Say whether a task that is done once in ``period`` draws is due."""
         return self.draw % period == offset
-
-    @property
-    def is_first_cycle(self) -> bool:
-        """Whether this cycle begins a draw."""
-        return self.cycle == 0
-
-    @property
-    def is_last_cycle(self) -> bool:
-        """Whether the draw is stored after this cycle."""
-        return self.cycle == self.n_cycles - 1
-
-    @property
-    def is_only_cycle(self) -> bool:
-        """Whether a draw has one cycle, as it does when cycles are costly."""
-        return self.n_cycles == 1
-
-    def share_of(self, n_updates: int) -> int:
-        """Count this cycle's updates, when those of a draw are spread evenly over its cycles."""
-        return len(range(self.cycle, n_updates, self.n_cycles))

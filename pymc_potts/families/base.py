@@ -9,6 +9,7 @@ import numpy as np
 from pymc_potts.checks import Array, Tensor, as_floats, check_choice
 from pymc_potts.data.class_axes import class_code, renamed
 from pymc_potts.data.observations import Data, Group
+from pymc_potts.kernels.cycle.sums import LinearKernels, NormalKernels
 from pymc_potts.kernels.tables import blank_table, flat_table, read_table
 
 type Params = dict[str, Array]  # ``Family.dims_of`` names each array's axes
@@ -198,6 +199,10 @@ class Matchable(Declarable):
     @abstractmethod
     def statistics(self, state: Any, canonical: Any) -> tuple[Array, ...]:
         """Sum by class what :meth:`log_density` needs."""
+
+    def kernels(self) -> NormalKernels | LinearKernels | None:
+        """Give the table and the statistics for compiled cycles, if they need no Python."""
+        return None
 
     def expected_statistics(self, weights: Array, canonical: Any) -> tuple[Array, ...]:
         """Give those sums for class probabilities, with any further latent variables summed out."""

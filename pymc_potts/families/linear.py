@@ -11,6 +11,7 @@ from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import EMPTY_CLASS, Params
 from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.kernels.cycle.sums import LinearKernels
 from pymc_potts.kernels.linear import Terms
 
 _NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
@@ -105,6 +106,10 @@ class Linear(BuiltIn):
     def statistics(self, state: Array, canonical: Any) -> tuple[Array]:
         """Sum the terms."""
         return (self._terms.sums(state, self.n_classes),)
+
+    def kernels(self) -> LinearKernels | None:
+        """Leave sparse counts to Python."""
+        return LinearKernels(self._terms) if isinstance(self._terms, Terms) else None
 
     def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor]) -> Tensor:
         """Multiply the sums by the coefficients."""

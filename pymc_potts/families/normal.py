@@ -6,6 +6,7 @@ from typing import Any
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.families.base import OutlierScale, Params
 from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.kernels.cycle.sums import NormalKernels
 from pymc_potts.kernels.elliptical import Moments, Shapes
 
 
@@ -26,6 +27,9 @@ class Normal(Elliptical):
     def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:
         moments = self.moments(state, canonical)
         return moments.size, moments.first, moments.second, moments.centre
+
+    def kernels(self) -> NormalKernels | None:
+        return None if self._intervals or self._partial else NormalKernels(self.complete)
 
     def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor, ...]) -> Tensor:
         size, first, second, centre = statistics

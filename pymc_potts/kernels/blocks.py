@@ -1,11 +1,13 @@
 """Run a kernel over a layout's blocks, on threads when the graph is large."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pymc_potts.graph.layout import BLOCK_GROUPS, Layout
+from pymc_potts.kernels.calls import Call, callback
 from pymc_potts.parallel import n_threads, thread_map
 
 # Handing work to a thread costs about as much as sweeping this many blocks.
@@ -21,9 +23,14 @@ def _run_on_threads(
     thread_map(lambda span: kernel(layout, *span, *args), list(pairwise(bounds)))
 
 
+def is_large(layout: Layout) -> bool:
+    """Say whether a graph has enough blocks to share among threads."""
+    return layout.groups.size >= 4 * _LEAST_BLOCKS_PER_THREAD * BLOCK_GROUPS
+
+
 def is_threaded(layout: Layout) -> bool:
-    """Say whether kernels will use several threads, which needs a large graph."""
-    return layout.groups.size >= 4 * _LEAST_BLOCKS_PER_THREAD * BLOCK_GROUPS and n_threads() > 1
+    """Say whether kernels will use several threads."""
+    return is_large(layout) and n_threads() > 1
 
 
 def over_blocks(kernel: Any, layout: Layout, *args: Any) -> None:
@@ -43,6 +50,13 @@ def over_colours(kernel: Any, layout: Layout, *args: Any) -> None:
         return
     for first, last in colour_spans(layout):
         _run_on_threads(kernel, layout, first, last, args)
+
+
+def bind_over_blocks(kernel: Any, layout: Layout, *args: Any) -> Call:
+    """Give :func:`over_blocks` as a call. Only a graph that may use threads needs Python for it."""
+    if is_large(layout):
+        return callback(partial(over_blocks, kernel, layout, *args))
+    return Call(kernel, layout, 0, layout.n_blocks, *args)
 
 
 def colour_spans(layout: Layout) -> list[tuple[int, int]]:

@@ -64,7 +64,12 @@ class Chain:
 
     def set_labels(self, labels: Array) -> None:
         """Replace the labels, given in site order."""
-        self.state = as_state(self.graph, labels)
+        self.state[:] = as_state(self.graph, labels)  # A bound call may hold this array.
+
+    def restart(self, labels: Array, rng: np.random.Generator) -> None:
+        """Take new labels and new random streams, in place."""
+        self.set_labels(labels.ravel())
+        self.streams[:] = seed_streams(rng, self.layout.n_blocks)
 
     def colours(self) -> list[tuple[int, int]]:
         """List the range of blocks of each colour, to pass as ``blocks`` to :meth:`sweep`."""
@@ -123,16 +128,19 @@ class Chain:
         if target.boosts is None:
             sweep, model = update_labels, (target.table, target.couplings)
             args = (*model, DRAW, self.streams, _NO_MEAN, 0.0, np.empty(layout.n_blocks))
-        elif not layout.offsets.size:
-            sweep, args = draw_by_links, (target.lookup_weights, target.boosts, self.streams)
         else:
-            sweep = draw_by_lookup
-            # The lengths of these tuples tell the compiler K and the number of neighbours.
-            sizes = ((0,) * len(target.table), (0,) * layout.offsets.shape[1])
-            args = (target.lookup_weights, target.boosts, self.streams, *sizes)
+            sweep, args = self.lookup_sweep(target.lookup_weights, target.boosts)
         batch = 1 if is_threaded(layout) else 1 + _SITES_PER_CALL // layout.active.size
         for done in range(0, n_sweeps, batch):
             over_colours(sweep, layout, self.state, *args, min(batch, n_sweeps - done))
+
+    def lookup_sweep(self, weights: Array, boosts: Array) -> tuple[Any, tuple[Any, ...]]:
+        """Choose a kernel of ``lookup.py``. Give its arguments between the labels and the count."""
+        if not self.layout.offsets.size:
+            return draw_by_links, (weights, boosts, self.streams)
+        # The lengths of these tuples tell the compiler K and the number of neighbours.
+        sizes = ((0,) * len(weights), (0,) * self.layout.offsets.shape[1])
+        return draw_by_lookup, (weights, boosts, self.streams, *sizes)
 
     def average(self, target: Target, mean: Array, n_draws: int, n_earlier: int = 0) -> None:
         """Average the sites' conditional probabilities over ``n_draws`` sweeps, into ``mean``.

@@ -22,6 +22,7 @@ from pymc_potts.prior.interaction import IMPOSSIBLE
 
 READINGS_PER_CYCLE = 4
 _SWEEPS_PER_READING = 2
+SWEEPS_PER_CYCLE = READINGS_PER_CYCLE * _SWEEPS_PER_READING
 _TARGET_ERROR = 0.07  # the standard error of E[S] to aim for, in units of sd(S)
 _THREADED_SITES = 100_000  # from this size on, the two chains run on separate threads
 
@@ -32,7 +33,7 @@ def cycle(chain: Chain, target: Target) -> None:
     Whichever of the two mixes faster at this β, the combination is at most twice as slow as it.
     """
     chain.update_clusters(target)
-    chain.gibbs(target, READINGS_PER_CYCLE * _SWEEPS_PER_READING)
+    chain.gibbs(target, SWEEPS_PER_CYCLE)
 
 
 def _read_cycle(chain: Chain, target: Target) -> list[float]:

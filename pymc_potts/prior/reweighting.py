@@ -6,21 +6,21 @@ anchors are pooled as one sample from their mixture, whose unknown normalisers s
 problem (Geyer, 1994; Shirts and Chodera, 2008).
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_potts.checks import Array
 
-_FEWEST_EFFECTIVE = 50  # the effective sample size that an estimate needs
-_LARGEST_VARIANCE = 0.1  # of the log ratio of two anchors' normalisers, if they count as linked
 _LOWEST_LOG_WEIGHT = -30  # lower ones are raised to this, which is negligible beside the largest
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Draws of T from a mixture of anchors, centred so that float32 suffices."""
+    """Draws of T from a mixture of anchors, centred so that float32 suffices.
+
+    ``kernels/cycle/exchange.py`` estimates log Z from them.
+    """
 
     origin: Array  # the mean of the anchors, which is subtracted from η
     centre: Array  # the mean of the draws, which is subtracted from T
@@ -63,26 +63,6 @@ class Pool:
             log_weights=-top - np.log(total),
             covariance=inverse - np.eye(len(etas)) / n,
         )
-
-    def log_z(self, eta: Array) -> float | None:
-        """Estimate log Z up to a constant, or give None if the effective sample is too small."""
-        logs = (eta - self.origin).astype(np.float32) @ self.statistics
-        logs += self.log_weights
-        top = logs.max()
-        logs -= top
-        weights = np.exp(logs.clip(_LOWEST_LOG_WEIGHT, out=logs), out=logs)
-        total = float(weights.sum())
-        if not total**2 >= _FEWEST_EFFECTIVE * float(weights @ weights):
-            return None
-        return float(top) + math.log(total) + float((eta - self.origin) @ self.centre)
-
-    def links(self, first: int, second: int) -> bool:
-        """Say whether the draws determine the ratio of two anchors' normalisers well enough."""
-        cov = self.covariance
-        if max(first, second) >= len(cov):
-            return False
-        variance = cov[first, first] + cov[second, second] - 2 * cov[first, second]
-        return bool(variance <= _LARGEST_VARIANCE)
 
 
 def _by_trapezoids(etas: Array, means: Array) -> Array:

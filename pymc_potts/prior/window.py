@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+import numpy as np
+
+from pymc_potts.kernels.cycle.density import Spline
 from pymc_potts.prior.curve import LogNormalizer, Piece
 
 
@@ -41,6 +44,17 @@ class Window:
         integral, mean, _ = self.pieces[index].at(inside)
         return self._offsets[index] + integral + mean * (beta - inside), mean
 
+    @cached_property
+    def spline(self) -> Spline:
+        """The same function, for compiled code."""
+        starts, origins, quartics = [], [], []
+        for piece, offset in zip(self.pieces, self._offsets, strict=True):
+            starts += [piece.start, *piece.betas[1:]]
+            origins += piece.betas
+            quartics += [[*higher, constant + offset] for *higher, constant in piece.cubics]
+        arrays = (np.array(values, float) for values in (starts, origins, quartics))
+        return Spline(float(self.pieces[0].start), float(self.pieces[-1].stop), *arrays)
+
     def towards(self, normalizer: LogNormalizer, beta: float) -> "Window":
         """Add one piece on the side of β, or give this window itself if it holds β."""
         low, high = self.pieces[0].start, self.pieces[-1].stop
@@ -67,6 +81,12 @@ class Parabola:
         gap = beta - self.centre
         value = gap * (self.agreement + self.curvature * gap / 2)
         return value, self.agreement + self.curvature * gap
+
+    @cached_property
+    def spline(self) -> Spline:
+        """The same function, for compiled code."""
+        centre, powers = np.array([self.centre], float), [self.curvature / 2, self.agreement, 0.0]
+        return Spline(-math.inf, math.inf, centre, centre, np.array([powers]))
 
     def towards(self, normalizer: LogNormalizer, beta: float) -> "Parabola":
         """Return the parabola unchanged, since it covers every β."""

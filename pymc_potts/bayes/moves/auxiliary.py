@@ -1,20 +1,34 @@
 """Auxiliary draws from the Potts priors whose normaliser is unknown."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.bayes.density import Statistics, statistics_at
 from pymc_potts.bayes.reader.reading import Reading
+from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
+from pymc_potts.bayes.targets import Tabulation, bind_prior
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array
-from pymc_potts.kernels.bridge import cross_bridge
+from pymc_potts.kernels.calls import Call, Repeated, in_order
 from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.cycle.exchange import (
+    at_position,
+    bridged_gain,
+    natural_couplings,
+    natural_field,
+    total,
+)
+from pymc_potts.kernels.cycle.targets import bind_bridge
+from pymc_potts.kernels.cycle.vectors import copy_values
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import make_table
-from pymc_potts.kernels.target import Target, affinities
-from pymc_potts.prior.equilibrium import cycle, cycle_budget
+from pymc_potts.kernels.target import Target
+from pymc_potts.prior.equilibrium import SWEEPS_PER_CYCLE, cycle, cycle_budget
 from pymc_potts.prior.relaxation import meeting_time
 from pymc_potts.prior.transfer import MAX_MARGINAL_WORK, plan_transfer
 
@@ -46,6 +60,12 @@ class ExchangePriors:
         self.can_store = (
             not (exchange_was_asked or has_field_by_site) and self.energy.size <= _MOST_NATURAL
         )
+        self._sums: list[Statistics] = []
+        for potts in self.potts if self.can_store else ():
+            self._sums.append(potts.boundaries)
+            if potts.fixed_field is None:
+                self._sums.append(potts.membership)
+        self.n_natural = sum(map(_size, self._sums))
 
     def targets(self, state: State) -> list[Target] | None:
         """Give each prior, or None if any has invalid parameters."""
@@ -57,35 +77,32 @@ class ExchangePriors:
             targets.append(interaction.target(potts.graph, make_table(potts.graph, field)))
         return targets
 
-    def natural(self, state: State) -> tuple[Array, list[int]]:
-        """Give the natural parameters η, and the class that each field favours."""
-        if not self.can_store:
-            return np.empty(0), []
-        parts, favourites = [], []
-        for potts in self.potts:
-            interaction, field = potts.prior_at(state)
-            if potts.boundaries.is_plain:
-                parts.append(np.array([interaction.strength]))
-            else:
-                betas = np.broadcast_to(interaction.beta, potts.graph.n_edge_types)
-                parts.append(
-                    np.outer(betas, affinities(interaction.costs, potts.spec.n_classes)).ravel()
-                )
+    def bind_natural(self, workspace: Workspace, natural: Array, favourites: Array) -> Call:
+        """Bind the natural parameters η, and the class that each random field favours."""
+        calls, start = [], 0
+        for index, potts in enumerate(self.potts if self.can_store else ()):
+            evaluate, parameters = potts.bind_prior_parameters(workspace)
+            beta, costs, field = (parameters[name].ravel() for name in ("beta", "costs", "field"))
+            couplings = natural[start : (start := start + _size(potts.boundaries))]
+            # The one statistic of a plain interaction counts the edges that cost nothing.
+            costs = np.zeros(1) if potts.boundaries.is_plain else costs
+            calls += [evaluate, natural_couplings(couplings, beta, costs)]
             if potts.fixed_field is None:
-                parts.append(np.where(field[0] > -np.inf, field[0] - field.max(), 0))
-            favourites.append(int(field[0].argmax()))
-        return np.concatenate(parts), favourites
+                weights = natural[start : (start := start + field.size)]
+                calls.append(natural_field(weights, favourites[index:], field))
+        return in_order(*calls)
+
+    def bind_statistics(self, workspace: Workspace, statistics: Array) -> Call:
+        """Bind :meth:`statistics`."""
+        calls, start = [], 0
+        for sums in self._sums:
+            part = statistics[start : (start := start + _size(sums))]
+            calls.append(sums.bind(workspace, [part.reshape(sums.inputs[0].type.shape)]))
+        return in_order(*calls)
 
     def statistics(self, state: State) -> Array:
         """Give the sufficient statistics of the labels, which η multiplies."""
-        if not self.can_store:
-            return np.empty(0)
-        parts: list[Array] = []
-        for potts in self.potts:
-            parts += potts.boundaries.compute(state)
-            if potts.fixed_field is None:
-                parts += potts.membership.compute(state)
-        return np.concatenate(parts, axis=None)
+        return np.concatenate([np.empty(0), *statistics_at(self._sums, state)], axis=None)
 
     def leaders(self, state: State) -> list[int]:
         """Give the class that fills each variable with a random field, or -1."""
@@ -119,18 +136,30 @@ class ExchangePriors:
             for _ in range(n_cycles):
                 cycle(auxiliary.chains[potts.name], target)
 
-    def exchange(self, state: State, moved: State, n_cycles: int, n_steps: int) -> float:
-        """Estimate the rise in the labels' log prior, by a bridge from a draw at the proposal."""
-        old, new = self.targets(state), self.targets(moved)
-        if old is None or new is None:
-            return -math.inf
-        auxiliary, gain = self.fork(state), 0.0
-        self.advance(auxiliary, new, n_cycles)
-        for potts, start, end in zip(self.potts, new, old, strict=True):
-            gain += cross_bridge(auxiliary.chains[potts.name], start, end, n_steps, state.rng)
+    def bind_exchange(
+        self, workspace: Workspace, old_position: Array, n_steps: int
+    ) -> tuple[Call, list[Repeated]]:
+        """Bind an estimate of the rise in the labels' log prior since ``old_position``.
+
+        It comes from a bridge of ``n_steps``, from a draw at the workspace's position. The cycles
+        that make each draw are given too, so that their number can be set.
+        """
+        gain, runs = in_order(), []
+        for potts in self.potts:
+            old, new = workspace.shared(("priors", potts), partial(_two_priors, potts, workspace))
+            chain, auxiliary = workspace.chains[potts.name], workspace.spare_chain(potts.name)
+            runs.append(Repeated(new.target.cycle(auxiliary, SWEEPS_PER_CYCLE)))
+            ends = new.target, old.target
+            work = in_order(
+                copy_values(auxiliary.state, chain.state),
+                runs[-1].call,
+                bind_bridge(auxiliary, *ends, n_steps, workspace.seed, workspace.rng),
+            )
             # A bridge of no steps gives the plain difference in energy.
-            gain -= cross_bridge(state.chains[potts.name], start, end, 0, state.rng)
-        return gain
+            rise = bind_bridge(chain, *ends, 0, workspace.seed, workspace.rng)
+            update_old = at_position(workspace.position, old_position, old.update)
+            gain = total(gain, bridged_gain(update_old, new.update, work, rise))
+        return gain, runs
 
     def race(self, state: State, targets: list[Target]) -> int:
         """Count the cycles until runs from the labels, from disorder and from order meet.
@@ -153,6 +182,14 @@ class ExchangePriors:
                 )
             times.append(time)
         return max(times)
+
+
+def _size(sums: Statistics) -> int:
+    return math.prod(sums.inputs[0].type.shape)
+
+
+def _two_priors(potts: PottsVariable, workspace: Workspace) -> tuple[Tabulation, Tabulation]:
+    return bind_prior(potts, workspace), bind_prior(potts, workspace)
 
 
 def _allows_a_class(field: Array) -> bool:

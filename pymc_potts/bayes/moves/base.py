@@ -1,11 +1,12 @@
 """The interface that every move implements."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
+from pymc_potts.bayes.workspace import Workspace
+from pymc_potts.kernels.calls import Call
 
 
 class Move(ABC):
@@ -14,20 +15,30 @@ class Move(ABC):
     It is built once for a model. Whatever differs between chains lives in the state.
     """
 
+    bound: Any = None  # what :meth:`bind` made, which serves only this process
+
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is bound."""
+        return vars(self) | {"bound": None}
 
     @staticmethod
     @abstractmethod
     def applies(reading: Reading) -> bool:
         """Say whether a model needs this move."""
 
+    def bind(self, workspace: Workspace) -> Call | None:
+        """Give the update to do in each cycle, if there is one."""
+        return None
+
     def prepare(self, state: State) -> State:
-        """Start or adapt, before the cycles of each draw."""
+        """Start or adapt, and hand the chain's tuning to the bound update, before the cycles."""
         return state
 
-    def __call__(self, state: State) -> State:
-        """Update, once in each cycle."""
+    def finish(self, state: State) -> State:
+        """Update, or collect what the cycles have learnt, once before the draw is stored."""
         return state
 
     def routes(self) -> list[str]:
@@ -41,8 +52,3 @@ class Move(ABC):
     def stats(self, state: State) -> dict[str, Any]:
         """Give the sampler statistics of a draw."""
         return {}
-
-
-def acceptance(log_ratio: float) -> float:
-    """Give the Metropolis-Hastings probability; a ratio that overflowed or is NaN gets 0."""
-    return math.exp(min(log_ratio, 0.0)) if log_ratio < math.inf else 0.0

@@ -18,60 +18,58 @@ from pymc_potts.kernels.target import Target
 _IMPOSSIBLE = -1e30  # This is finite, so that a sweep can repair impossible labels.
 
 
-def update_coupled(
-    name: str,
-    coupled: Compiled,
-    colours: list[Colour] | None,
-    target: Target,
-    state: State,
-    clusters: bool,
-) -> None:
-    """Sweep the labels. ``target`` is their conditional without the ``coupled`` terms.
+class CoupledLabels:
+    """A chain's labels with their ``coupled`` terms, which each method's ``target`` lacks."""
 
-    With ``colours``, the sites of each colour get an exact Gibbs update together. Without them,
-    every site gets a Metropolis step.
-    """
-    chain, labels = state.chains[name], state.value(name)
-    z = labels.reshape(-1)  # a view, through which the compiled function sees each change
-    arguments = coupled.arguments(lambda other: labels if other == name else state.value(other))
-    (current,) = coupled.function(*arguments)
+    def __init__(self, name: str, coupled: Compiled, state: State) -> None:
+        self._chain, self._rng, labels = state.chains[name], state.rng, state.value(name)
+        self._z = labels.reshape(-1)  # a view, through which the compiled function sees each change
+        arguments = coupled.arguments(lambda other: labels if other == name else state.value(other))
+        self._evaluate = lambda: coupled.function(*arguments)[0]
+        self._terms = self._evaluate()
 
-    def attempt(sites: Any, new: Array) -> None:
+    def _attempt(self, sites: Any, new: Array) -> None:
         """Accept or reject a proposal from the target, by the ratio of the coupled terms."""
-        nonlocal current
-        old = z[sites].copy()
-        z[sites] = new
-        (proposed,) = coupled.function(*arguments)
-        threshold = current.sum() - state.rng.standard_exponential()
-        was_possible = current.sum() > -np.inf
-        if proposed.sum() >= threshold or not was_possible:
-            current = proposed
+        old = self._z[sites].copy()
+        self._z[sites] = new
+        proposed, current = self._evaluate(), self._terms.sum()
+        was_possible = current > -np.inf
+        if proposed.sum() >= current - self._rng.standard_exponential() or not was_possible:
+            self._terms = proposed
         else:
-            z[sites] = old
+            self._z[sites] = old
 
-    if clusters:
-        chain.update_clusters(target)
-        attempt(slice(None), chain.labels())
-    if colours is None:
+    def update_clusters(self, target: Target) -> None:
+        """Propose a cluster update."""
+        self._chain.update_clusters(target)
+        self._attempt(slice(None), self._chain.labels())
+        self._chain.set_labels(self._z)
+
+    def sweep_by_site(self, target: Target) -> None:
+        """Give every site a Metropolis step."""
+        chain, z = self._chain, self._z
         for blocks in chain.colours():  # Proposals within a colour do not affect each other.
-            chain.set_labels(z)
             chain.sweep(target, blocks=blocks)
             proposal = chain.labels()
             for site in np.flatnonzero(proposal != z).tolist():
-                attempt(site, proposal[site])
-    n_classes, conditionals = len(target.table), blank_table(target.graph, len(target.table))
-    for sites, bins in colours or ():
-        chain.set_labels(z)
-        chain.sweep(target, KEEP, conditionals, 1.0)
-        old_labels, terms = z[sites], np.empty((n_classes, current.size))
-        terms[0] = current
-        for shift in range(1, n_classes):
-            z[sites] = (old_labels + shift) % n_classes
-            (terms[shift],) = coupled.function(*arguments)
-        weights = np.ascontiguousarray(memberships(target.graph, conditionals, sites, n_classes))
-        z[sites] = _draw(old_labels, weights, terms, bins, state.rng.random(sites.size))
-        current = terms[0]
-    chain.set_labels(z)
+                self._attempt(site, proposal[site])
+            chain.set_labels(z)
+
+    def sweep_by_colour(self, target: Target, colours: list[Colour]) -> None:
+        """Give the sites of each colour an exact Gibbs update together."""
+        chain, z, n_classes = self._chain, self._z, len(target.table)
+        conditionals = blank_table(target.graph, n_classes)
+        for sites, bins in colours:
+            chain.sweep(target, KEEP, conditionals, 1.0)
+            old_labels, terms = z[sites], np.empty((n_classes, self._terms.size))
+            terms[0] = self._terms
+            for shift in range(1, n_classes):
+                z[sites] = (old_labels + shift) % n_classes
+                terms[shift] = self._evaluate()
+            weights = np.ascontiguousarray(memberships(chain.graph, conditionals, sites, n_classes))
+            z[sites] = _draw(old_labels, weights, terms, bins, self._rng.random(sites.size))
+            self._terms = terms[0]
+            chain.set_labels(z)
 
 
 @kernel

@@ -6,22 +6,28 @@ labels are drawn from the prior at θ' and bridged back to θ, and the normalise
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from pymc_potts.bayes.density import NOT_FINITE, Conditional
+from pymc_potts.bayes.density import NOT_FINITE, Conditional, Density
 from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covariance
-from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors, Place
+from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
-from pymc_potts.bayes.moves.base import Move, acceptance
-from pymc_potts.bayes.moves.drag import DRAG_STEPS, Drag
+from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.drag import DRAG_STEPS, bind_drag, can_drag
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
+from pymc_potts.bayes.symbolic import name_of
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array
+from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
+from pymc_potts.kernels.cycle import exchange
+from pymc_potts.kernels.cycle.vectors import copy_values, if_changed
 from pymc_potts.kernels.target import Target, affinities
 from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
@@ -41,29 +47,135 @@ _DRAGS = 5  # in each cycle
 class _Tuning:
     """One chain's tuning."""
 
-    anchors: Anchors
+    anchors: Anchors = field(default_factory=Anchors)
     meeting_times: list[int] = field(default_factory=list)
     n_cycles: int = 0  # the length of an auxiliary run
-    reach: float = 0.5  # the mean step of a proposal, as a multiple of the way to the mode
-    place: Place | None = None  # the chain's place, cached until the anchors change
-    accepted: float = 0.0
-    history: list[Array] = field(default_factory=list)  # positions while tuning, for Drag
+    # This is the mean step of a proposal, as a multiple of the way to the mode.
+    reach: Array = field(default_factory=lambda: np.full(1, 0.5))
+    history: Array | None = None  # positions while tuning, from which drags are proposed
+
+
+class _Updates:
+    """The compiled steps and drags."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        priors: ExchangePriors,
+        density: Density,
+        add_anchor: Callable[[State], None],
+        workspace: Workspace,
+    ) -> None:
+        self.workspace, self._priors = workspace, priors
+        self._gains: list[Call] = []
+        self._auxiliary_runs: list[Repeated] = []
+        self._position = density.bind(workspace).position
+        self._old_position, anchors = np.zeros(workspace.position.size), Anchors()
+        self._place, self._new_place = np.zeros((2, exchange.NATURAL + priors.n_natural))
+        natural, favourites = self._new_place[exchange.NATURAL :], np.zeros(len(priors.potts), int)
+        self._find_natural = priors.bind_natural(workspace, natural, favourites)
+        self._locate = exchange.locate(
+            self._new_place,
+            self._position,
+            favourites,
+            anchors.stacked,
+            anchors.pool,
+            priors.n_sites,
+        )
+        self._placed_at = np.full(density.size, np.nan)  # the position whose place is current
+        self._keep_place = in_order(
+            copy_values(self._place, self._new_place), copy_values(self._placed_at, self._position)
+        )
+        relocate = in_order(self._find_natural, self._locate, self._keep_place)
+        find_place = if_changed(self._position, self._placed_at, relocate)
+        adding = in_order(callback(lambda: add_anchor(workspace.state())), find_place)
+        self._if_far = exchange.if_far(self._place, math.inf, math.inf, adding)
+        settle = in_order(find_place, self._if_far)
+
+        self.last_chance = np.zeros(1)
+        self.step = exchange.step(
+            density=density.bind(workspace),
+            energy=priors.energy.bind(workspace),
+            proposal=self._proposal(_bridge_steps(density)),
+            anchors=anchors.stacked,
+            reach=np.zeros(1),
+            is_tuning=False,
+            last_chance=self.last_chance,
+            seed=workspace.seed,
+            scratch=np.zeros((4, density.size)),
+        )
+        self.drag = None
+        if can_drag(reading):
+            self.drag = bind_drag(reading, density, self._proposal(DRAG_STEPS), workspace)
+        self.steps = Repeated(in_order(settle, self.step))
+        self.drags = Repeated(in_order(settle, self.drag))
+
+    def _proposal(self, n_bridge_steps: int) -> exchange.Proposal:
+        workspace, priors = self.workspace, self._priors
+        by_exchange, runs = priors.bind_exchange(workspace, self._old_position, n_bridge_steps)
+        statistics = np.zeros(priors.n_natural)
+        count = priors.bind_statistics(workspace, statistics)
+        gain = exchange.prior_gain(
+            self._place, self._new_place, np.empty((0, 0)), count, statistics, by_exchange
+        )
+        self._gains.append(gain)
+        self._auxiliary_runs += runs
+        return exchange.Proposal(
+            position=workspace.position,
+            old_position=self._old_position,
+            place=self._place,
+            new_place=self._new_place,
+            locate=in_order(self._find_natural, self._locate),
+            prior_gain=gain,
+            keep_place=self._keep_place,
+        )
+
+    def natural(self, state: State) -> Array:
+        """Give the natural parameters at a state. The workspace moves to its point."""
+        self.workspace.set_point(state.point)
+        self._find_natural()
+        return self._new_place[exchange.NATURAL :].copy()
+
+    def use(self, memory: _Tuning, may_add_anchors: bool) -> None:
+        """Take a chain's tuning."""
+        anchors = memory.anchors
+        self._locate.update(anchors=anchors.stacked, pool=anchors.pool)
+        self.step.update(anchors=anchors.stacked, reach=memory.reach)
+        self._placed_at.fill(np.nan)
+        for gain in self._gains:
+            gain.update(covariance=anchors.pool.covariance)
+        for run in self._auxiliary_runs:
+            run.spread(memory.n_cycles)
+        if self.drag:
+            self.drag.update(history=memory.history)
+        # A place at which the pool cannot estimate log Z needs closer anchors.
+        spacing = SPACING if may_add_anchors and len(anchors.items) < _MOST_ANCHORS else math.inf
+        uncovered_spacing = spacing / 2 if anchors.has_pool else spacing
+        self._if_far.update(spacing=spacing, uncovered_spacing=uncovered_spacing)
 
 
 class Exchange(Move):
     """Samples the variables that β, the costs and the field depend on."""
 
+    bound: _Updates
+
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._priors = ExchangePriors(reading)
         self._density = reading.density(reading.exchanged)  # It lacks these priors' own terms.
-        # The noise of a bridge grows with the number of parameters.
-        self._bridge_steps = min(3 * (self._density.size - 1), 64)
-        self._drag = Drag(reading) if Drag.applies(reading) else None
 
     @staticmethod
     def applies(reading: Reading) -> bool:
         return bool(reading.exchanged)
+
+    def bind(self, workspace: Workspace) -> Call:
+        def add_anchor(state: State) -> None:
+            memory = state.memory[Exchange]
+            memory.anchors.add(self._anchor(state, memory.n_cycles, _STORED))
+            self.bound.use(memory, may_add_anchors=True)
+
+        self.bound = _Updates(self.reading, self._priors, self._density, add_anchor, workspace)
+        return in_order(self.bound.steps.call, self.bound.drags.call)
 
     def _targets(self, state: State) -> list[Target]:
         """Give the priors at a state, or raise if they or their gradient are not finite."""
@@ -76,7 +188,7 @@ class Exchange(Move):
 
     def _score(self, state: State, q: Array) -> Array:
         """Give the gradient in θ of the energy of a state's labels."""
-        return Conditional(self._priors.energy, state).evaluate(q).gradient
+        return Conditional(self._priors.energy, state)(q)[1]
 
     def _anchor(
         self, state: State, n_cycles: int, n_draws: int, damping: Array | float = 0.0
@@ -92,7 +204,6 @@ class Exchange(Move):
         information = score_covariance(scores) + damping
         precision = information + curvature(Conditional(self._density, state), q)
         root = np.linalg.cholesky(covariance_from(precision))
-        natural, _ = priors.natural(state)
         return Anchor(
             origin=q,
             mean_score=scores.mean(axis=0),
@@ -100,9 +211,9 @@ class Exchange(Move):
             root=root,
             whitener=np.linalg.inv(root),
             log_scale=float(np.log(root.diagonal()).sum()),
-            natural=natural,
+            natural=self.bound.natural(state),
             draws=np.array(draws),
-            leaders=priors.leaders(auxiliary),
+            leaders=np.array(priors.leaders(auxiliary), int),
         )
 
     def _approach(self, state: State) -> State:
@@ -116,11 +227,11 @@ class Exchange(Move):
         scores = np.array([self._score(self._priors.scrambled(state), q) for _ in range(8)])
         damping = state.clock.damping * score_covariance(scores)
         anchor = self._anchor(state, n_cycles=4, n_draws=12, damping=damping)
-        slope = _white_slope(anchor, q, conditional.evaluate(q).gradient + self._score(state, q))
+        slope = (conditional(q)[1] + self._score(state, q) - anchor.mean_score) @ anchor.root
         move = 0.5 * anchor.root @ (slope + state.rng.standard_normal(q.size))
         for _ in range(40):
             moved = self._density.moved(state, q + move)
-            is_possible = np.isfinite(conditional.evaluate(q + move).logp)
+            is_possible = np.isfinite(conditional(q + move)[0])
             if is_possible and all(_is_near(potts, state, moved) for potts in self._priors.potts):
                 return moved
             move /= 2
@@ -136,32 +247,59 @@ class Exchange(Move):
         return state
 
     def prepare(self, state: State) -> State:
-        """Keep the auxiliary runs long enough and, while tuning, place anchors."""
-        clock = state.clock
-        memory = state.memory.setdefault(Exchange, _Tuning(Anchors(self._priors.n_sites)))
-        if clock.is_approaching:
-            if not clock.is_first_draw:
-                return self._approach(state)
-            state = self._weakened(state)
-            for _ in range(_APPROACH_STEPS):
-                state = self._approach(state)
+        clock, updates = state.clock, self.bound
+        if Exchange not in state.memory:
+            state.memory[Exchange] = _Tuning()
+        updates.last_chance[0] = 0.0
+        if not clock.is_approaching:
+            self._adapt(state, state.memory[Exchange])
+            self._plan(state, state.memory[Exchange])
             return state
-        if self._drag and (clock.tuning or not memory.history):
-            memory.history.append(self._drag.position(state))
+        updates.steps.spread(0)
+        updates.drags.spread(0)
+        if not clock.is_first_draw:
+            return self._approach(state)
+        state = self._weakened(state)
+        for _ in range(_APPROACH_STEPS):
+            state = self._approach(state)
+        return state
+
+    def _adapt(self, state: State, memory: _Tuning) -> None:
+        """Keep the auxiliary runs long enough and, while tuning, place anchors."""
+        clock, reading = state.clock, self.reading
+        if self.bound.drag and (clock.tuning or memory.history is None):
+            values = [state.point[name_of(value)] for value in reading.exchanged + reading.smooth]
+            position = np.concatenate(values, axis=None, dtype=float)[None]
+            memory.history = np.vstack(
+                [position[:0] if memory.history is None else memory.history, position]
+            )
         if clock.refits or clock.every(_DRAWS_BETWEEN_RACES):
             self._race(state, memory, clock.refits)
         if self._priors.can_store:
             has_few_anchors = len(memory.anchors.items) < _FEWEST_ANCHORS
             if clock.starts_adaptation or (clock.is_exploring and has_few_anchors):
-                self._add_anchor(state, memory)
+                memory.anchors.add(self._anchor(state, memory.n_cycles, _STORED))
             if clock.ends_window:
                 memory.anchors.build_pool()
-                memory.place = None
         elif clock.refits:
-            memory.anchors, memory.place = Anchors(self._priors.n_sites), None
             n_draws = min(64 + 24 * self._density.size, 1000)
+            memory.anchors = Anchors()
             memory.anchors.add(self._anchor(state, memory.n_cycles, n_draws))
-        return state
+
+    def _plan(self, state: State, memory: _Tuning) -> None:
+        """Choose how many steps and drags this draw gets."""
+        clock, updates, can_store = state.clock, self.bound, self._priors.can_store
+        n_turns = updates.workspace.n_cycles
+        cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // 3
+        n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
+        if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
+            n_steps = max(n_turns, n_steps)
+        # Without stored draws, every drag needs an auxiliary run and a bridge.
+        n_drags = _DRAGS * n_turns if can_store else clock.every(2, offset=1)
+        updates.steps.spread(n_steps, n_turns)
+        updates.drags.spread(n_drags if updates.drag else 0, n_turns)
+        updates.step.update(is_tuning=clock.tuning)
+        updates.use(memory, may_add_anchors=can_store and clock.is_exploring)
 
     def _race(self, state: State, memory: _Tuning, refits: bool) -> None:
         """Set the length of auxiliary runs. This goes on after tuning, to catch trapped runs."""
@@ -174,112 +312,6 @@ class Exchange(Move):
                 times.append(self._priors.race(state, targets))
         memory.n_cycles = run_length(times)
 
-    def _add_anchor(self, state: State, memory: _Tuning) -> None:
-        memory.anchors.add(self._anchor(state, memory.n_cycles, _STORED))
-        memory.place = None
-
-    def _place(self, state: State, memory: _Tuning, q: Array) -> Place:
-        return memory.anchors.place(q, *self._priors.natural(state))
-
-    def _current_place(self, state: State, memory: _Tuning) -> Place:
-        """Give the chain's own place, after adding an anchor there if tuning has none near it."""
-        q = self._density.position(state)
-        if memory.place is None or not np.array_equal(memory.place.q, q):
-            memory.place = self._place(state, memory, q)
-        if not (self._priors.can_store and state.clock.is_exploring):
-            return memory.place
-        # A place at which the pool cannot estimate log Z needs closer anchors.
-        is_uncovered = memory.anchors.pool and memory.place.log_z is None
-        spacing = SPACING / 2 if is_uncovered else SPACING
-        if memory.place.distance > spacing and len(memory.anchors.items) < _MOST_ANCHORS:
-            self._add_anchor(state, memory)
-            memory.place = self._place(state, memory, q)
-        return memory.place
-
-    def _prior_gain(
-        self, state: State, moved: State, old: Place, new: Place, n_steps: int
-    ) -> float:
-        """Give the rise in the log prior of the state's labels, or exchange's stand-in for it."""
-        memory = state.memory[Exchange]
-        if (log_ratio := memory.anchors.log_ratio(old, new)) is None:
-            return self._priors.exchange(state, moved, memory.n_cycles, n_steps)
-        return float((new.natural - old.natural) @ self._priors.statistics(state)) - log_ratio
-
-    def __call__(self, state: State) -> State:
-        clock, memory = state.clock, state.memory[Exchange]
-        if clock.is_approaching:
-            return state
-        cycles_per_move = memory.n_cycles + self._bridge_steps // 3
-        n_moves = int(np.clip(_CYCLES_PER_DRAW // cycles_per_move, 1, 5))
-        if memory.anchors.pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
-            n_moves = max(clock.n_cycles, n_moves)
-        for _ in range(clock.share_of(n_moves)):
-            state = self._update(state, memory)
-        if not self._drag:
-            return state
-        if self._priors.can_store:
-            for _ in range(_DRAGS):
-                state = self._update_together(state, memory)
-        elif clock.is_last_cycle and clock.every(2, offset=1):
-            # Without stored draws, every drag needs an auxiliary run and a bridge.
-            state = self._update_together(state, memory)
-        return state
-
-    def _update_together(self, state: State, memory: _Tuning) -> State:
-        """Move all the parameters and the labels at once."""
-        assert self._drag is not None
-        old, moved = self._current_place(state, memory), self._drag.propose(state, memory.history)
-        gain = self._drag.gain_given_labels(state, moved, self._density)
-        if not math.isfinite(gain):
-            return state
-        new = self._place(moved, memory, self._density.position(moved))
-        gain += self._prior_gain(state, moved, old, new, DRAG_STEPS)
-        moved, correction = self._drag.follow(state, moved)
-        if state.rng.random() >= acceptance(gain + correction):
-            return state
-        memory.place = new
-        return moved
-
-    def _update(self, state: State, memory: _Tuning) -> State:
-        """Do a Metropolis-Hastings step towards or across the nearest anchor's approximate mode."""
-        rng, anchors, q = state.rng, memory.anchors, self._density.position(state)
-        old = self._current_place(state, memory)
-        if rng.random() < 0.9:
-            drift = memory.reach
-            spread = math.sqrt(drift * (2 - drift))
-        else:  # Plain random-walk steps keep the tails reachable.
-            drift = 0.0
-            spread = 1 / math.sqrt(q.size)
-        conditional = Conditional(self._density, state)
-        energy = Conditional(self._priors.energy, state)
-
-        current, old_anchor = conditional.evaluate(q), anchors.items[old.anchor]
-        noise = rng.standard_normal(q.size)
-        score = energy.evaluate(old_anchor.origin).gradient
-        slope = _white_slope(old_anchor, q, current.gradient + score)
-        proposal = q + old_anchor.root @ (drift * slope + spread * noise)
-        proposed, moved = conditional.evaluate(proposal), self._density.moved(state, proposal)
-
-        chance = 0.0
-        if math.isfinite(proposed.logp):
-            new = self._place(moved, memory, proposal)
-            new_anchor = anchors.items[new.anchor]
-            if new_anchor is not old_anchor:
-                score = energy.evaluate(new_anchor.origin).gradient
-            slope = _white_slope(new_anchor, proposal, proposed.gradient + score)
-            back = new_anchor.whitener @ (q - proposal) - drift * slope
-            gain = proposed.logp - current.logp + old_anchor.log_scale - new_anchor.log_scale
-            gain += float(noise @ noise - back @ back / spread**2) / 2
-            gain += self._prior_gain(state, moved, old, new, self._bridge_steps)
-            chance = acceptance(gain)
-        memory.accepted = chance
-        if state.clock.tuning and drift:
-            memory.reach = min(drift * math.exp(0.05 * (chance - 0.55)), 1.8)
-        if rng.random() >= chance:
-            return state
-        memory.place = new
-        return conditional.widened(proposed) or moved
-
     def routes(self) -> list[str]:
         way = "the exchange algorithm"
         if self._priors.can_store:
@@ -290,13 +322,13 @@ class Exchange(Move):
         return {"exchange_acceptance": (np.float64, []), "exchange_cycles": (np.int64, [])}
 
     def stats(self, state: State) -> dict[str, Any]:
-        memory = state.memory[Exchange]
-        return {"exchange_acceptance": memory.accepted, "exchange_cycles": memory.n_cycles}
+        chance, n_cycles = self.bound.last_chance[0], state.memory[Exchange].n_cycles
+        return {"exchange_acceptance": chance, "exchange_cycles": n_cycles}
 
 
-def _white_slope(anchor: Anchor, q: Array, gradient: Array) -> Array:
-    """Give the whitened Newton step to the mode, from the gradient of everything but log Z."""
-    return (gradient - anchor.mean_score - anchor.information @ (q - anchor.origin)) @ anchor.root
+def _bridge_steps(density: Density) -> int:
+    """Choose the length of a bridge, whose noise grows with the number of parameters."""
+    return min(3 * (density.size - 1), 64)
 
 
 def _is_near(variable: PottsVariable, old: State, new: State) -> bool:

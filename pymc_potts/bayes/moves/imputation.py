@@ -31,9 +31,7 @@ class Imputation(Move):
     def applies(reading: Reading) -> bool:
         return bool(reading.imputed)
 
-    def __call__(self, state: State) -> State:
-        if not state.clock.is_last_cycle:
-            return state
+    def finish(self, state: State) -> State:
         rng = np.random.default_rng(state.rng.integers(2**63))
         return state.moved(dict(zip(self._names, self._draw(state.value, rng), strict=True)))
 

@@ -1,33 +1,77 @@
 """The update of the labels."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from pymc_potts.bayes.moves.base import Move
-from pymc_potts.bayes.moves.coupled import update_coupled
+from pymc_potts.bayes.moves.coupled import CoupledLabels
 from pymc_potts.bayes.normalizers import Pseudo
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import name_of
+from pymc_potts.bayes.targets import bind_conditional
 from pymc_potts.bayes.warmup import Clock
+from pymc_potts.bayes.workspace import Workspace
+from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
+from pymc_potts.kernels.cycle.targets import require
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
 _SWEEPS = 3  # Building a table costs as much as several sweeps, so each is used this often.
 _ORDERING = 1.5  # Below this β × degree no graph orders, so single-site updates mix by themselves.
-_DRAWS_BETWEEN_CLUSTERS = 6
+_CYCLES_BETWEEN_CLUSTERS = 30
+_COUPLED_DRAWS_BETWEEN_CLUSTERS = 6
 _PSEUDO_WITH_HIDDEN_LABELS = (
     "With normalizer='pseudo', %s is drawn from its true conditional and its parameters from the "
     "pseudo-likelihood. The draws are not the posterior of the model's logp, or of any density."
 )
 
 
+class _Update:
+    """The compiled update of one variable's labels."""
+
+    def __init__(self, variable: PottsVariable, workspace: Workspace) -> None:
+        self.workspace, self._variable = workspace, variable
+        self._chain = workspace.chains[variable.name]
+        tabulate, self._target = bind_conditional(variable, workspace)
+        if variable.general and variable.general.coupled:
+            sweeps = workspace.in_python(self._sweep_coupled)
+        else:
+            sweeps = self._target.sweeps(self._chain, _SWEEPS)
+        self.clusters = Repeated(callback(self._update_clusters))
+        # Building the target in Python raises an error that says what is invalid.
+        refuse = callback(lambda: variable.target(workspace.state()))
+        self.whole = Repeated(in_order(require(tabulate, refuse), self.clusters.call, sweeps))
+
+    def _update_clusters(self) -> None:
+        target, general = self._target.current(), self._variable.general
+        if not (target.reach > _ORDERING or target.forbids):
+            return
+        if general and general.coupled:
+            state = self.workspace.state()
+            CoupledLabels(self._variable.name, general.coupled, state).update_clusters(target)
+        else:
+            self._chain.update_clusters(target)
+
+    def _sweep_coupled(self, state: State) -> None:
+        general = self._variable.general
+        assert general and general.coupled
+        labels = CoupledLabels(self._variable.name, general.coupled, state)
+        if general.colours is None:
+            labels.sweep_by_site(self._target.current())
+        else:
+            labels.sweep_by_colour(self._target.current(), general.colours)
+
+
 class Labels(Move):
     """Gibbs sweeps, and cluster updates where single sites would freeze."""
+
+    bound: list[_Update]
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -47,33 +91,18 @@ class Labels(Move):
     def applies(reading: Reading) -> bool:
         return bool(reading.sampled)
 
-    def __call__(self, state: State) -> State:
-        for variable in self.reading.sampled:
-            if variable.name in self._waiting and state.clock.holds_labels:
-                continue
-            chain, target = state.chains[variable.name], variable.target(state)
-            may_freeze = target.reach > _ORDERING or target.forbids
-            with_clusters = may_freeze and _clusters_are_due(variable, state.clock)
-            general = variable.general
-            if general and general.coupled:
-                update_coupled(
-                    variable.name, general.coupled, general.colours, target, state, with_clusters
-                )
-                continue
-            if with_clusters:
-                chain.update_clusters(target)
-            chain.gibbs(target, _SWEEPS)
-        return state
+    def bind(self, workspace: Workspace) -> Call:
+        self.bound = [_Update(variable, workspace) for variable in self.reading.sampled]
+        return in_order(*(update.whole.call for update in self.bound))
 
     def prepare(self, state: State) -> State:
-        """Check, once tuning has had its chance to repair them, that the labels are possible."""
-        if state.clock.follows_warm_up:
-            for variable in self.reading.sampled:
-                is_possible = state.chains[variable.name].is_possible(variable.target(state))
-                if not (is_possible and variable.satisfies_coupled_terms(state)):
-                    raise pm.exceptions.SamplingError(
-                        f"{IMPOSSIBLE} Give {variable.name} an initval."
-                    )
+        clock = state.clock
+        for variable, update in zip(self.reading.sampled, self.bound, strict=True):
+            update.whole.spread(not (variable.name in self._waiting and clock.holds_labels))
+            n_cycles = update.workspace.n_cycles
+            update.clusters.spread(_clusters_are_due(variable, clock, n_cycles), n_cycles)
+            if clock.follows_warm_up:  # Tuning has had its chance to repair the labels.
+                _require_possible(variable, state)
         return state
 
     def routes(self) -> list[str]:
@@ -109,9 +138,15 @@ class Labels(Move):
         return stats
 
 
-def _clusters_are_due(variable: PottsVariable, clock: Clock) -> bool:
+def _require_possible(variable: PottsVariable, state: State) -> None:
+    is_possible = state.chains[variable.name].is_possible(variable.target(state))
+    if not (is_possible and variable.satisfies_coupled_terms(state)):
+        raise pm.exceptions.SamplingError(f"{IMPOSSIBLE} Give {variable.name} an initval.")
+
+
+def _clusters_are_due(variable: PottsVariable, clock: Clock, n_cycles: int) -> bool:
     """Update clusters on every draw only where that costs little beside the rest of the draw."""
     if variable.general and variable.general.colours:
         # A likelihood that couples near sites accepts few changes of a whole cluster.
-        return clock.every(_DRAWS_BETWEEN_CLUSTERS)
-    return clock.is_first_cycle and (clock.is_only_cycle or clock.every(_DRAWS_BETWEEN_CLUSTERS))
+        return clock.every(_COUPLED_DRAWS_BETWEEN_CLUSTERS)
+    return n_cycles == 1 or clock.every(math.ceil(_CYCLES_BETWEEN_CLUSTERS / n_cycles))

@@ -1,4 +1,4 @@
-"""Updates of the continuous parameters: PyMC's NUTS, and a far cheaper move between draws."""
+"""Updates of the continuous parameters: NUTS, and a far cheaper reflection between trajectories."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.step_methods.step_sizes import DualAverageAdaptation
 
-from pymc_potts.bayes.compat import Nuts
-from pymc_potts.bayes.density import NOT_FINITE, Conditional, Evaluation
-from pymc_potts.bayes.gaps import Gaps, InGaps, log_gaps, narrow_gaps
+from pymc_potts.bayes.density import NOT_FINITE, Conditional, Density
+from pymc_potts.bayes.gaps import in_gaps, log_gaps, narrow_gaps
 from pymc_potts.bayes.gaussian import (
     LARGEST_DENSE,
     covariance_from,
@@ -17,37 +17,140 @@ from pymc_potts.bayes.gaussian import (
     probed_variances,
     score_covariance,
 )
-from pymc_potts.bayes.moves.base import Move, acceptance
+from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.warmup import Clock
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array
-from pymc_potts.jit import kernel
+from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
+from pymc_potts.kernels.cycle import nuts
+from pymc_potts.kernels.cycle.density import Gaps, evaluate_current
+from pymc_potts.kernels.cycle.reflection import reflect
 
 _SUFFICIENT_REACH = 1.3  # Reflections that reach this far mix well with only occasional NUTS.
-_LONGEST_REACH = 1.9
-# A draw without NUTS repeats the statistics of the last one, except for these.
-_NO_TRAJECTORY = {
-    "tree_size": 0,
-    "depth": 0,
-    "diverging": False,
-    "reached_max_treedepth": False,
-    "warning": None,
+_CYCLES_PER_TRAJECTORY = 5  # in a draw that has any
+_EARLY_TRAJECTORIES = 200  # This many under each metric are kept to ``early_max_treedepth``.
+_NO_GAPS = Gaps(np.empty(0, int), np.empty(0))
+_STAT_TYPES = {
+    "depth": np.int64,
+    "step_size": np.float64,
+    "step_size_bar": np.float64,
+    "mean_tree_accept": np.float64,
+    "tree_size": np.float64,
+    "diverging": bool,
+    "divergences": int,
+    "max_energy_error": np.float64,
+    "reached_max_treedepth": bool,
 }
+# A draw without NUTS repeats the statistics of the last one, except for these.
+_NO_TRAJECTORY = {"tree_size": 0, "depth": 0, "diverging": False, "reached_max_treedepth": False}
+
+
+@dataclass(frozen=True)
+class NutsOptions:
+    """The options of ``pymc.NUTS`` that apply here, under the same names."""
+
+    target_accept: float = 0.8
+    max_treedepth: int = 10
+    early_max_treedepth: int = 8
+    Emax: float = 1000.0
+    step_scale: float = 0.5
+    adapt_step_size: bool = True
+    gamma: float = 0.05
+    k: float = 0.75
+    t0: int = 10
+
+    def untuned(self, n_values: int) -> DualAverageAdaptation:
+        """Start to adapt the step size."""
+        first_step = self.step_scale / n_values**0.25
+        return DualAverageAdaptation(first_step, self.target_accept, self.gamma, self.k, self.t0)
 
 
 @dataclass
 class _Tuning:
     """One chain's tuning."""
 
-    gaps: Gaps | None = None  # the gaps of ordered variables that get softplus coordinates
-    reach: float = 1.0  # the mean step of a reflection, as a multiple of the way to the mode
-    # This is the Cholesky factor of the metric, or empty if the metric is diagonal.
+    step_size: DualAverageAdaptation
+    gaps: Gaps = _NO_GAPS  # the gaps of ordered variables that get softplus coordinates
+    reach: Array = field(default_factory=lambda: np.ones(1))  # of a reflection
+    # This is the Cholesky factor of the metric, or one row of deviations if that is diagonal.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
-    nuts: dict[str, Any] = field(default_factory=dict)
+    n_trajectories: int = 0  # under the current metric
     gradients: list[Array] = field(default_factory=list)
-    secants: list[tuple[Array, Array]] = field(default_factory=list)
-    stats: dict[str, Any] = field(default_factory=dict)
+    secants: list[Array] = field(default_factory=list)
+    stats: dict[str, Any] = field(default_factory=lambda: dict.fromkeys(_STAT_TYPES, 0))
+
+
+class _Updates:
+    """The compiled updates, and what they record during a draw."""
+
+    def __init__(self, density: Density, options: NutsOptions, workspace: Workspace) -> None:
+        self.workspace, size = workspace, density.size
+        self.density, self.gap_calls = in_gaps(density.bind(workspace), _NO_GAPS)
+        self.gradients, self.n_gradients = np.zeros((1, size)), np.zeros(1, int)
+        self.secants, self.n_secants = np.zeros((1, 2, size)), np.zeros(1, int)
+        self.stats = np.zeros(nuts.N_STATS)
+
+        def refuse() -> None:
+            values = workspace.state().values(list(density.slices))
+            raise pm.exceptions.SamplingError(
+                f"The model's density or its gradient is not finite at {values}. {NOT_FINITE}"
+            )
+
+        self.evaluation = evaluate_current(
+            self.density, callback(refuse), self.gradients, self.n_gradients
+        )
+        self.reflection = reflect(
+            density=self.density,
+            root=np.ones((1, size)),
+            reach=np.ones(1),
+            is_tuning=False,
+            secants=self.secants,
+            n_secants=self.n_secants,
+            seed=workspace.seed,
+            scratch=np.zeros((5, 1 + size)),
+        )
+        self.trajectory = trajectory = nuts.transition(
+            density=self.density,
+            root=np.ones((1, size)),
+            step_size=0.0,
+            max_depth=0,
+            max_error=float(options.Emax),
+            tree=nuts.Tree.blank(size, max(options.max_treedepth, options.early_max_treedepth)),
+            stats=self.stats,
+            seed=workspace.seed,
+        )
+        if density.tables:
+            trajectory = nuts.within_windows(self.density, trajectory, np.zeros(size))
+        self.reflections, self.trajectories = Repeated(self.reflection), Repeated(trajectory)
+        self.cycle = in_order(self.evaluation, self.reflections.call, self.trajectories.call)
+
+    def use_gaps(self, gaps: Gaps) -> None:
+        """Change the coordinates."""
+        for call in self.gap_calls:
+            call.update(gaps=gaps)
+
+    def clear(self) -> None:
+        """Forget the last draw's records, and make room for each cycle's."""
+        self.n_gradients[0] = self.n_secants[0] = 0
+        self.stats.fill(0)
+        n_cycles, size = self.workspace.n_cycles, self.density.position.size
+        if len(self.gradients) < n_cycles:
+            self.gradients, self.secants = np.zeros((n_cycles, size)), np.zeros((n_cycles, 2, size))
+            self.evaluation.update(gradients=self.gradients)
+            self.reflection.update(secants=self.secants)
+
+    def position_at(self, state: State) -> Array:
+        """Hold everything else at a state for :meth:`evaluate`, and give that state's position."""
+        self.workspace.load(state)
+        self.density.refresh()
+        return self.density.position.copy()
+
+    def evaluate(self, position: Array) -> tuple[float, Array]:
+        """Give the log density and its gradient, in the coordinates that the updates use."""
+        self.density.position[:] = position
+        return self.density.evaluate(), self.density.values[1:].copy()
 
 
 class Parameters(Move):
@@ -57,134 +160,113 @@ class Parameters(Move):
     labels, which these moves face, and not the much wider marginal one.
     """
 
+    bound: _Updates
+
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._density = reading.smooth_density
-        self._log_gaps = log_gaps(reading) if self._density.size <= LARGEST_DENSE else []
-        self._nuts = Nuts(reading.model, reading.smooth, reading.nuts_options)
+        self._is_dense = self._density.size <= LARGEST_DENSE
+        self._log_gaps = log_gaps(reading) if self._is_dense else []
+        self._options = NutsOptions(**reading.nuts_options)
 
     @staticmethod
     def applies(reading: Reading) -> bool:
         return bool(reading.smooth)
 
+    def bind(self, workspace: Workspace) -> Call:
+        self.bound = _Updates(self._density, self._options, workspace)
+        return self.bound.cycle
+
     def prepare(self, state: State) -> State:
-        """Set the metric from the gradients so far or, while they still drift, the curvature."""
-        clock = state.clock
+        clock, updates, options = state.clock, self.bound, self._options
         if clock.is_first_draw or clock.refits:
-            memory = state.memory.setdefault(Parameters, _Tuning())
-            self._choose_gaps(state, memory)
-            covariance = self._metric(state, memory, from_curvature=not clock.ends_window)
-            if covariance.ndim == 2:
-                memory.root = np.linalg.cholesky(covariance)
-            memory.nuts = self._nuts.fresh(state.point, covariance)
-            memory.gradients, memory.secants = [], []
+            self._refit(state)
+        memory, n_cycles = state.memory[Parameters], updates.workspace.n_cycles
+        has_trajectory = not self._is_dense or _needs_trajectory(clock, memory)
+        # Tuning always tries a reflection, to learn whether reflections suffice.
+        reflects = self._is_dense and (n_cycles > 1 or clock.tuning or not has_trajectory)
+        updates.clear()
+        updates.use_gaps(memory.gaps)
+        updates.reflections.spread(reflects)
+        updates.reflection.update(root=memory.root, reach=memory.reach, is_tuning=clock.tuning)
+        updates.trajectories.spread(has_trajectory * _trajectories_in(n_cycles), n_cycles)
+        if has_trajectory:
+            is_early = clock.tuning and memory.n_trajectories < _EARLY_TRAJECTORIES
+            updates.trajectory.update(
+                root=memory.root,
+                step_size=float(memory.step_size.current(clock.tuning and options.adapt_step_size)),
+                max_depth=options.early_max_treedepth if is_early else options.max_treedepth,
+            )
         return state
 
-    def _conditional(self, state: State) -> Conditional:
-        gaps = state.memory[Parameters].gaps
-        return InGaps(self._density, state, gaps) if gaps else Conditional(self._density, state)
-
-    def _position(self, state: State) -> Array:
-        gaps, q = state.memory[Parameters].gaps, self._density.position(state)
-        return gaps.coordinates(q) if gaps else q
-
-    def _moved(self, state: State, q: Array) -> State:
-        gaps = state.memory[Parameters].gaps
-        return self._density.moved(state, gaps.position(q) if gaps else q)
+    def _refit(self, state: State) -> None:
+        """Set the metric from the gradients so far or, while they still drift, the curvature."""
+        step_size = self._options.untuned(self._density.size)
+        memory = state.memory.setdefault(Parameters, _Tuning(step_size))
+        self._choose_gaps(state, memory)
+        covariance = self._metric(state, memory, from_curvature=not state.clock.ends_window)
+        root = np.linalg.cholesky(covariance) if self._is_dense else np.sqrt(covariance)[None]
+        memory.root, memory.step_size = np.ascontiguousarray(root), step_size
+        memory.n_trajectories, memory.gradients, memory.secants = 0, [], []
 
     def _choose_gaps(self, state: State, memory: _Tuning) -> None:
         """Change coordinates if another gap has come near 0. Earlier gradients are then useless."""
         q = self._density.position(state)
         gaps = narrow_gaps(Conditional(self._density, state), q, self._log_gaps)
-        known = set(memory.gaps.indices if memory.gaps else ())
         is_first_fit = state.clock.is_first_draw or state.clock.starts_adaptation
-        if is_first_fit or set(gaps.indices) - known:
-            memory.gaps = gaps if gaps.indices.size else None
-            memory.gradients, memory.secants = [], []
+        if is_first_fit or set(gaps.indices) - set(memory.gaps.indices):
+            memory.gaps, memory.gradients, memory.secants = gaps, [], []
 
     def _metric(self, state: State, memory: _Tuning, from_curvature: bool) -> Array:
         """Estimate the covariance given the labels, leaving out the window's first quarter."""
-        q = self._position(state)
+        self.bound.use_gaps(memory.gaps)
+        density, position = self.bound.evaluate, self.bound.position_at(state)
         scores = np.array(memory.gradients[len(memory.gradients) // 4 :])
         secants: Array = np.array(memory.secants[len(memory.secants) // 4 :])
-        if q.size > LARGEST_DENSE:
+        if not self._is_dense:
             if from_curvature or len(scores) <= 4:
-                return probed_variances(self._conditional(state), q)
+                return probed_variances(density, position)
             information = scores.var(axis=0)
             return 1 / np.where(information > 0, information, 1)
         # Few gradients show no correlations, and class statistics make the curvature cheap.
-        from_curvature |= self.reading.is_collapsed and len(scores) < 8 * q.size
+        from_curvature |= self.reading.is_collapsed and len(scores) < 8 * position.size
         if from_curvature or len(scores) <= 4 or not scores.var(axis=0).all():
-            return covariance_from(curvature(self._conditional(state), q))
-        if len(secants) > 10 * q.size:
+            return covariance_from(curvature(density, position))
+        if len(secants) > 10 * position.size:
             return covariance_from(_secant_curvature(secants))
         return covariance_from(score_covariance(scores))
 
-    def __call__(self, state: State) -> State:
-        clock, memory = state.clock, state.memory[Parameters]
-        q = self._position(state)
-        conditional = self._conditional(state)
-        current = conditional.evaluate(q)
-        if wider := conditional.widened(current):  # Another step has moved β.
-            return self(wider)
-        if not (math.isfinite(current.logp) and np.isfinite(current.gradient).all()):
-            values = state.values(list(self._density.slices))
-            raise pm.exceptions.SamplingError(
-                f"The model's density or its gradient is not finite at {values}. {NOT_FINITE}"
-            )
-        if clock.tuning:
-            memory.gradients.append(current.gradient)
-        can_reflect = memory.root.size > 0
-        if can_reflect and not (clock.is_last_cycle and _needs_trajectory(clock, memory)):
-            return self._reflection(state, conditional, q, current)
-        if can_reflect and clock.tuning and clock.is_only_cycle:
-            # A reflection is tried as well, so that tuning learns whether reflections suffice.
-            state = self._reflection(state, conditional, q, current)
-            conditional, q = self._conditional(state), self._position(state)
-        return self._trajectory(state, conditional, q)
-
-    def _trajectory(self, state: State, conditional: Conditional, q: Array) -> State:
-        """Do one NUTS transition. One that lands outside a window is done again in a wider one."""
-        memory, map_info = state.memory[Parameters], self._density.map_info
-        end, tuning, stats = self._nuts.transition(
-            memory.nuts, conditional, q, map_info, state.clock.tuning, state.rng
-        )
-        if self._density.tables and (wider := conditional.widened(conditional.evaluate(end))):
-            return self._trajectory(wider, self._conditional(wider), q)
-        memory.nuts, memory.stats = tuning, stats
-        return self._moved(state, end)
-
-    def _reflection(
-        self, state: State, conditional: Conditional, q: Array, current: Evaluation
-    ) -> State:
-        """Propose a point across the mode of a normal approximation, at a cost of two gradients.
-
-        This overrelaxation undoes some of the correlation between the labels and the parameters.
-        Where the approximation is poor, tuning shortens the move to a Langevin step.
-        """
-        memory, tuning = state.memory[Parameters], state.clock.tuning
-        memory.stats = memory.stats | _NO_TRAJECTORY
-        noise = state.rng.standard_normal(q.size)
-        proposal = _propose(q, current.gradient, noise, memory.root, memory.reach)
-        proposed = conditional.evaluate(proposal)
-        reversal = _reversal(current.gradient, proposed.gradient, noise, memory.root, memory.reach)
-        chance = acceptance(proposed.logp - current.logp + reversal)
-        if tuning:
-            memory.reach = min(memory.reach * math.exp(0.03 * (chance - 0.78)), _LONGEST_REACH)
-        if state.rng.random() >= chance:
+    def finish(self, state: State) -> State:
+        clock, updates, memory = state.clock, self.bound, state.memory[Parameters]
+        if clock.is_exploring:
+            memory.gradients += list(updates.gradients[: updates.n_gradients[0]].copy())
+            memory.secants += list(updates.secants[: updates.n_secants[0]].copy())
+        if not updates.stats[nuts.N_STEPS]:
+            memory.stats = memory.stats | _NO_TRAJECTORY
             return state
-        if wider := conditional.widened(proposed):
-            return wider
-        if tuning:
-            memory.secants.append((proposal - q, current.gradient - proposed.gradient))
-        return self._moved(state, proposal)
+        totals = updates.stats.tolist()
+        mean_acceptance = totals[nuts.ACCEPTANCES] / totals[nuts.N_STEPS]
+        if clock.tuning and self._options.adapt_step_size:
+            memory.step_size.update(mean_acceptance, tune=True)
+        memory.n_trajectories += 1
+        diverging = totals[nuts.DIVERGENCES] > 0
+        memory.stats = memory.step_size.stats() | {
+            "depth": int(totals[nuts.DEPTH]),
+            "mean_tree_accept": mean_acceptance,
+            "tree_size": totals[nuts.N_STEPS],
+            "diverging": diverging,
+            "divergences": memory.stats["divergences"] + (diverging and not clock.tuning),
+            "max_energy_error": totals[nuts.LARGEST_ERROR],
+            "reached_max_treedepth": totals[nuts.UNFINISHED] > 0 and not clock.tuning,
+        }
+        return state
 
     def routes(self) -> list[str]:
         source = "class statistics" if self.reading.is_collapsed else "the model's own density"
         return [f"{self.reading.names(self.reading.smooth)}: NUTS, from {source}"]
 
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
-        return Nuts.stats
+        return {name: (dtype, []) for name, dtype in _STAT_TYPES.items()}
 
     def stats(self, state: State) -> dict[str, Any]:
         return state.memory[Parameters].stats
@@ -192,9 +274,13 @@ class Parameters(Move):
 
 def _needs_trajectory(clock: Clock, memory: _Tuning) -> bool:
     """Run NUTS on every draw while reflections mix poorly, and otherwise enough to tune it."""
-    if memory.reach <= _SUFFICIENT_REACH or clock.is_final_tuning:
+    if memory.reach[0] <= _SUFFICIENT_REACH or clock.is_final_tuning:
         return True
     return clock.every(3 if clock.tuning else 12)
+
+
+def _trajectories_in(n_cycles: int) -> int:
+    return math.ceil(n_cycles / _CYCLES_PER_TRAJECTORY)
 
 
 def _secant_curvature(secants: Array) -> Array:
@@ -206,30 +292,3 @@ def _secant_curvature(secants: Array) -> Array:
     scale = moves.std(axis=0)
     slopes = np.linalg.lstsq(moves / scale, changes)[0] / scale[:, None]
     return (slopes + slopes.T) / 2
-
-
-@kernel
-def _propose(q: Array, gradient: Array, noise: Array, root: Array, reach: float) -> Array:
-    """Move ``reach`` times the way to the mode, with the noise that keeps a normal invariant."""
-    white = reach * _whitened(gradient, root) + math.sqrt(reach * (2 - reach)) * noise
-    result = q.copy()
-    for row in range(q.size):
-        for column in range(row + 1):
-            result[row] += root[row, column] * white[column]
-    return result
-
-
-@kernel
-def _reversal(old: Array, new: Array, noise: Array, root: Array, reach: float) -> float:
-    """Give the log ratio of the backward to the forward proposal density."""
-    back = noise + math.sqrt(reach / (2 - reach)) * _whitened(old + new, root)
-    return (noise * noise - back * back).sum() / 2
-
-
-@kernel
-def _whitened(gradient: Array, root: Array) -> Array:
-    result = np.zeros(gradient.size)
-    for row in range(gradient.size):
-        for column in range(row + 1):
-            result[column] += root[row, column] * gradient[row]
-    return result

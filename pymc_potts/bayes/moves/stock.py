@@ -26,9 +26,7 @@ class StockSteps(Move):
     def applies(reading: Reading) -> bool:
         return bool(reading.stock)
 
-    def __call__(self, state: State) -> State:
-        if not state.clock.is_last_cycle:
-            return state
+    def finish(self, state: State) -> State:
         steps = self._steps
         steps.sampling_state = state.memory.get(StockSteps, self._untuned)
         if state.clock.is_first_draw:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.bayes.moves.base import Move, acceptance
+from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.joint import JointDensity, Renaming, has_same_prior
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.symmetry import LABELS, SymmetryFinder, are_equal, transposition
@@ -110,18 +110,16 @@ class Swap(Move):
                 return moved, -np.inf
         return moved, float(np.fmax(self._joint.total(moved) - jacobian, -np.inf))
 
-    def __call__(self, state: State) -> State:
+    def finish(self, state: State) -> State:
         memory = state.memory[Swap]
-        if not state.clock.is_first_cycle or not memory.swaps:
-            return state
         for (name, low), plan in memory.swaps.items():
             if state.rng.random() < 0.1:  # Always swapping could make the chain periodic.
                 continue
             variable = self._variables[name]
             with np.errstate(all="ignore"):
                 moved, logp = self._propose(state, variable, low, plan)
-                chance = acceptance(logp - self._joint.total(state))
-            if state.rng.random() < chance:
+                gain = logp - self._joint.total(state)
+            if -state.rng.standard_exponential() < gain < np.inf:
                 state = moved
                 self._record_trade(variable, low, state, memory)
         return state

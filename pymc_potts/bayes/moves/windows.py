@@ -12,6 +12,8 @@ from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
 from pymc_potts.bayes.symbolic import inputs_of, name_of
+from pymc_potts.bayes.workspace import Workspace
+from pymc_potts.kernels.calls import Call, Repeated, callback
 from pymc_potts.kernels.tables import flat_table, make_table
 from pymc_potts.prior.coordinates import Strength, maximise
 from pymc_potts.prior.rough import rough_strength
@@ -40,12 +42,21 @@ def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
 class NormalizerWindows(Move):
     """Uses stand-ins during the approach, and then the real log Z."""
 
+    bound: Repeated
+
     @staticmethod
     def applies(reading: Reading) -> bool:
         return bool(reading.tables)
 
+    def bind(self, workspace: Workspace) -> Call:
+        self.bound = Repeated(
+            callback(lambda: workspace.set_windows(self._held(workspace.state())))
+        )
+        return self.bound.call
+
     def prepare(self, state: State) -> State:
         clock = state.clock
+        self.bound.spread(clock.is_approaching)
         if clock.is_early_in_approach:
             return self._at_centres(with_stand_ins(self.reading, state, highest=1.5))
         if clock.is_approaching:
@@ -64,10 +75,8 @@ class NormalizerWindows(Move):
                     warned.add(table.name)
         return state
 
-    def __call__(self, state: State) -> State:
+    def _held(self, state: State) -> Windowing:
         """Keep each stand-in's centre where it is, whatever the labels have done."""
-        if not state.clock.is_approaching:
-            return state
         windows = dict(state.windows)
         for name, _, normalizer in self.reading.tables:
             target = normalizer.interaction.target(
@@ -76,7 +85,7 @@ class NormalizerWindows(Move):
             stand_in = windows[name]
             assert isinstance(stand_in, Parabola)
             windows[name] = replace(stand_in, agreement=state.chains[name].statistic(target))
-        return state._replace(windows=windows)
+        return windows
 
     def _at_centres(self, state: State) -> State:
         """Carry β to a centre that has jumped, since NUTS would swing as far past it."""

@@ -16,6 +16,7 @@ from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.observations import MAX_CHANNELS, Data
 from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
@@ -24,6 +25,7 @@ from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.families.components import MAX_COMPONENTS, Components
 from pymc_potts.families.registry import families
 from pymc_potts.graph import Graph
+from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.states import as_state
 
 
@@ -51,6 +53,18 @@ class Collapsed(Reduced):
         canonical = self.parameters(state)
         drawn = self.family.drawn(state.chains[self._labels].state, canonical, state.rng)
         return self.family.statistics(drawn, canonical)
+
+    def bind_table(self, workspace: Workspace, base: Array, table: Array) -> Call:
+        if not (kernels := self.family.kernels()):
+            return super().bind_table(workspace, base, table)
+        return kernels.table(self.bind_parameters(workspace)[1], base, table)
+
+    def bind(self, workspace: Workspace, results: list[Array]) -> Call:
+        if not (kernels := self.family.kernels()):
+            return super().bind(workspace, results)
+        evaluate, parameters = self.bind_parameters(workspace)
+        sums = kernels.statistics(workspace.chains[self._labels], parameters, results)
+        return in_order(evaluate, sums)
 
     def features(self) -> list[Array]:
         return [self.family.features()]

@@ -13,6 +13,7 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Sum
 
+from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.local import find_colours
 from pymc_potts.bayes.reader.tags import FREE, Coupled, Tagger, site_tags
 from pymc_potts.bayes.spec import PottsSpec
@@ -27,7 +28,10 @@ from pymc_potts.bayes.symbolic import (
     tensors,
     value_ancestors,
 )
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.kernels.calls import Call, in_order
+from pymc_potts.kernels.cycle.sums import add_terms_by_site
 
 
 class GeneralLikelihood:
@@ -71,7 +75,9 @@ class GeneralLikelihood:
         self._term_shapes = [tag.shape for _, tag in separate]
         # Bin 0 collects the elements that read no label, and bin i + 1 those that read site i.
         self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
-        self._separate = Compiled([term for term, _ in separate], options) if separate else None
+        self._separate = None
+        if separate:
+            self._separate = Packed([term for term, _ in separate], self._term_shapes, options)
         self.coupled, self.colours = None, None
         if coupled:
             self.colours = find_colours(Tagger([term for term, _ in coupled], z, point), spec.graph)
@@ -111,6 +117,21 @@ class GeneralLikelihood:
                     for bins, term in zip(self._bins, terms, strict=True):
                         row += np.bincount(bins, term.ravel(), labels.size + 1)[1:]
         return logs.T
+
+    def bind(self, workspace: Workspace) -> tuple[Call | None, Array]:
+        """Bind :meth:`log_likelihoods`, and give the array that it fills."""
+        labels = np.zeros(self._shape, np.int64)
+        logs = np.zeros((labels.size, self._n_classes))
+        if self._separate is None:
+            return None, logs
+        terms, bins = np.zeros(self._separate.size), np.concatenate(self._bins)
+        evaluate = workspace.bind(self._separate, terms, given={self._name: labels})
+        others = workspace.copy_labels(
+            [name for name in self._separate.names if name != self._name]
+        )
+        return in_order(
+            *others, add_terms_by_site(logs, labels.ravel(), evaluate, terms, bins)
+        ), logs
 
 
 def simplified(outputs: Sequence[Tensor], z: Tensor, conditions: list[Tensor]) -> list[Tensor]:

@@ -5,9 +5,11 @@ from abc import abstractmethod
 import numpy as np
 
 from pymc_potts.bayes.density import Statistics
+from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Compiled
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.kernels.calls import Call
 
 _MOST_REPLICATES = 32
 
@@ -23,7 +25,7 @@ class Reduced(Statistics):
     logp: Tensor  # a function of the statistics, up to a constant
     canonical: tuple[Tensor, ...] = ()
 
-    def attach(self, function: Compiled, outputs: slice) -> None:
+    def attach(self, function: Packed, outputs: slice) -> None:
         """Take the shared function, and the range of its outputs that are these parameters."""
         self._function, self._outputs = function, outputs
 
@@ -34,6 +36,15 @@ class Reduced(Statistics):
     @abstractmethod
     def tabulate(self, state: State, base: Array, table: Array) -> None:
         """Fill ``table`` with ``base`` plus the log-likelihood."""
+
+    def bind_parameters(self, workspace: Workspace) -> tuple[Call, list[Array]]:
+        """Bind :meth:`parameters`, and give the arrays that it fills."""
+        evaluate, outputs = workspace.evaluated(self._function)
+        return evaluate, outputs[self._outputs]
+
+    def bind_table(self, workspace: Workspace, base: Array, table: Array) -> Call:
+        """Bind :meth:`tabulate`, to follow :meth:`bind_parameters`. An override avoids Python."""
+        return workspace.in_python(lambda state: self.tabulate(state, base, table))
 
     @abstractmethod
     def features(self) -> list[Array]:

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.bayes.density import Statistics
+from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.local import Colour
@@ -17,7 +18,6 @@ from pymc_potts.bayes.reader.routes import reduce_likelihood
 from pymc_potts.bayes.reader.tags import Coupled
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import (
-    Compiled,
     Options,
     Point,
     evaluate,
@@ -25,9 +25,13 @@ from pymc_potts.bayes.symbolic import (
     is_random,
     name_of,
     reads,
+    shapes_of,
 )
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array, Tensor, as_indices
+from pymc_potts.kernels.calls import Call
 from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.cycle.sums import bind_agreement, bind_class_sizes, bind_one_hot
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table
 from pymc_potts.prior.interaction import Interaction, as_costs
@@ -49,6 +53,11 @@ class Boundaries(Statistics):
             return [np.array(chain.agreement())]
         return [chain.pair_weights(self._n_classes)]
 
+    def bind(self, workspace: Workspace, results: list[Array]) -> Call:
+        if not self.is_plain:
+            return super().bind(workspace, results)
+        return bind_agreement(workspace.chains[self._name], *results)
+
 
 class Membership(Statistics):
     """What multiplies the field: class sizes, or one-hot labels."""
@@ -62,6 +71,10 @@ class Membership(Statistics):
         if self._prior.parameters.field.type.shape[0] == 1:
             return [class_sizes(chain.graph, chain.state, n_classes)[None]]
         return [np.eye(n_classes)[chain.labels()]]
+
+    def bind(self, workspace: Workspace, results: list[Array]) -> Call:
+        count = bind_class_sizes if len(results[0]) == 1 else bind_one_hot
+        return count(workspace.chains[self._prior.name], *results)
 
 
 class PottsVariable:
@@ -128,7 +141,8 @@ class PottsVariable:
         canonical = [
             parameter for reduced in self.collapsed.values() for parameter in reduced.canonical
         ]
-        self._parameters = Compiled([*random.values(), *canonical], options)
+        outputs = [*random.values(), *canonical]
+        self._parameters = Packed(outputs, shapes_of(outputs, point), options)
         start = len(random)
         for reduced in self.collapsed.values():
             reduced.attach(self._parameters, slice(start, start + len(reduced.canonical)))
@@ -139,8 +153,8 @@ class PottsVariable:
                 [factors[rv] for rv in self.slow], z, self.spec, point, options
             )
 
-    def chain(self, point: Point, rng: np.random.Generator) -> Chain:
-        """Take the labels from a point, and fresh random streams from the chain's generator."""
+    def labels(self, point: Point) -> Array:
+        """Take the labels from a point, and check them."""
         labels = point[self.name] if self._observed is None else self._observed
         if (
             labels.shape != self.graph.shape
@@ -149,7 +163,22 @@ class PottsVariable:
         ):
             sites = self.graph.at_sites(labels, self.name)
             labels = as_indices(sites, f"The labels of {self.name}", self.spec.n_classes)
-        return Chain(self.graph, labels, rng)
+        return labels
+
+    def chain(self, point: Point, rng: np.random.Generator) -> Chain:
+        """Take the labels from a point, and fresh random streams from the chain's generator."""
+        return Chain(self.graph, self.labels(point), rng)
+
+    def bind_prior_parameters(self, workspace: Workspace) -> tuple[Call, dict[str, Array]]:
+        """Bind the evaluation of all the parameters, and give the arrays of the prior's."""
+        evaluate, outputs = workspace.evaluated(self._parameters)
+        values = dict(self._fixed)
+        if "costs" in values:
+            values["costs"] = Interaction(0, None, self.fixed_costs).cost_matrix(
+                self.spec.n_classes
+            )
+        values = {name: np.array(value, float, order="C") for name, value in values.items()}
+        return evaluate, values | dict(zip(self._random, outputs, strict=False))
 
     def prior_at(self, state: State) -> tuple[Interaction, Array]:
         """Evaluate the interaction and the field, unchecked."""
@@ -180,10 +209,10 @@ class PottsVariable:
         """Room for a table and its weights."""
         return [blank_table(self.graph, self.spec.n_classes) for _ in range(2)]
 
-    def target(self, state: State, own_table: bool = False) -> Target:
+    def target(self, state: State) -> Target:
         """Build the labels' conditional distribution, leaving out any coupled terms.
 
-        Its table is overwritten by the next call, unless ``own_table`` asks for a copy.
+        Its table is overwritten by the next call.
         """
         interaction, field = self.prior_at(state)
         if not interaction.is_finite:  # The check raises an error that says what is wrong.
@@ -199,9 +228,7 @@ class PottsVariable:
         for reduced in self.collapsed.values():
             reduced.tabulate(state, table, self._scratch[0])
             table = self._scratch[0]
-        return interaction.target(
-            self.graph, table.copy() if own_table else table, self._scratch[1]
-        )
+        return interaction.target(self.graph, table, self._scratch[1])
 
     def satisfies_coupled_terms(self, state: State) -> bool:
         """Say whether the terms that couple sites allow the labels."""
