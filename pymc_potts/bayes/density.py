@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
-from pymc.pytensorf import rewrite_pregrad
 
 from pymc_potts.bayes.packed import Packed
+from pymc_potts.bayes.rewrites import before_gradient
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Options, Point, inputs_of, name_of
 from pymc_potts.bayes.workspace import Workspace
@@ -47,9 +47,9 @@ class Statistics(ABC):
         return workspace.in_python(fill)
 
     @property
-    def has_fixed_shapes(self) -> bool:
-        """Whether the values fit the same arrays whatever the labels, as :meth:`bind` needs."""
-        return all(None not in tensor.type.shape for tensor in self.inputs)
+    def shapes(self) -> list[tuple[int, ...]] | None:
+        """The shapes of the arrays that :meth:`bind` fills, or None if no fixed shapes serve."""
+        return [tensor.type.shape for tensor in self.inputs]
 
 
 def statistics_at(statistics: Iterable[Statistics], state: State) -> list[Array]:
@@ -88,7 +88,7 @@ class Density:
             self.slices[name] = slice(self.size, self.size + value.size)
             self.size += value.size
         outputs = []
-        for value in rewrite_pregrad([logp, *(table.beta for table in tables)]):
+        for value in before_gradient([logp, *(table.beta for table in tables)]):
             slopes: Any = pytensor.grad(value, self.variables, disconnected_inputs="ignore")
             outputs += [value, *slopes]
         shapes = [(), *(value.shape for value in self._examples.values())] * (1 + len(tables))
@@ -126,7 +126,7 @@ class Density:
 
     def _bound(self, workspace: Workspace) -> BoundDensity:
         rows, is_outside = self.blank_rows(), np.zeros(1, bool)
-        if all(sums.has_fixed_shapes for sums in self.moving + self.sufficient):
+        if all(sums.shapes for sums in self.moving + self.sufficient):
             refresh, fill = self._bind_function(workspace, rows)
         else:
             refresh, fill = self._bind_through_python(workspace, rows)
@@ -160,7 +160,8 @@ class Density:
         """Bind the update of the sufficient statistics, and the evaluation given them."""
         calls, arguments = {}, []
         for sums in self.moving + self.sufficient:
-            results = [np.zeros(tensor.type.shape, tensor.dtype) for tensor in sums.inputs]
+            dtypes = (tensor.dtype for tensor in sums.inputs)
+            results = list(map(np.zeros, sums.shapes or (), dtypes))
             calls[sums] = sums.bind(workspace, results)
             arguments += results
         copies = workspace.copy_labels(self.function.names)

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.basic import Split
 from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.math import local_batched_matmul_to_core_matmul_with_reshape
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.graph import digest
@@ -82,6 +85,15 @@ def _slices(_: Any, node: Any) -> Any:
     before = (slice(None),) * (node.op.axis % values.ndim)
     bounds = [0, *sizes.data.cumsum()]
     return [values[*before, start:stop] for start, stop in pairwise(map(int, bounds))]
+
+
+def before_gradient(outputs: list[Any]) -> list[Any]:
+    """Do PyMC's rewrites, and turn a stack of matrices times one vector into a single product.
+
+    PyTensor does the second only after differentiating, which leaves a slow sum of small products.
+    """
+    merge_stack = dfs_rewriter(local_batched_matmul_to_core_matmul_with_reshape)
+    return list(rewrite_graph(rewrite_pregrad(outputs), include=(), custom_rewrite=merge_stack))
 
 
 def quick_to_compile(mode: Any) -> Mode:

@@ -20,7 +20,8 @@ from pymc_potts.kernels.cycle.sums import allow_the_same
 from pymc_potts.kernels.cycle.targets import bind_bridge
 from pymc_potts.kernels.cycle.vectors import copy_values
 
-DRAG_STEPS = 24
+import os
+DRAG_STEPS = int(os.environ.get("DS",24))
 _MOST_SITES = 500
 _MOST_PARAMETERS = 30
 _IMPOSSIBLE = -1e20  # A class is forbidden at a site where its table is no higher than this.

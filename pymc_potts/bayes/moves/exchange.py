@@ -33,6 +33,8 @@ from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
 from pymc_potts.progress import progress
 
+import os
+X=lambda n,d: type(d)(os.environ.get(n,d))
 _APPROACH_STEPS = 25  # on the first draw, with the labels at their start
 _WEAKENING_STEPS = 12
 _FIRST_RACES = 12  # A race times how soon auxiliary runs from different starts meet.
@@ -92,10 +94,12 @@ class _Updates:
         self._if_far = exchange.if_far(self._place, math.inf, math.inf, adding)
         settle = in_order(find_place, self._if_far)
 
-        self.last_chance = np.zeros(1)
+        self.last_chance, self._scored = np.zeros(1), np.full(1, -1)
         self.step = exchange.step(
             density=density.bind(workspace),
             energy=priors.energy.bind(workspace),
+            scored=self._scored,
+            labels_change=any(potts.is_sampled for potts in priors.potts),
             proposal=self._proposal(_bridge_steps(density)),
             anchors=anchors.stacked,
             reach=np.zeros(1),
@@ -142,6 +146,7 @@ class _Updates:
         self._locate.update(anchors=anchors.stacked, pool=anchors.pool)
         self.step.update(anchors=anchors.stacked, reach=memory.reach)
         self._placed_at.fill(np.nan)
+        self._scored.fill(-1)
         for gain in self._gains:
             gain.update(covariance=anchors.pool.covariance)
         for run in self._auxiliary_runs:
@@ -290,12 +295,12 @@ class Exchange(Move):
         """Choose how many steps and drags this draw gets."""
         clock, updates, can_store = state.clock, self.bound, self._priors.can_store
         n_turns = updates.workspace.n_cycles
-        cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // 3
+        cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // X("BS",3)
         n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
         if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_steps = max(n_turns, n_steps)
         # Without stored draws, every drag needs an auxiliary run and a bridge.
-        n_drags = _DRAGS * n_turns if can_store else clock.every(2, offset=1)
+        n_drags = int(X("DR",5.) * n_turns) if can_store else clock.every(2, offset=1)
         updates.steps.spread(n_steps, n_turns)
         updates.drags.spread(n_drags if updates.drag else 0, n_turns)
         updates.step.update(is_tuning=clock.tuning)
@@ -328,7 +333,7 @@ class Exchange(Move):
 
 def _bridge_steps(density: Density) -> int:
     """Choose the length of a bridge, whose noise grows with the number of parameters."""
-    return min(3 * (density.size - 1), 64)
+    return min(X("BS",3) * (density.size - 1), 128)
 
 
 def _is_near(variable: PottsVariable, old: State, new: State) -> bool:

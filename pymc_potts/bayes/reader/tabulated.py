@@ -16,6 +16,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor.math import Sum
 
+from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.elements import RowRewriter
 from pymc_potts.bayes.reader.factors import simplified
@@ -31,7 +32,11 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, reads
 from pymc_potts.bayes.warmup import Clock
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import Array, Tensor
+from pymc_potts.kernels.calls import Call, callback, in_order
+from pymc_potts.kernels.cycle.histogram import allow_a_class, bind_histogram, bind_points_table
+from pymc_potts.kernels.cycle.targets import require
 from pymc_potts.kernels.pieces import TERMS, sum_pieces, tabulate_pieces
 
 _TOLERANCE = 0.05  # nats, with no credit for errors that cancel
@@ -84,7 +89,10 @@ class Interpolated(Reduced):
         self._features = (
             [] if y is None else features_by_site(y, rewriter.sites, self._graph.n_sites)
         )
-        self._logs = Compiled([logs], options, [rewriter.classes, *rewriter.inputs])
+        inputs, self._histogram = [rewriter.classes, *rewriter.inputs], None
+        if not self._first_pieces.curves.size:  # The rows then never change.
+            self._histogram = Packed([logs], [self._first_pieces.rows[0].shape], options, inputs)
+        self._logs = self._histogram or Compiled([logs], options, inputs)
         weights = pt.dvector()
         self.inputs = [weights, rewriter.classes, *rewriter.inputs]
         self.logp = (weights * logs).sum()
@@ -213,6 +221,29 @@ class Interpolated(Reduced):
         weights = np.concatenate([(sums @ FROM_NODES).mT, counts[:-1]], axis=None)
         used = weights.nonzero()[0]
         return [weights[used], *(row[used] for row in pieces.rows)]
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]] | None:
+        if not self._histogram:
+            return None
+        most_used = min(int(self._values.counts.sum()), self._histogram.size)
+        return [(most_used,)] * len(self.inputs)
+
+    def bind(self, workspace: Workspace, results: list[Array]) -> Call:
+        pieces, chain = self._first_pieces, workspace.chains[self._labels]
+        return bind_histogram(chain, pieces.pieces, pieces.places, pieces.rows, results)
+
+    def bind_table(self, workspace: Workspace, base: Array, table: Array) -> Call:
+        if not self._histogram:
+            return super().bind_table(workspace, base, table)
+        pieces = self._first_pieces
+        points = np.zeros((pieces.n_points + 1, self._n_classes))
+        refuse = callback(lambda: self.tabulate(workspace.state(), base, table))
+        return in_order(
+            workspace.bind(self._histogram, points[:-1].ravel(), pieces.rows),
+            require(allow_a_class(points), refuse),
+            bind_points_table(self._graph, pieces.pieces, pieces.places, points, base, table),
+        )
 
     def _sums(self, state: State, pieces: Pieces) -> tuple[Array, Array]:
         """Sum the powers of t by curve and class, and count the points' observations by class."""

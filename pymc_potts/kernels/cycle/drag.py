@@ -13,10 +13,9 @@ _LOG_SHORTEST = -1.5  # A difference is scaled by a factor whose log is between 
 
 
 @inlined
-def _past_position(history: Array, seed: Array) -> Array:
-    """Choose a position from the last three quarters of the history."""
-    first = len(history) // 4
-    return history[first + int(uniform(seed) * (len(history) - first))]
+def _past_draw(n_draws: int, seed: Array) -> int:
+    """Choose a draw from the last three quarters of the history."""
+    return n_draws // 4 + int(uniform(seed) * (n_draws - n_draws // 4))
 
 
 @routine
@@ -65,10 +64,10 @@ def drag(
     seed: Array,
 ) -> None:
     """Add a multiple of the difference of two past positions (ter Braak and Vrugt, 2008)."""
-    first, second = _past_position(history, seed), _past_position(history, seed)
+    first, second = _past_draw(len(history), seed), _past_draw(len(history), seed)
     scale = math.exp(_LOG_SHORTEST * uniform(seed))
     for index in range(step.size):
-        step[index] = scale * (first[index] - second[index])
+        step[index] = scale * (history[first, index] - history[second, index])
     assign(proposal.old_position, proposal.position)
     gain = run(gain_given_labels)
     if math.isfinite(gain):

@@ -219,16 +219,19 @@ def _white_slope(
     slope: Array,
     density: BoundDensity,
     energy: BoundDensity,
+    scored: Array,
     anchors: StackedAnchors,
     anchor: int,
     scratch: Array,
 ) -> None:
     """Give the whitened Newton step to the mode, from the evaluated density and an anchor."""
     position, origin, gradient = density.position, anchors.origin[anchor], scratch[0]
-    assign(scratch[1], position)
-    assign(position, origin)
-    run(energy.evaluate)
-    assign(position, scratch[1])
+    if scored[0] != anchor:
+        assign(scratch[1], position)
+        assign(position, origin)
+        run(energy.evaluate)
+        assign(position, scratch[1])
+        scored[0] = anchor
     for row in range(position.size):
         gradient[row] = density.values[1 + row] + energy.values[1 + row]
         gradient[row] -= anchors.mean_score[anchor, row]
@@ -242,6 +245,8 @@ def _white_slope(
 def step(
     density: BoundDensity,
     energy: BoundDensity,
+    scored: Array,
+    labels_change: bool,
     proposal: Proposal,
     anchors: StackedAnchors,
     reach: Array,
@@ -252,8 +257,8 @@ def step(
 ) -> None:
     """Do a Metropolis-Hastings step towards or across the nearest anchor's approximate mode.
 
-    ``energy`` is that of the labels, and ``density`` has all the other terms. ``scratch`` has four
-    rows.
+    ``energy`` is that of the labels, and ``density`` has all the other terms. ``scored`` holds the
+    anchor at which the energy was last evaluated, or -1. ``scratch`` has four rows.
     """
     position, noise, slope = density.position, scratch[2], scratch[3]
     drift, spread = reach[0], math.sqrt(reach[0] * (2 - reach[0]))
@@ -261,10 +266,12 @@ def step(
         drift, spread = 0.0, 1 / math.sqrt(position.size)
     assign(proposal.old_position, proposal.position)
     run(density.refresh)
-    run(energy.refresh)
+    if labels_change or scored[0] < 0:
+        run(energy.refresh)
+        scored[0] = -1
     old = int(proposal.place[ANCHOR])
     gain = anchors.log_scale[old] - run(density.evaluate)
-    _white_slope(slope, density, energy, anchors, old, scratch)
+    _white_slope(slope, density, energy, scored, anchors, old, scratch)
     fill_normal(seed, noise)
     add_step(position, drift, anchors.root[old], slope)
     add_step(position, spread, anchors.root[old], noise)
@@ -273,7 +280,7 @@ def step(
     if math.isfinite(gain):
         run(proposal.locate)
         new = int(proposal.new_place[ANCHOR])
-        _white_slope(slope, density, energy, anchors, new, scratch)
+        _white_slope(slope, density, energy, scored, anchors, new, scratch)
         # The slope becomes the noise that would lead back, times −spread.
         for row in range(position.size):
             slope[row] *= drift

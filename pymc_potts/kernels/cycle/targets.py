@@ -17,6 +17,7 @@ from pymc_potts.kernels.blocks import bind_over_blocks, is_large
 from pymc_potts.kernels.bridge import cross_bridge
 from pymc_potts.kernels.calls import Call, callback, either, in_order, interruption, routine, run
 from pymc_potts.kernels.chain import Chain
+from pymc_potts.kernels.cycle.clusters import swendsen_wang_kernel
 from pymc_potts.kernels.conditionals import LARGEST_UNSHIFTED
 from pymc_potts.kernels.cycle.scalars import uniform
 from pymc_potts.kernels.cycle.sums import bind_agreement, bind_table_total
@@ -71,7 +72,20 @@ class BoundTarget:
     def cycle(self, chain: Chain, n_sweeps: int) -> Call:
         """Bind a cluster update and some Gibbs sweeps."""
         clusters = callback(lambda: chain.update_clusters(self.current()))
-        return in_order(clusters, self.sweeps(chain, n_sweeps))
+        weight = self.graph.common_weight
+        if self.energies is not None and weight:
+            ends, chance = self.graph.edge_ends, np.zeros(LANES, np.float32)
+            arguments = chain.layout, ends, chance, chain.state, self.table, chain.streams
+            by_kernel = Call(swendsen_wang_kernel, *arguments)
+            clusters = _if_attracting(self.beta, float(weight), chance, by_kernel, clusters)
+        return in_order(interruption(), clusters, self.sweeps(chain, n_sweeps))
+
+
+@routine
+def _if_attracting(beta: Array, weight: float, chance: Array, chosen: int, otherwise: int) -> None:
+    """Set the chance of a bond and run one call if neighbours attract, or else run the other."""
+    store(chance, 0, -math.expm1(-beta[0] * weight))
+    run(chosen if beta[0] >= 0 else otherwise)
 
 
 def _energies(target: Target) -> Array | None:
