@@ -36,10 +36,10 @@ MOVES: tuple[type[Move], ...] = (
 )
 # With statistics in place of the labels, a cycle costs far less than storing the labels.
 _CYCLES_WITH_STATISTICS = 5
-# These costs are in sites of a compiled cycle with statistics, which take about 10 ns each.
-_COST_OF_A_DRAW = 40_000  # A small model gets about twice as much as PyMC's own work for a draw.
-_COST_OF_CALLS = 1500  # in a cycle of any size
-_COST_OF_A_GENERAL_SITE = 25
+# These costs are in sites of a compiled cycle with statistics, each of about 8 ns.
+_COST_OF_CYCLES = 32_000  # A small model's cycles take about twice the Python work of a draw.
+_COST_OF_CALLS = 1000  # in a cycle of any size
+_COST_OF_A_TERM = 10  # which PyTensor evaluates for a table, with its share of the gradients
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,9 @@ class Schedule:
         """Do the updates of one draw, and give its statistics."""
         workspace, run_cycles = self.cycles
         chains = workspace.chains
+        workspace.reseed(rng)
         for potts in self.reading.potts:
-            chains[potts.name].restart(potts.labels(point), rng)
+            potts.load_labels(point, workspace)
         others = {name: value for name, value in point.items() if name not in chains}
         warm_up = build_warm_up(progress.n_tune, uses_exchange=bool(self.reading.exchanged))
         clock = Clock(warm_up, progress.draw, tuning)
@@ -101,11 +102,14 @@ class Schedule:
         state = workspace.state()
         for move in self.moves:
             state = move.finish(state)
+        if state.chains is not chains:
+            workspace.load(state)
         stats: dict[str, Any] = {}
         for move in self.moves:
             stats |= move.stats(state)
         progress = Progress(progress.n_tune, progress.draw + 1, state.windows, state.memory)
-        return state.values(list(point)), progress, stats
+        labels = {name: workspace.give_labels(name) for name in chains if name in point}
+        return point | state.point | labels, progress, stats
 
     def __str__(self) -> str:
         """Say which route each variable got, and why."""
@@ -131,6 +135,7 @@ def _count_cycles(reading: Reading, uses_python: bool) -> int:
     fewest = _CYCLES_WITH_STATISTICS if reading.is_collapsed else 1
     if uses_python:
         return fewest
-    n_sites = sum(potts.graph.n_sites for potts in reading.sampled)
-    cost = n_sites * (1 if reading.is_collapsed else _COST_OF_A_GENERAL_SITE)
-    return max(fewest, _COST_OF_A_DRAW // (_COST_OF_CALLS + cost + n_values**2))
+    cost = _COST_OF_CALLS + n_values**2
+    for potts in reading.sampled:
+        cost += potts.graph.n_sites + _COST_OF_A_TERM * potts.n_terms
+    return max(fewest, _COST_OF_CYCLES // cost)

@@ -11,7 +11,8 @@ from pymc_potts.bayes.symbolic import Point
 from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, callback, in_order
 from pymc_potts.kernels.chain import Chain
-from pymc_potts.kernels.cycle.sums import bind_labels
+from pymc_potts.kernels.cycle.scalars import fill_bits
+from pymc_potts.kernels.cycle.sums import bind_labels, bind_set_labels
 from pymc_potts.kernels.cycle.vectors import if_changed
 
 
@@ -42,19 +43,39 @@ class Workspace:
             self._slices[name] = slice(start, start := start + self._values[name].size)
             self._values[name] = self.position[self._slices[name]].reshape(self._values[name].shape)
         self.seed = np.zeros(1, np.uint64)
+        streams = (chain.streams.view(np.uint64).ravel() for chain in self.chains.values())
+        self._seed_streams = in_order(*(fill_bits(self.seed, words) for words in streams))
         self.n_cycles, self.uses_python = 1, False
         self._state_position: bytes | None = None
         self._shared: dict[Any, Any] = {}
         self._last_positions: list[Array] = []
         self._log_z_calls: list[tuple[str, Call]] = []
 
+    def reseed(self, rng: np.random.Generator) -> None:
+        """Seed every stream from a chain's generator, which is then all its random state."""
+        self.seed[0] = rng.bit_generator.random_raw()
+        self._seed_streams()
+
+    def take_labels(self, name: str, labels: Array, n_classes: int) -> bool:
+        """Set a variable's labels, and say whether they were integers of the right shape and range."""
+        chain, (_, copy) = self.chains[name], self.labels(name)
+        if labels.shape != copy.shape or labels.dtype.kind not in "iub":
+            return False
+        copy[...] = labels
+        return bool(self.shared(("set", name), lambda: bind_set_labels(chain, copy, n_classes))())
+
+    def give_labels(self, name: str) -> Array:
+        """Give a variable's labels, as a point holds them."""
+        update, labels = self.labels(name)
+        update()
+        return labels.copy()
+
     def load(self, state: State) -> None:
-        """Take a chain's state, and a new seed from its generator."""
+        """Take a chain's state."""
         self.set_point(state.point)
         for name, chain in self.chains.items():
             if (given := state.chains[name]) is not chain:
-                chain.state[:], chain.streams[:] = given.state, given.streams
-        self.seed[0] = state.rng.bit_generator.random_raw()
+                chain.state[:] = given.state
         self._state, self._state_position = state, None
         self.set_windows(state.windows)
 

@@ -66,11 +66,6 @@ class Chain:
         """Replace the labels, given in site order."""
         self.state[:] = as_state(self.graph, labels)  # A bound call may hold this array.
 
-    def restart(self, labels: Array, rng: np.random.Generator) -> None:
-        """Take new labels and new random streams, in place."""
-        self.set_labels(labels.ravel())
-        self.streams[:] = seed_streams(rng, self.layout.n_blocks)
-
     def colours(self) -> list[tuple[int, int]]:
         """List the range of blocks of each colour, to pass as ``blocks`` to :meth:`sweep`."""
         return colour_spans(self.layout)

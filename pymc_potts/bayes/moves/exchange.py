@@ -69,7 +69,7 @@ class _Updates:
         workspace: Workspace,
     ) -> None:
         self.workspace, self._priors = workspace, priors
-        self._gains: list[Call] = []
+        self._chances: list[Call] = []
         self._auxiliary_runs: list[Repeated] = []
         self._position = density.bind(workspace).position
         self._old_position, anchors = np.zeros(workspace.position.size), Anchors()
@@ -119,10 +119,11 @@ class _Updates:
         by_exchange, runs = priors.bind_exchange(workspace, self._old_position, n_bridge_steps)
         statistics = np.zeros(priors.n_natural)
         count = priors.bind_statistics(workspace, statistics)
-        gain = exchange.prior_gain(
-            self._place, self._new_place, np.empty((0, 0)), count, statistics, by_exchange
+        gain, places = np.zeros(1), (self._place, self._new_place)
+        chance = exchange.chance_with_prior(
+            gain, *places, np.empty((0, 0)), count, statistics, by_exchange, workspace.seed
         )
-        self._gains.append(gain)
+        self._chances.append(chance)
         self._auxiliary_runs += runs
         return exchange.Proposal(
             position=workspace.position,
@@ -130,7 +131,8 @@ class _Updates:
             place=self._place,
             new_place=self._new_place,
             locate=in_order(self._find_natural, self._locate),
-            prior_gain=gain,
+            gain=gain,
+            chance=chance,
             keep_place=self._keep_place,
         )
 
@@ -147,8 +149,8 @@ class _Updates:
         self.step.update(anchors=anchors.stacked, reach=memory.reach)
         self._placed_at.fill(np.nan)
         self._scored.fill(-1)
-        for gain in self._gains:
-            gain.update(covariance=anchors.pool.covariance)
+        for chance in self._chances:
+            chance.update(covariance=anchors.pool.covariance)
         for run in self._auxiliary_runs:
             run.spread(memory.n_cycles)
         if self.drag:
@@ -298,7 +300,7 @@ class Exchange(Move):
         cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // X("BS",3)
         n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
         if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
-            n_steps = max(n_turns, n_steps)
+            n_steps = max(int(X("ST",1.)*n_turns), n_steps)
         # Without stored draws, every drag needs an auxiliary run and a bridge.
         n_drags = int(X("DR",5.) * n_turns) if can_store else clock.every(2, offset=1)
         updates.steps.spread(n_steps, n_turns)

@@ -17,8 +17,8 @@ from pymc_potts.bayes.targets import bind_conditional
 from pymc_potts.bayes.warmup import Clock
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
+from pymc_potts.kernels.cycle.sums import bind_agreement, bind_class_sizes
 from pymc_potts.kernels.cycle.targets import require
-from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.interaction import IMPOSSIBLE
 from pymc_potts.progress import log
 
@@ -47,6 +47,11 @@ class _Update:
         # Building the target in Python raises an error that says what is invalid.
         refuse = callback(lambda: variable.target(workspace.state()))
         self.whole = Repeated(in_order(require(tabulate, refuse), self.clusters.call, sweeps))
+        self.counts = np.zeros(1 + variable.spec.n_classes)  # S(z), and then the class sizes
+        self.count = in_order(
+            bind_agreement(self._chain, self.counts[:1]),
+            bind_class_sizes(self._chain, self.counts[1:]),
+        )
 
     def _update_clusters(self) -> None:
         target, general = self._target.current(), self._variable.general
@@ -78,7 +83,11 @@ class Labels(Move):
         smooth = set(map(name_of, reading.smooth))
         # These labels wait at their start for another step to fit their parameters.
         self._waiting = {variable.name for variable in reading.sampled if variable.parents - smooth}
+        self._stat_types: dict[str, Any] = {}
         for variable in reading.sampled:
+            sizes = (f"{variable.name}_size_{k}" for k in range(variable.spec.n_classes))
+            self._stat_types[f"{variable.name}_agreement"] = np.float64
+            self._stat_types |= dict.fromkeys(sizes, np.int64)
             if variable.prior.is_random and isinstance(variable.prior.normalizer, Pseudo):
                 log.warning(_PSEUDO_WITH_HIDDEN_LABELS, variable.name)
             if variable.general and variable.general.coupling and not variable.general.colours:
@@ -122,20 +131,14 @@ class Labels(Move):
         return lines
 
     def stat_types(self) -> dict[str, tuple[Any, list[int]]]:
-        types: dict[str, Any] = {}
-        for variable in self.reading.sampled:
-            types[f"{variable.name}_agreement"] = np.float64
-            types |= {f"{variable.name}_size_{k}": np.int64 for k in range(variable.spec.n_classes)}
-        return {name: (dtype, []) for name, dtype in types.items()}
+        return {name: (dtype, []) for name, dtype in self._stat_types.items()}
 
     def stats(self, state: State) -> dict[str, Any]:
-        stats: dict[str, Any] = {}
-        for variable in self.reading.sampled:
-            chain = state.chains[variable.name]
-            stats[f"{variable.name}_agreement"] = chain.agreement()
-            sizes = class_sizes(variable.graph, chain.state, variable.spec.n_classes)
-            stats |= {f"{variable.name}_size_{k}": int(size) for k, size in enumerate(sizes)}
-        return stats
+        values: list[float] = []
+        for update in self.bound:
+            update.count()
+            values += update.counts.tolist()
+        return dict(zip(self._stat_types, values, strict=True))
 
 
 def _require_possible(variable: PottsVariable, state: State) -> None:

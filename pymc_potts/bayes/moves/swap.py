@@ -6,6 +6,7 @@ in the labels and in every parameter but the ordered one. It is its own inverse,
 with the ratio of the densities.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,12 +18,14 @@ from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.symmetry import LABELS, SymmetryFinder, are_equal, transposition
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
+from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.data.symmetry import symmetry_to_stats
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.progress import log
 
 _WITHIN_REACH = -30.0  # A swap that loses more nats than this is not worth proposing.
 _TOLD_APART = 10.0  # Sweeps cannot cross if renaming only the labels loses this many nats more.
+_FEW_CYCLES = 5  # A draw of no more cycles than this is costly enough to get swaps every time.
 _SMALLEST_REGION = 50  # sites
 
 
@@ -38,6 +41,8 @@ class _Swaps:
 
 class Swap(Move):
     """Looks for pinned classes while tuning, swaps them, and records what ``relabel`` needs."""
+
+    bound: Workspace
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -57,11 +62,12 @@ class Swap(Move):
         return bool(reading.sampled)
 
     def prepare(self, state: State) -> State:
-        clock, memory = state.clock, state.memory.setdefault(Swap, _Swaps())
-        if clock.refits:
+        if Swap not in state.memory:
+            state.memory[Swap] = _Swaps()
+        if state.clock.refits:
             with np.errstate(all="ignore"):
                 for name in filter(self._may_swap, self._variables):
-                    self._survey(self._variables[name], state, memory)
+                    self._survey(self._variables[name], state, state.memory[Swap])
         return state
 
     def _may_swap(self, name: str) -> bool:
@@ -110,7 +116,13 @@ class Swap(Move):
                 return moved, -np.inf
         return moved, float(np.fmax(self._joint.total(moved) - jacobian, -np.inf))
 
+    def bind(self, workspace: Workspace) -> None:
+        self.bound = workspace
+
     def finish(self, state: State) -> State:
+        # Python evaluates a swap, which would be most of the time of a small model's draw.
+        if not state.clock.every(math.ceil(self.bound.n_cycles / _FEW_CYCLES)):
+            return state
         memory = state.memory[Swap]
         for (name, low), plan in memory.swaps.items():
             if state.rng.random() < 0.1:  # Always swapping could make the chain periodic.

@@ -75,7 +75,7 @@ class GeneralLikelihood:
         self._term_shapes = [tag.shape for _, tag in separate]
         # Bin 0 collects the elements that read no label, and bin i + 1 those that read site i.
         self._bins = [tag.ravel().astype(np.intp) - FREE for _, tag in separate]
-        self._separate = None
+        self._separate, self.n_terms = None, sum(bins.size for bins in self._bins)
         if separate:
             self._separate = Packed([term for term, _ in separate], self._term_shapes, options)
         self.coupled, self.colours = None, None

@@ -24,6 +24,7 @@ class Reduced(Statistics):
     route: str  # what ``print(step)`` calls it
     logp: Tensor  # a function of the statistics, up to a constant
     canonical: tuple[Tensor, ...] = ()
+    n_terms = 0  # the terms of the model's own density that a table evaluates
 
     def attach(self, function: Packed, outputs: slice) -> None:
         """Take the shared function, and the range of its outputs that are these parameters."""

@@ -93,6 +93,7 @@ class Interpolated(Reduced):
         if not self._first_pieces.curves.size:  # The rows then never change.
             self._histogram = Packed([logs], [self._first_pieces.rows[0].shape], options, inputs)
         self._logs = self._histogram or Compiled([logs], options, inputs)
+        self.n_terms = self._first_pieces.rows[0].size
         weights = pt.dvector()
         self.inputs = [weights, rewriter.classes, *rewriter.inputs]
         self.logp = (weights * logs).sum()

@@ -153,7 +153,7 @@ class PottsVariable:
                 [factors[rv] for rv in self.slow], z, self.spec, point, options
             )
 
-    def labels(self, point: Point) -> Array:
+    def _labels(self, point: Point) -> Array:
         """Take the labels from a point, and check them."""
         labels = point[self.name] if self._observed is None else self._observed
         if (
@@ -167,7 +167,20 @@ class PottsVariable:
 
     def chain(self, point: Point, rng: np.random.Generator) -> Chain:
         """Take the labels from a point, and fresh random streams from the chain's generator."""
-        return Chain(self.graph, self.labels(point), rng)
+        return Chain(self.graph, self._labels(point), rng)
+
+    def load_labels(self, point: Point, workspace: Workspace) -> None:
+        """Put a point's labels in a workspace, which already has any that are observed."""
+        if self._observed is not None:
+            return
+        if not workspace.take_labels(self.name, point[self.name], self.spec.n_classes):
+            workspace.chains[self.name].set_labels(self._labels(point).ravel())
+
+    @property
+    def n_terms(self) -> int:
+        """The number of terms that PyTensor evaluates for one table."""
+        n_general = self.general.n_terms * self.spec.n_classes if self.general else 0
+        return n_general + sum(reduced.n_terms for reduced in self.collapsed.values())
 
     def bind_prior_parameters(self, workspace: Workspace) -> tuple[Call, dict[str, Array]]:
         """Bind the evaluation of all the parameters, and give the arrays of the prior's."""

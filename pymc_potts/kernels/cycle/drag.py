@@ -6,7 +6,7 @@ from pymc_potts.checks import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import routine, run
 from pymc_potts.kernels.cycle.exchange import Proposal
-from pymc_potts.kernels.cycle.scalars import acceptance, uniform
+from pymc_potts.kernels.cycle.scalars import uniform
 from pymc_potts.kernels.cycle.vectors import add, assign
 
 _LOG_SHORTEST = -1.5  # A difference is scaled by a factor whose log is between this and 0.
@@ -72,9 +72,9 @@ def drag(
     gain = run(gain_given_labels)
     if math.isfinite(gain):
         run(proposal.locate)
-        gain += run(proposal.prior_gain)
         gain += run(follow)
-    if uniform(seed) < acceptance(gain):
+    proposal.gain[0] = gain
+    if math.isfinite(gain) and uniform(seed) < run(proposal.chance):
         run(proposal.keep_place)
         run(keep_labels)
     else:

@@ -25,8 +25,9 @@ _LARGEST_VARIANCE = 0.1  # of the log ratio of two anchors' normalisers, if they
 _RANDOM_WALKS = 0.1  # the share of plain random-walk steps, which keep the tails reachable
 _LONGEST_REACH = 1.8
 _TARGET_ACCEPTANCE, _LEARNING_RATE = 0.55, 0.05
-# A *place* is a vector of these, and then of the natural parameters. An unknown log Z is NaN.
-ANCHOR, DISTANCE, LOG_Z, NATURAL = range(4)
+_LARGEST_SCREENING = 3.0  # nats, which bound what a poor estimate of log Z can cost in acceptance
+# A *place* is a vector of these, and then of the natural parameters.
+ANCHOR, DISTANCE, LOG_Z, IS_TRUSTED, NATURAL = range(5)
 
 
 class StackedAnchors(NamedTuple):
@@ -85,8 +86,8 @@ def natural_field(natural: Array, favourite: Array, field: Array) -> None:
 
 
 @inlined
-def _pooled_log_z(pool: PooledDraws, natural: Array) -> float:
-    """Estimate log Z up to a constant, or give NaN if the effective sample is too small."""
+def _pooled_log_z(pool: PooledDraws, natural: Array) -> tuple[float, float]:
+    """Estimate log Z up to a constant, and give the effective size of the sample."""
     logs, tops = pool.scratch, cast(-np.inf, float32)
     for start in range(0, logs.size, LANES):
         log_weight = load(pool.log_weights, start)
@@ -105,9 +106,8 @@ def _pooled_log_z(pool: PooledDraws, natural: Array) -> float:
         weight = exp(maximum(load(logs, start) - top, -30.0))  # Squares must not be subnormal.
         totals, squares = totals + weight, squares + weight * weight
     total = lane_sum(cast(totals, float64))
-    if not total**2 >= _FEWEST_EFFECTIVE * lane_sum(cast(squares, float64)):
-        return math.nan
-    return top + math.log(total) + dot(natural, pool.centre) - dot(pool.origin, pool.centre)
+    log_z = top + math.log(total) + dot(natural, pool.centre) - dot(pool.origin, pool.centre)
+    return log_z, total**2 / lane_sum(cast(squares, float64))
 
 
 @inlined
@@ -143,39 +143,63 @@ def locate(
         square = _squared_distance(anchors, anchor, position, natural, n_sites)
         if square < least:
             nearest, least = anchor, square
-    is_known = pool.log_weights.size > 0 and least < _FARTHEST**2
+    place[ANCHOR], place[DISTANCE] = nearest, math.sqrt(least)
+    place[LOG_Z], n_effective = math.nan, 0.0
+    if pool.log_weights.size:
+        place[LOG_Z], n_effective = _pooled_log_z(pool, natural)
+    is_trusted = least < _FARTHEST**2 and n_effective >= _FEWEST_EFFECTIVE
     # Draws that one class fills say nothing of a field that favours another, however near.
     for index in range(anchors.leaders.shape[1]):
         leader = anchors.leaders[nearest, index]
-        is_known &= leader == -1 or leader == favourites[index]
-    place[ANCHOR], place[DISTANCE] = nearest, math.sqrt(least)
-    place[LOG_Z] = _pooled_log_z(pool, natural) if is_known else math.nan
+        is_trusted &= leader == -1 or leader == favourites[index]
+    place[IS_TRUSTED] = is_trusted
 
 
 @routine
 def if_far(place: Array, spacing: float, uncovered_spacing: float, call: int) -> None:
-    """Run a call if a place is far from its anchor. One without a log Z has its own spacing."""
-    if place[DISTANCE] > (uncovered_spacing if math.isnan(place[LOG_Z]) else spacing):
+    """Run a call if a place is far from its anchor. An untrusted place has its own spacing."""
+    if place[DISTANCE] > (spacing if place[IS_TRUSTED] else uncovered_spacing):
         run(call)
 
 
-@routine
-def prior_gain(
-    old: Array, new: Array, covariance: Array, count: int, statistics: Array, exchange: int
-) -> float:
-    """Give the rise in the log prior of the chain's labels, or exchange's stand-in for it.
-
-    The test of whether the stored draws suffice is symmetric, as Metropolis needs.
-    """
-    first, second = int(old[ANCHOR]), int(new[ANCHOR])
-    log_ratio = new[LOG_Z] - old[LOG_Z]
-    if math.isnan(log_ratio) or first >= len(covariance) or second >= len(covariance):
-        return run(exchange)
+@inlined
+def _are_linked(covariance: Array, first: int, second: int) -> bool:
+    """Say whether the draws determine the ratio of two anchors' normalisers well enough."""
+    if first >= len(covariance) or second >= len(covariance):
+        return False
     variance = covariance[first, first] + covariance[second, second] - 2 * covariance[first, second]
-    if not variance <= _LARGEST_VARIANCE:
-        return run(exchange)
+    return variance <= _LARGEST_VARIANCE
+
+
+@routine
+def chance_with_prior(
+    gain: Array,
+    old: Array,
+    new: Array,
+    covariance: Array,
+    count: int,
+    statistics: Array,
+    exchange: int,
+    seed: Array,
+) -> float:
+    """Give the chance of acceptance, from a log ratio that lacks the prior of the labels.
+
+    Where the stored draws are not trusted, their estimate still screens the proposal, so that few
+    hopeless ones cost an auxiliary run. This delayed acceptance (Christen and Fox, 2005) is exact
+    whatever the estimate. Every test here is symmetric, as Metropolis needs.
+    """
     run(count)
-    return dot(new[NATURAL:], statistics) - dot(old[NATURAL:], statistics) - log_ratio
+    estimate = gain[0] + dot(new[NATURAL:], statistics) - dot(old[NATURAL:], statistics)
+    estimate -= new[LOG_Z] - old[LOG_Z]
+    are_trusted = old[IS_TRUSTED] > 0 and new[IS_TRUSTED] > 0
+    if are_trusted and _are_linked(covariance, int(old[ANCHOR]), int(new[ANCHOR])):
+        return acceptance(estimate)
+    screening = 0.0 if math.isnan(estimate) else estimate
+    if abs(screening) > _LARGEST_SCREENING:
+        screening = math.copysign(_LARGEST_SCREENING, screening)
+    if uniform(seed) >= acceptance(screening):
+        return 0.0
+    return acceptance(gain[0] + run(exchange) - screening)
 
 
 @routine
@@ -210,7 +234,8 @@ class Proposal(NamedTuple):
     place: Array  # the current place
     new_place: Array
     locate: Call  # fills ``new_place``
-    prior_gain: Call
+    gain: Array  # the log ratio of everything but the prior of the labels
+    chance: Call  # adds that prior to ``gain``, and gives the chance of acceptance
     keep_place: Call  # makes ``new_place`` the current one
 
 
@@ -288,8 +313,8 @@ def step(
         add(noise, -1.0, proposal.old_position)
         add_step(slope, 1.0, anchors.whitener[new], noise)
         gain -= anchors.log_scale[new] + dot(slope, slope) / (2 * spread**2)
-        gain += run(proposal.prior_gain)
-    last_chance[0] = acceptance(gain)
+    proposal.gain[0] = gain
+    last_chance[0] = run(proposal.chance) if math.isfinite(gain) else 0.0
     if is_tuning and drift > 0:
         reach[0] *= math.exp(_LEARNING_RATE * (last_chance[0] - _TARGET_ACCEPTANCE))
         reach[0] = reach[0] if reach[0] < _LONGEST_REACH else _LONGEST_REACH

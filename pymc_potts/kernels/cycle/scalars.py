@@ -6,18 +6,32 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.jit import inlined
+from pymc_potts.kernels.calls import routine
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MIXER, _SECOND_MIXER = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 @inlined
-def uniform(seed: Array) -> float:
-    """Draw from [0, 1), and advance the one uint64 in ``seed``."""
+def _next_bits(seed: Array) -> int:
+    """Draw 64 bits, and advance the one uint64 in ``seed``."""
     seed[0] += _GAMMA
     bits = (seed[0] ^ (seed[0] >> np.uint64(30))) * _FIRST_MIXER
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIXER
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return bits ^ (bits >> np.uint64(31))
+
+
+@routine
+def fill_bits(seed: Array, words: Array) -> None:
+    """Fill a vector of uint64."""
+    for index in range(words.size):
+        words[index] = _next_bits(seed)
+
+
+@inlined
+def uniform(seed: Array) -> float:
+    """Draw from [0, 1)."""
+    return (_next_bits(seed) >> np.uint64(11)) * 2.0**-53
 
 
 @inlined

@@ -50,6 +50,26 @@ def _gather(result: Array, labels: Array, slots: Array) -> None:
         result[site] = labels[np.uint32(slots[site])]
 
 
+def bind_set_labels(chain: Chain, labels: Array, n_classes: int) -> Call:
+    """Bind the reverse of :func:`bind_labels`. Its result says whether all the labels are valid."""
+    layout = chain.layout
+    ghosts = layout.ghost_source, layout.ghost_slot
+    return _scatter(chain.state, labels.ravel(), n_classes, layout.slots, *ghosts)
+
+
+@routine
+def _scatter(
+    state: Array, labels: Array, n_classes: int, slots: Array, sources: Array, ghosts: Array
+) -> bool:
+    are_valid = True
+    for site in range(slots.size):
+        state[np.uint32(slots[site])] = labels[site]
+        are_valid &= np.uint64(labels[site]) < np.uint64(n_classes)
+    for ghost in range(ghosts.size):
+        state[ghosts[ghost]] = state[sources[ghost]]
+    return are_valid
+
+
 def bind_one_hot(chain: Chain, result: Array) -> Call:
     """Bind the (n_sites, K) indicators of the labels."""
     return _one_hot(result, chain.state, chain.layout.slots)
