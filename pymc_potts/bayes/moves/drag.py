@@ -20,8 +20,7 @@ from pymc_potts.kernels.cycle.sums import allow_the_same
 from pymc_potts.kernels.cycle.targets import bind_bridge
 from pymc_potts.kernels.cycle.vectors import copy_values
 
-import os
-DRAG_STEPS = int(os.environ.get("DS",24))
+_BRIDGE_STEPS = 8
 _MOST_SITES = 500
 _MOST_PARAMETERS = 30
 _IMPOSSIBLE = -1e20  # A class is forbidden at a site where its table is no higher than this.
@@ -57,7 +56,7 @@ def bind_drag(
             tabulate_new=new.update,
             allow_the_same=allow_the_same(*(end.table.ravel() for end in ends), _IMPOSSIBLE),
             fork=copy_values(dragged.state, chain.state),
-            work=bind_bridge(dragged, *ends, DRAG_STEPS, workspace.seed, workspace.rng),
+            work=bind_bridge(dragged, *ends, _BRIDGE_STEPS, workspace.seed, workspace.rng),
             rise=bind_bridge(chain, *ends, 0, workspace.seed, workspace.rng),
         ),
         keep_labels=copy_values(chain.state, dragged.state),

@@ -18,7 +18,7 @@ from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covarian
 from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 from pymc_potts.bayes.moves.base import Move
-from pymc_potts.bayes.moves.drag import DRAG_STEPS, bind_drag, can_drag
+from pymc_potts.bayes.moves.drag import bind_drag, can_drag
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
@@ -33,16 +33,15 @@ from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
 from pymc_potts.progress import progress
 
-import os
-X=lambda n,d: type(d)(os.environ.get(n,d))
 _APPROACH_STEPS = 25  # on the first draw, with the labels at their start
 _WEAKENING_STEPS = 12
 _FIRST_RACES = 12  # A race times how soon auxiliary runs from different starts meet.
 _DRAWS_BETWEEN_RACES = 10
 _STORED = 48  # draws at each anchor
 _FEWEST_ANCHORS, _MOST_ANCHORS = 64, 500
-_CYCLES_PER_DRAW = 60
-_DRAGS = 5  # in each cycle
+_CYCLES_PER_DRAW = 60  # of auxiliary runs, or their cost in bridges
+_BRIDGE_STEPS_PER_CYCLE = 10  # These cost about as much as one such cycle.
+_BRIDGE_STEPS_PER_VALUE, _LONGEST_BRIDGE = 8, 128
 
 
 @dataclass
@@ -110,7 +109,9 @@ class _Updates:
         )
         self.drag = None
         if can_drag(reading):
-            self.drag = bind_drag(reading, density, self._proposal(DRAG_STEPS), workspace)
+            self.drag = bind_drag(
+                reading, density, self._proposal(_bridge_steps(density)), workspace
+            )
         self.steps = Repeated(in_order(settle, self.step))
         self.drags = Repeated(in_order(settle, self.drag))
 
@@ -297,12 +298,12 @@ class Exchange(Move):
         """Choose how many steps and drags this draw gets."""
         clock, updates, can_store = state.clock, self.bound, self._priors.can_store
         n_turns = updates.workspace.n_cycles
-        cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // X("BS",3)
+        cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // _BRIDGE_STEPS_PER_CYCLE
         n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
         if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
-            n_steps = max(int(X("ST",1.)*n_turns), n_steps)
+            n_steps = max(n_turns, n_steps)
         # Without stored draws, every drag needs an auxiliary run and a bridge.
-        n_drags = int(X("DR",5.) * n_turns) if can_store else clock.every(2, offset=1)
+        n_drags = n_turns if can_store else clock.every(2, offset=1)
         updates.steps.spread(n_steps, n_turns)
         updates.drags.spread(n_drags if updates.drag else 0, n_turns)
         updates.step.update(is_tuning=clock.tuning)
@@ -335,7 +336,7 @@ class Exchange(Move):
 
 def _bridge_steps(density: Density) -> int:
     """Choose the length of a bridge, whose noise grows with the number of parameters."""
-    return min(X("BS",3) * (density.size - 1), 128)
+    return min(_BRIDGE_STEPS_PER_VALUE * (density.size - 1), _LONGEST_BRIDGE)
 
 
 def _is_near(variable: PottsVariable, old: State, new: State) -> bool:
