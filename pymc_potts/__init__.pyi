@@ -18,13 +18,13 @@ from .analysis.summaries import class_sizes as class_sizes
 from .analysis.summaries import entropy as entropy
 from .analysis.summaries import segmentation as segmentation
 from .bayes.distribution import Potts as Potts
-from .bayes.model import hidden_potts_model as hidden_potts_model
 from .bayes.normalizers import MissingNormalizerError as MissingNormalizerError
 from .bayes.pointwise import compute_log_likelihood as compute_log_likelihood
+from .bayes.ready_made.model import hidden_potts_model as hidden_potts_model
 from .bayes.sampling import sample as sample
 from .bayes.step import PottsGibbs as PottsGibbs
 from .checks import ConvergenceWarning as ConvergenceWarning
-from .data.nifti import to_nifti as to_nifti
+from .containers.nifti import to_nifti as to_nifti
 from .em.fit import fit_em as fit_em
 from .em.fit import select_n_classes as select_n_classes
 from .em.result import EMFit as EMFit

@@ -1,19 +1,13 @@
 """Size limits, and the checks that turn users' input into plain arrays and numbers."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from pytensor.tensor import TensorVariable
+from pymc_potts.aliases import MAX_CLASSES, Array
+from pymc_potts.containers.reading import read
 
-type Array = NDArray[Any]
-type Tensor = TensorVariable[Any, Any]  # evaluated lazily, so PyTensor is not loaded
-type Seed = int | np.random.Generator | np.random.SeedSequence | None
-
-MAX_CLASSES = 64
 MAX_EDGE_TYPES = 64
 MAX_SITES = 200_000_000
 MAX_EDGES = 1_000_000_000
@@ -28,41 +22,9 @@ class ConvergenceWarning(UserWarning):
     """A fit or a chain had not settled when it stopped."""
 
 
-def is_tensor(value: Any) -> bool:
-    """Recognise a PyTensor variable, without loading PyTensor."""
-    return type(value).__module__.startswith(("pytensor", "pymc.")) and hasattr(value, "owner")
-
-
-def _hides_masks(values: Any) -> bool:
-    """Say whether nested lists contain an array whose mask ``np.asarray`` would drop."""
-    kinds = set(map(type, values))
-    if any(issubclass(kind, np.ma.MaskedArray) or hasattr(kind, "compute") for kind in kinds):
-        return True
-    return bool(kinds & {list, tuple}) and any(
-        _hides_masks(item) for item in values if isinstance(item, list | tuple)
-    )
-
-
 def as_floats(values: Any, name: str) -> Array:
     """View or copy any container as native float64, with NaN where it is masked or missing."""
-    try:
-        if is_tensor(values):
-            raise TypeError("got a PyTensor variable, but it must be known in advance")
-        if hasattr(values, "dims"):
-            values = values.data
-        if hasattr(values, "compute"):  # Dask, whose masks a conversion would drop
-            values = values.compute()
-        if isinstance(values, list | tuple) and _hides_masks(values):
-            return np.array([as_floats(item, name) for item in values])
-        if hasattr(values, "iloc"):  # pandas marks missing values in more ways than NaN
-            values = values.to_numpy(dtype=float, na_value=np.nan)
-        if np.iscomplexobj(values):
-            raise TypeError("got complex numbers")
-        if np.ma.isMaskedArray(values):
-            return np.asarray(np.ma.filled(values.astype(float), np.nan))
-        return np.asarray(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a regular array of real numbers: {error}") from None
+    return read(values, name).floats(name)
 
 
 def as_indices(values: Any, name: str, size: int) -> Array:

@@ -4,6 +4,10 @@ import os
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from scipy import ndimage
+
+from pymc_potts.data import tiles
+from pymc_potts.em import patches
 
 os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which fill the cores themselves
@@ -39,3 +43,23 @@ def interpreted():
 
     with pytensor.config.change_flags(mode="FAST_COMPILE"), np.errstate(all="ignore"):
         yield
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    monkeypatch.setattr(tiles, "TILE_SITES", 100**2)
+    monkeypatch.setattr(patches, "_SIDE", {2: 30})
+    monkeypatch.setattr(patches, "_PATCHES", 12)
+
+
+@pytest.fixture
+def table_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYMC_POTTS_CACHE", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def scene():
+    rng = np.random.default_rng(0)
+    truth = np.digitize(ndimage.gaussian_filter(rng.normal(size=(400, 300)), 4), [-0.03, 0.03])
+    return truth, rng.normal(np.stack([truth, -truth]), 0.8)

@@ -20,6 +20,7 @@ PAGES = [
 ]
 EXAMPLES = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "common"]
 
+
 # Such short runs do not converge, and the data packages have warnings of their own.
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("interpreted")]
 
@@ -92,7 +93,7 @@ FINDINGS = {
         and pp.error_rate(run["fit"].components, run["types"]) < 0.1
     ),
     "nifti": lambda run: (
-        _explained(run["fit"].labels, run["scan"].get_fdata()) > 0.6
+        _explained(run["fit"].labels, run["scan"].get_fdata()) > 0.7
         and np.array_equal(run["nibabel"].load(run["target"]).get_fdata(), run["fit"].labels)
     ),
     "geotiff": lambda run: (

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.analysis.draws import group
 from pymc_potts.analysis.metrics import error_rate
 from pymc_potts.analysis.relabelling import without_trades
 from pymc_potts.analysis.summaries import class_probabilities, credible_interval
-from pymc_potts.checks import Array
 from pymc_potts.em.result import EMFit
+from pymc_potts.families.parameters import reordered
 from pymc_potts.search.matching import match_clusters
 
 
@@ -54,9 +55,9 @@ def align_fits(fits: Mapping[str, EMFit], idata: Any, var_name: str) -> AlignedF
         result.labels[method] = new_class[fit.site_probabilities.argmax(axis=0)]
         result.estimates[method] = estimates = {}
         old_class = np.argsort(new_class)
-        values = fit.model.without_buffers().family.reordered(fit.params, old_class)
+        values = reordered(*fit.estimates.reported, old_class)
         beta = np.asarray(np.nan if fit.method == "independent" else fit.beta)
-        if fit.interaction.costs is not None:
+        if fit.estimates.interaction.costs is not None:
             values["costs"] = fit.costs[np.ix_(old_class, old_class)]
         for name, value in ({"beta": beta} | values).items():
             draws = None
@@ -102,8 +103,9 @@ def compare(
 
     fits = named_fits(fits)
     aligned = align_fits(fits, idata, var_name)
-    data = next(iter(fits.values())).model.data
-    true = None if truth is None else data.at_sites(truth, "truth")
+    maps, true = next(iter(fits.values())).maps, None
+    if truth is not None:
+        true = maps.graph.at_sites(maps.graph.aligned(truth, "truth", maps.frame), "truth")
     rows = []
     for method, fit in fits.items():
         row: dict[str, Any] = {}

@@ -1,6 +1,5 @@
 """ArviZ's summary for label fields, and a check of spatial structure."""
 
-import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_potts.aliases import Array
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
 from pymc_potts.analysis.relabelling import (
     best_permutation,
@@ -15,7 +15,8 @@ from pymc_potts.analysis.relabelling import (
     read_symmetry,
     without_trades,
 )
-from pymc_potts.checks import Array, ConvergenceWarning, check_choice
+from pymc_potts.checks import ConvergenceWarning, check_choice
+from pymc_potts.data.stored_names import held_name, internal_names
 from pymc_potts.graph.graph import Graph, as_graph
 
 _LARGEST_VARIABLE = 1000  # A variable with more values is a map, not a parameter.
@@ -57,7 +58,8 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     names = potts_names(idata)
     n_samples = posterior.sizes["chain"] * posterior.sizes["draw"]
     wanted = [var_names] if isinstance(var_names, str) else var_names or ()
-    hidden = [*names, *_internal(idata)]
+    variables, constants = list(map(str, posterior)), list(map(str, group(idata, "constant_data")))
+    hidden = [*names, *internal_names(variables, constants)]
     small = [
         name
         for name, values in posterior.items()
@@ -90,25 +92,11 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
             )
     for problem in problems:
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
-    held = [name for name in ("beta", "costs") if f"held_{name}" in group(idata, "constant_data")]
+    held = [name for name in variables if held_name(name) in constants]
     if held and kwargs.get("fmt", "wide") == "wide":
         result["held"] = result.index.str.split("[").str[0].isin(held)
     result.attrs["problems"], result.attrs["held"] = problems, held
     return result
-
-
-def _internal(idata: Any) -> list[str]:
-    """Name the standardised variables of a ready-made model, which its data's scales give away."""
-    names = list(map(str, group(idata, "posterior")))
-    scales = [str(name) for name in group(idata, "constant_data")]
-    if "z" not in names or not any(
-        f"{name.removesuffix('_scale')}_standard" in names for name in scales
-    ):
-        return []
-    internal = re.compile(
-        r"(mu|sigma|slope|rate|p|bias|slopes|proportions|mixing)_standard(_others)?|pair_costs"
-    )
-    return list(filter(internal.fullmatch, names))
 
 
 def _disagreements(name: str, counts: Array, n_draws: int, movable: list[Array]) -> list[str]:

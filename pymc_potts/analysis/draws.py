@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_potts.checks import MAX_CLASSES, Array, as_indices, check_choice
+from pymc_potts.aliases import MAX_CLASSES, Array
+from pymc_potts.checks import as_indices, check_choice
 from pymc_potts.jit import kernel
 
 _LABELS_PER_READ = 2**23

@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.colors import ListedColormap
 
+from pymc_potts.aliases import Array
 from pymc_potts.analysis.style import class_colours, many_axes, one_axes
 from pymc_potts.analysis.summaries import as_probabilities, entropy
-from pymc_potts.checks import Array, as_count, as_floats
+from pymc_potts.checks import as_count, as_floats
 from pymc_potts.em.result import EMFit
 from pymc_potts.graph import Graph
 

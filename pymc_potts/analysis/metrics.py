@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_floats
-from pymc_potts.graph.axes import align, axes_of
-from pymc_potts.graph.places import voxels
+from pymc_potts.aliases import Array
+from pymc_potts.containers.reading import is_list, lists_arrays, read
 from pymc_potts.search.matching import match_clusters
 
 _MOST_LABELS = 1000
@@ -17,8 +16,9 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
 
     Both are ranked among their distinct values. Sites that are negative or NaN are left out.
     """
-    if type(truth) is type(labels):
-        truth = align(truth, axes_of(labels), "truth", "labels")
+    if type(truth) is type(labels) and not is_list(labels):
+        labels = read(labels, "labels")
+        truth = read(truth, "truth").aligned(labels.axes, "truth", "labels")
     first, second = _as_labels(labels, "labels"), _as_labels(truth, "truth")
     if first.shape != second.shape:
         raise ValueError(f"labels has shape {first.shape}, but truth has shape {second.shape}.")
@@ -32,16 +32,9 @@ def confusion(labels: Any, truth: Any) -> tuple[Array, int]:
 
 def _as_labels(labels: Any, name: str) -> Array:
     """Read a segmentation, or join a list of them, with NaN for a raster's value of no data."""
-    if (
-        isinstance(labels, list | tuple)
-        and labels
-        and all(hasattr(image, "shape") for image in labels)
-        and len({image.shape for image in labels}) > 1
-    ):
+    if lists_arrays(labels) and len({image.shape for image in labels}) > 1:
         return np.concatenate([_as_labels(image, name) for image in labels], axis=None)
-    values = as_floats(voxels(labels), name)
-    fill_value = getattr(labels, "attrs", {}).get("_FillValue", np.nan)
-    return np.where(values == fill_value, np.nan, values)
+    return read(labels, name).without_fills().floats(name)
 
 
 def _ranks(values: Array) -> tuple[Array, int]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import xarray as xr
 
+from pymc_potts.aliases import Seed
 from pymc_potts.analysis.draws import group, potts_names
 from pymc_potts.analysis.relabelling import without_trades
-from pymc_potts.checks import Seed
 
 _SYMMETRY = ("identified", "ordered", "twin_", "axes_")  # the statistics that ``relabel`` reads
 

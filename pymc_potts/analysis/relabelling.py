@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_potts.aliases import Array
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
-from pymc_potts.checks import Array, check_choice
+from pymc_potts.checks import check_choice
 from pymc_potts.data.class_axes import UNCHANGED, ClassAxes, renamed
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.data.symmetry import Symmetry, symmetry_from_stats, symmetry_to_stats

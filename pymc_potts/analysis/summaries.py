@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_potts.aliases import Array
 from pymc_potts.analysis.draws import LabelDraws, group
 from pymc_potts.analysis.relabelling import without_trades
-from pymc_potts.checks import Array
-from pymc_potts.data.containers import is_chunked
+from pymc_potts.containers.reading import read
+from pymc_potts.data.stored_names import has_data_name
 from pymc_potts.em.result import EMFit
 
 
@@ -57,9 +58,7 @@ def entropy(result: Any, var_name: str = "z") -> Any:
         return list(map(entropy, probabilities))
     if isinstance(probabilities, xr.DataArray):
         return entr(probabilities).sum(probabilities.dims[-1], skipna=False).rename("entropy")
-    if not is_chunked(probabilities):
-        probabilities = np.asarray(probabilities)
-    return entr(probabilities).sum(axis=-1)
+    return entr(read(probabilities, "result").values).sum(axis=-1)
 
 
 def as_probabilities(result: Any, var_name: str = "z") -> Any:
@@ -92,7 +91,7 @@ def class_sizes(idata: Any, var_name: str = "z", ci_prob: float = 0.95) -> Any:
     """
     import pandas as pd
 
-    has_data = group(idata, "constant_data").get(f"{var_name}_has_data")
+    has_data = group(idata, "constant_data").get(has_data_name(var_name))
     sites = slice(None) if has_data is None else np.flatnonzero(has_data)
     _, sizes = LabelDraws(without_trades(idata, var_name), var_name).tally(sites)
     sizes = sizes.reshape(-1, sizes.shape[-1])

@@ -22,8 +22,8 @@ from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodStat
 from pymc.step_methods.hmc.integration import CpuLeapfrogIntegrator
 from pymc.step_methods.hmc.quadpotential import QuadPotentialDiag, QuadPotentialFull
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.symbolic import Options, Point
-from pymc_potts.checks import Array, Tensor
 
 # The public ``Distribution.logp`` is not given the Op, which holds a Potts variable's graph.
 register_logp = _logprob.register

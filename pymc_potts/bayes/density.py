@@ -11,9 +11,9 @@ import pytensor.tensor as pt
 from pymc.blocking import DictToArrayBijection
 from pymc.pytensorf import join_nonshared_inputs, rewrite_pregrad
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, inputs_of, name_of
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.prior.curve import LogNormalizer
 
 NOT_FINITE = (

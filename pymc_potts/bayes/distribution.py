@@ -14,20 +14,14 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.compat import is_maximising, register_logp
 from pymc_potts.bayes.normalizers import NORMALIZERS, PottsParameters, choose_normalizer
-from pymc_potts.bayes.spec import Hints, PottsSpec
+from pymc_potts.bayes.spec import ModelRecord, PottsSpec
 from pymc_potts.bayes.symbolic import as_plain, evaluate, is_random
 from pymc_potts.bayes.widening import mark_as_labels
-from pymc_potts.checks import (
-    Array,
-    Tensor,
-    as_floats,
-    as_indices,
-    as_n_classes,
-    check_choice,
-    is_tensor,
-)
+from pymc_potts.checks import as_floats, as_indices, as_n_classes, check_choice
+from pymc_potts.containers.reading import is_tensor
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
@@ -196,10 +190,10 @@ class Potts(pm.Discrete):
         model = pm.modelcontext(None)
         if kwargs.get("shape") is None and dims and all(dim in model.dim_lengths for dim in dims):
             kwargs["shape"] = shape_from_dims(dims, model)
-        if graph is not None:
-            graph = as_graph(graph)
-            observed = graph.aligned(observed, "observed")
-        labels = None if observed is None else as_floats(_value(observed), "observed")
+        graph, labels = None if graph is None else as_graph(graph), None
+        if observed is not None:
+            read_labels = as_floats if graph is None else graph.aligned
+            labels = read_labels(_value(observed), "observed")
         if graph is None and labels is not None and kwargs.get("shape") is None:
             kwargs["shape"] = labels.shape
         graph = _resolve_graph(graph, kwargs.pop("shape", None))
@@ -217,7 +211,7 @@ class Potts(pm.Discrete):
             else:
                 kwargs["observed"] = _at_sites(graph, observed, n_trailing=0).reshape(graph.shape)
         if not isinstance(kwargs.get("initval"), str | Variable | None):
-            start = as_floats(graph.concatenate(kwargs["initval"]), "initval")
+            start = graph.aligned(kwargs["initval"], "initval")
             start = graph.at_sites(start, "initval")
             kwargs["initval"] = as_indices(start, "Starting labels", n_classes).reshape(graph.shape)
         options = {"shape": graph.shape, "known": known, "costs": costs, **kwargs}
@@ -236,7 +230,7 @@ class Potts(pm.Discrete):
         shape: Any = None,
         size: Any = None,
         known: Array | None = None,
-        hints: Hints | None = None,
+        record: ModelRecord | None = None,
         rng: Any = None,
     ) -> Tensor:
         """Create the distribution outside a model."""
@@ -247,7 +241,7 @@ class Potts(pm.Discrete):
             check_choice(normalizer, "normalizer", NORMALIZERS)
         elif (normalizer.graph.fingerprint, normalizer.n_classes) != (graph.fingerprint, n_classes):
             raise ValueError("normalizer was built for a different graph or number of classes.")
-        spec = PottsSpec(graph, n_classes, normalizer, known, hints)
+        spec = PottsSpec(graph, n_classes, normalizer, known, record)
         parameters = PottsParameters(
             _as_beta(beta, graph), _as_field(field, graph, n_classes), _as_costs(costs, n_classes)
         )

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from pymc.distributions.transforms import Ordered
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import Conditional, Density, Evaluation
 from pymc_potts.bayes.gaussian import LogDensity, curvature
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
-from pymc_potts.checks import Array
 
 _NARROW = 8.0  # deviations given the labels, below which a gap may come near 0
 

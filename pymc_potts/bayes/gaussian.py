@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 type LogDensity = Callable[[Array], tuple[float, Array]]  # with its gradient
 
@@ -41,7 +41,10 @@ def probed_variances(density: LogDensity, q: Array) -> Array:
         signs = rng.choice([-1.0, 1.0], (4, q.size))
         with np.errstate(all="ignore"):
             changes = np.array(
-                [(density(q + 0.01 * scale * each)[1] - gradient) * scale for each in signs]
+                [
+                    (density(q + 0.01 * scale * direction)[1] - gradient) * scale
+                    for direction in signs
+                ]
             )
             norms = np.nan_to_num(np.sqrt((changes**2).mean(axis=0)) / 0.01, nan=1e4)
         scale = scale / np.sqrt(np.where(norms > 0, norms, 1).clip(1e-4, 1e4))

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import Conditional, Density
 from pymc_potts.bayes.gaussian import LogDensity, covariance_from, curvature, probed_variances
 from pymc_potts.bayes.state import State
-from pymc_potts.checks import Array
 
 _FEW = 30  # Up to this many values, the whole curvature is cheaper than random probes of it.
 # The scatter is in standard deviations given the labels. Marginal ones are 2 or 3 times as wide.

@@ -13,9 +13,9 @@ from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph.basic import Apply
 from pytensor.tensor import TensorConstant
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import is_random
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.target import affinities
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.interaction import Interaction

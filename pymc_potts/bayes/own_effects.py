@@ -4,13 +4,13 @@ import numpy as np
 import pymc as pm
 from pymc.model.transform.conditioning import remove_value_transforms
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.compat import copy_without_initvals
 from pymc_potts.bayes.reader.factors import simplified
 from pymc_potts.bayes.reader.reading import default_point
 from pymc_potts.bayes.reader.roles import Prior, is_potts, read_priors
 from pymc_potts.bayes.reader.tags import FREE, Coupled, site_tags
 from pymc_potts.bayes.symbolic import Point, evaluate, reads
-from pymc_potts.checks import Array, Tensor
 
 
 def effects_of_images(model: pm.Model) -> set[str]:
@@ -19,10 +19,10 @@ def effects_of_images(model: pm.Model) -> set[str]:
     A shape cannot tell, since there may be as many images as classes. So each entry is nudged.
     """
     graphs = [rv.owner.op.spec.graph for rv in filter(is_potts, model.free_RVs)]
-    if not any(each.image_numbers.any() for each in graphs):
+    if not any(graph.image_numbers.any() for graph in graphs):
         return set()
     model = remove_value_transforms(copy_without_initvals(model))
-    priors = [each for each in read_priors(model) if each.rv in model.free_RVs]
+    priors = [prior for prior in read_priors(model) if prior.rv in model.free_RVs]
     return {name for prior in priors for name in _effects(model, prior)}
 
 
@@ -38,10 +38,10 @@ def _effects(model: pm.Model, prior: Prior) -> list[str]:
         first = np.moveaxis(value, axis, 0)
         first[0] = _nudged(first[0], rng)
         moved = np.zeros(images.max() + 1, bool)
-        for old, new, own in zip(
+        for old, new, term_sites in zip(
             before, evaluate(terms, point | {name: value}), sites, strict=True
         ):
-            moved[images[own[(own != FREE) & (old != new) & np.isfinite(old)]]] = True
+            moved[images[term_sites[(term_sites != FREE) & (old != new) & np.isfinite(old)]]] = True
         return bool(moved.sum() == 1)
 
     return [

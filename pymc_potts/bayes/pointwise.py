@@ -9,11 +9,12 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph.traversal import ancestors
 from pytensor.xtensor.type import XTensorType
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.compat import copy_without_initvals
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
 from pymc_potts.bayes.reader.roles import read_priors
 from pymc_potts.bayes.symbolic import Compiled, Point, reads
-from pymc_potts.checks import MAX_CELLS, Array, Tensor, check_choice, check_limit
+from pymc_potts.checks import MAX_CELLS, check_choice, check_limit
 from pymc_potts.kernels.chain import log_conditionals
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.prior.interaction import Interaction

@@ -19,7 +19,7 @@ from pytensor.link.numba.linker import NumbaLinker
 from pytensor.tensor.basic import Split
 from pytensor.tensor.math import Sum
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.graph import digest
 
 _LARGEST = 10_000  # Past this many values, PyTensor's sum in memory order repays its compilation.

@@ -11,17 +11,16 @@ import xarray as xr
 from pymc.pytensorf import resolve_backend_compile_kwargs
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.compat import (
     PLACEHOLDER,
     PlaceholderTrace,
     stock_choices,
 )
-from pymc_potts.bayes.emission import MAPS
 from pymc_potts.bayes.reader.reading import default_point
 from pymc_potts.bayes.reader.roles import is_claimed, is_potts
 from pymc_potts.bayes.step import PottsGibbs
 from pymc_potts.bayes.symbolic import as_plain, evaluate, reads
-from pymc_potts.checks import Tensor
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.progress import log
 
@@ -142,11 +141,12 @@ def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:
     """Name the variables to store, which are all but the Deterministics that are maps."""
-    is_ready_made = any(rv.owner.op.spec.hints for rv in labels)
+    records = filter(None, (rv.owner.op.spec.record for rv in labels))
+    maps = {name for record in records for name in record.maps}
     derived = [
         variable
         for variable in model.deterministics
-        if reads(variable, set(labels)) or (is_ready_made and variable.name in MAPS)
+        if reads(variable, set(labels)) or variable.name in maps
     ]
     values = []
     if derived:

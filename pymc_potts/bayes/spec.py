@@ -1,13 +1,15 @@
 """What defines a Potts variable besides β and the field."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.families.symbolic import NewImage
 from pymc_potts.graph import Graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.field import as_field
@@ -24,20 +26,39 @@ from pymc_potts.prior.transfer import (
 _AUTO_GRADIENT_WORK = 20_000
 
 
-HAS_DATA = "z_has_data"  # the ready-made model's record of its sites with data, if some have none
-
-
-class Hints(NamedTuple):
-    """What the ready-made model already knows from a fit. Unlike ``initval``, PyMC can copy it."""
+@dataclass(frozen=True, eq=False)
+class ModelRecord(ABC):
+    """What a model's builder knows of it. Unlike ``initval``, PyMC copies it with the model."""
 
     segmentations: list[Array]  # for the chains to start from in turn
-    values: dict[str, Array]  # the fit's estimates, as starts
-    has_beta: bool  # whether its trace has a ``beta``
-    costs: Array | None  # the user's own, which its trace may lack
-    means: Array | None  # the fit's (K, channels), by which a bias field finds its level
-    bias: str | None
-    # Gives its held tables of mixed sites and outliers, if it has any, under other parameters.
-    tables_under: Callable[[dict[str, Array]], dict[str, Array]] | None
+    starts: dict[str, Array]  # of value variables
+
+    @property
+    @abstractmethod
+    def maps(self) -> Collection[str]:
+        """The names of the Deterministics that have a value for each site."""
+
+    # The rest lets ``sample_labels`` give the model the classes of another image's posterior.
+
+    @abstractmethod
+    def check_posterior(self, posterior: Any) -> None:
+        """Refuse a posterior whose parameters mean something else."""
+
+    @abstractmethod
+    def image_variables(self) -> tuple[str, ...]:
+        """Name the variables that belong to one image, and so are never carried over."""
+
+    @abstractmethod
+    def interaction_variables(self, posterior: Any) -> list[str]:
+        """Name the posterior's variables that set the interaction."""
+
+    @abstractmethod
+    def with_interaction(self, model: Any, inputs: Mapping[str, Tensor]) -> Any:
+        """Make a copy of the model read its interaction from the inputs of those names."""
+
+    @abstractmethod
+    def for_new_image(self, model: Any, given: Any) -> NewImage:
+        """Say how the model's constants and starts change under the given draws."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +69,7 @@ class PottsSpec:
     n_classes: int
     normalizer: str | LogNormalizer
     known: Array | None = None  # a label, or -1, for each site of a partly observed variable
-    hints: Hints | None = None
+    record: ModelRecord | None = None
 
     def __repr__(self) -> str:
         """Be short, since this appears in printed graphs."""

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.symbolic import Compiled, Point
 from pymc_potts.bayes.warmup import Clock, build_warm_up
-from pymc_potts.checks import Array
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.window import Parabola, Window
 

@@ -10,12 +10,12 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.compat import StatefulStep, draws_to_be_stored, model_being_sampled
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.roles import is_claimed, is_potts
 from pymc_potts.bayes.schedule import Progress, Schedule
 from pymc_potts.bayes.symbolic import Point
-from pymc_potts.checks import Tensor
 from pymc_potts.graph.graph import digest
 from pymc_potts.jit import interruptible
 from pymc_potts.progress import log

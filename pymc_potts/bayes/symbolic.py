@@ -17,8 +17,8 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.rewrites import quick_to_compile
-from pymc_potts.checks import Array, Tensor
 
 type Point = dict[str, Array]
 type Options = Mapping[str, Any]  # for compiling PyTensor functions

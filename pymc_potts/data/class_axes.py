@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 
 @dataclass(frozen=True)

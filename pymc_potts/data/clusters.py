@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.kernels.kmeans import move_centres, nearest
 
 _SAMPLE_PER_CLASS = 700

@@ -1,51 +1,47 @@
 """Values that stand for missing data."""
 
-from typing import Any
-
 import numpy as np
 
-from pymc_potts.checks import Array, as_floats
+from pymc_potts.aliases import Array
 from pymc_potts.data.scales import bulk_range
 
-_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "nodatavals")
+_ALPHA_NOTE = (
+    "The last channel looks like an alpha channel, so transparent pixels were treated as missing. "
+    "Pass nodata=np.nan to keep them."
+)
 _INTEGER_BOUNDS = 2.0 ** np.array([31, 32, 63, 64])
 _HUGE = 1e19  # its square overflows float32
 
 
-def declared_fills(y: Any, nodata: Any) -> Array:
-    """Collect ``nodata`` and the container's own attributes, rounded as its values are."""
-    attrs = getattr(y, "attrs", {})
-    given = [
-        nodata,
-        getattr(type(y), "nodata", None) and y.nodata,
-        *(attrs.get(name) for name in _ATTRIBUTES),
-    ]
-    fills = np.concatenate(
-        [[], *(as_floats(each, "nodata").ravel() for each in given if each is not None)]
-    )
-    if getattr(getattr(y, "dtype", None), "kind", "") != "f":
-        return fills
-    with np.errstate(over="ignore"):
-        return fills.astype(y.dtype).astype(float)
+def blank_fills(values: Array, fills: Array, tolerance: float = 0.0) -> None:
+    """Put NaN in place of the declared fill values, and refuse any infinity that is left."""
+    for fill in fills:
+        values[(values >= fill - tolerance) & (values <= fill + tolerance)] = np.nan
+    if np.isinf(values).any():
+        raise ValueError("y has infinite values; use NaN or nodata= for a value that is missing.")
 
 
-def fill_tolerance(y: Any) -> float:
-    """Give half the step of a NIfTI file's scaled integers, to which a fill was rounded too."""
-    stored = getattr(y, "dataobj", None)
-    is_scaled = hasattr(stored, "slope") and np.dtype(getattr(stored, "dtype", "f")).kind in "iu"
-    return abs(float(getattr(stored, "slope", 0))) / 2 * is_scaled
+def blank_guessed_gaps(values: Array) -> tuple[str, ...]:
+    """Put NaN at undeclared fill values and transparent pixels, and describe each guess."""
+    notes = tuple(map(guess_note, blank_undeclared_fills(values)))
+    return (*notes, _ALPHA_NOTE) if _blank_transparent(values) else notes
 
 
-def without_fills(values: Any) -> Any:
-    """Put NaN in place of the fill values that a container, or each of a list, declares."""
-    if isinstance(values, list | tuple):
-        is_containers = values and hasattr(values[0], "shape") and np.ndim(values[0])
-        return list(map(without_fills, values)) if is_containers else values
-    if not (fills := declared_fills(values, None)).size:
-        return values
-    if hasattr(values, "isin"):  # xarray and pandas, which keep their labels, and stay lazy
-        return values.where(~values.isin(fills))
-    return np.where(np.isin(values, fills), np.nan, values)
+def _blank_transparent(values: Array) -> bool:
+    """Put NaN at the transparent sites of (C, n) values that are plainly RGBA, and say if any were.
+
+    The fourth channel must be only 0 and an 8- or 16-bit maximum, with one colour where it is 0.
+    """
+    if len(values) != 4 or (opaque := np.fmax.reduce(values[3])) not in (255, 65535):
+        return False
+    is_clear = values[3] == 0
+    if not is_clear.any() or not (is_clear | (values[3] == opaque)).all():
+        return False
+    colours = values[:3, is_clear]
+    if (np.fmin.reduce(colours, axis=1) < np.fmax.reduce(colours, axis=1)).any():
+        return False
+    values[:, is_clear] = np.nan
+    return True
 
 
 def blank_undeclared_fills(values: Array, usual: Array | None = None) -> list[float]:
@@ -83,10 +79,10 @@ def guess_note(fill: float) -> str:
 
 def _outermost(channel: Array) -> list[float]:
     """List the two lowest and the two highest values, since a merged file may have two fills."""
-    found: list[float] = []
+    extremes: list[float] = []
     for extreme in np.fmin, np.fmin, np.fmax, np.fmax:
-        found.append(float(extreme.reduce(channel[~np.isin(channel, found)], initial=np.nan)))
-    return found
+        extremes.append(float(extreme.reduce(channel[~np.isin(channel, extremes)], initial=np.nan)))
+    return extremes
 
 
 def _looks_like_a_fill(value: float) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 
 class LabelFile(BackendArray):

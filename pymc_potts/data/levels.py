@@ -1,30 +1,24 @@
 """Categorical data, as the numbers of their levels."""
 
-from typing import Any
-
 import numpy as np
 
-from pymc_potts.checks import Array, as_count
+from pymc_potts.aliases import Array
+from pymc_potts.checks import as_count
 
 MAX_LEVELS = 256
 
 
-def named_levels(y: Any, levels: Array | None) -> tuple[Any, Array | None]:
-    """Replace names by the numbers of their levels, in the same container. Numbers stay."""
+def named_levels(values: Array, levels: Array | None) -> tuple[Array, Array | None]:
+    """Replace names by the numbers of their levels. Numbers stay, and have no levels yet."""
     import pandas as pd
 
-    values = np.asarray(y)
-    if values.dtype.kind in "biuf":
-        return y, levels
-    flat = pd.Series(values.ravel(), dtype=object)
-    names = flat.dropna().astype(str)
+    if values.dtype.kind in "biuf" or not any(isinstance(v, str | bytes) for v in values.flat):
+        return values, None
+    names = pd.Series(np.ravel(values), dtype=object).dropna().astype(str)
     levels = np.unique(names.to_numpy(str)) if levels is None else levels
-    codes = np.full(flat.size, np.nan)
+    codes = np.full(values.size, np.nan)
     codes[names.index] = _numbers(names.to_numpy(str), levels)
-    codes = codes.reshape(values.shape)
-    if hasattr(y, "iloc"):
-        return type(y)(codes, *y.axes), levels
-    return y.copy(data=codes) if hasattr(y, "dims") else codes, levels
+    return codes.reshape(values.shape), levels
 
 
 def numbered_levels(values: Array, levels: Array | None) -> tuple[Array, Array]:

@@ -1,17 +1,26 @@
 """Checked observations, with one column for each site."""
 
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_floats
-from pymc_potts.data.axes import Axes
-from pymc_potts.data.columns import Names
+from pymc_potts.aliases import Array
+from pymc_potts.containers.axes import Names
+from pymc_potts.containers.frame import Frame
 from pymc_potts.data.recording import Recording
 from pymc_potts.graph.graph import Graph
 
 MAX_CHANNELS = 256
+
+
+class ValueKind(Enum):
+    """What an emission takes the values for."""
+
+    NUMBERS = "numbers"
+    COUNTS = "counts"
+    CATEGORIES = "categories"
 
 
 class Group(NamedTuple):
@@ -27,9 +36,10 @@ class Data:
 
     graph: Graph
     values: Array  # (channels, n_sites)
-    exposure: Array | None  # broadcasts against values
-    channel_axis: int | None  # of the user's array; -1 if it was the last
-    axes: Axes = field(default_factory=Axes)
+    kind: ValueKind = ValueKind.NUMBERS
+    exposure: Array | None = None  # broadcasts against values
+    channel_axis: int | None = None  # of the user's array; -1 if it was the last
+    frame: Frame = field(default_factory=Frame)
     notes: tuple[str, ...] = ()  # what was done to the values, in words
     covariates: Array | None = None  # (covariates, n_sites)
     levels: Array | None = None  # what categorical values are the numbers of
@@ -53,6 +63,18 @@ class Data:
         """Whether each site has any data."""
         return ~np.isnan(self.values).all(axis=0)
 
+    @property
+    def n_covariates(self) -> int:
+        """The number of covariates at each site."""
+        return 0 if self.covariates is None else len(self.covariates)
+
+    @property
+    def rates(self) -> Array:
+        """The values over their exposure, with NaN where that is 0."""
+        if self.exposure is None:
+            return self.values
+        return self.values / np.where(self.exposure, self.exposure, np.nan)
+
     def recorded(self, recording: Recording) -> "Data":
         """Let the rounded and clipped values stand for intervals."""
         return replace(self, recording=recording, margins=recording.margins(self.values))
@@ -70,44 +92,21 @@ class Data:
         below, above = (0, 0) if self.margins is None else self.margins[:, :, sites]
         return np.fmax(values - below, -np.inf), np.fmin(values + above, np.inf)
 
-    def aligned(self, values: Any, name: str) -> Any:
-        """Put other per-site input in the order of the sites, if both have labels."""
-        if (
-            self.axes.parts
-            and isinstance(values, list | tuple)
-            and len(values) == len(self.axes.parts)
-        ):
-            values = [
-                axes.aligned(each, name) for axes, each in zip(self.axes.parts, values, strict=True)
-            ]
-        values = self.axes.aligned(values, name)
-        return values if self.axes.ours else self.graph.aligned(values, name)
+    def aligned(self, values: Any, name: str) -> Array:
+        """Read other per-site input as floats, in the order of these data's own labels."""
+        return self.graph.aligned(values, name, self.frame)
 
     def at_sites(self, values: Any, name: str) -> Array:
         """Read other input that has one value for each site."""
-        return self.graph.at_sites(as_floats(self.aligned(values, name), name), name)
+        return self.graph.at_sites(self.aligned(values, name), name)
 
     @property
     def blank(self) -> Array:
         """Whether each site is a raster's pixel with no data, which gets no result."""
-        images = self.axes.parts or [self.axes]
-        sizes = np.diff(self.graph.starts) if self.axes.parts else self.graph.n_sites
-        in_raster = np.repeat([each.raster is not None for each in images], sizes)
+        frames = self.frame.parts or [self.frame]
+        sizes = np.diff(self.graph.starts) if self.frame.parts else self.graph.n_sites
+        in_raster = np.repeat([frame.raster is not None for frame in frames], sizes)
         return in_raster & ~self.observed if in_raster.any() else in_raster
-
-    def blanked(self, by_site: Array) -> Array:
-        """Give those sites −1 for a label, and NaN for anything else."""
-        if not (blank := self.blank).any():
-            return by_site
-        return np.where(blank, np.nan if by_site.dtype.kind == "f" else -1, by_site.T).T
-
-    def labels(self, by_site: Array) -> Any:
-        """Give a whole number for each site, full-size and in the user's container."""
-        return self.maps(by_site.astype(np.int64))
-
-    def maps(self, by_site: Array, last_axis: str = "class") -> Any:
-        """Do the same for a number, or a row of them, at each site."""
-        return self.axes.wrap(self.graph.unmask(self.blanked(by_site)), last_axis)
 
     def part(self, graph: Graph, sites: Array) -> "Data":
         """Keep some sites, as those of another graph."""
@@ -122,7 +121,7 @@ class Data:
             exposure=kept(self.exposure),
             covariates=kept(self.covariates),
             margins=None if self.margins is None else self.margins.take(sites, axis=2),
-            axes=Axes(),
+            frame=Frame(),
             notes=(),
         )
 
@@ -136,6 +135,10 @@ class Data:
     def is_same(self, other: "Data") -> bool:
         """Say whether other data have the same values."""
         return type(other) is Data and np.array_equal(self.values, other.values, equal_nan=True)
+
+    def is_whole(self, group: Group) -> bool:
+        """Say whether a group has every site and every channel."""
+        return group.sites.size == self.graph.n_sites and group.channels.size == self.n_channels
 
     def pick(self, rows: Array, group: Group) -> Array:
         """Select from what broadcasts against the values, and put any channels last."""

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import CLEAR, Array
+from pymc_potts.aliases import Array
+from pymc_potts.checks import CLEAR
 from pymc_potts.data.scales import thinned
 
 

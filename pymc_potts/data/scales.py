@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 _SAMPLE = 20_000
 _EXTREME = 0.05  # the share of the values at each end that may be outliers
@@ -30,7 +30,9 @@ def noise_scale(values: Array) -> Array:
 def medians(values: Array) -> Array:
     """Give each channel's median, as a column."""
     known = (channel[~np.isnan(channel)] for channel in thinned(values))
-    return np.array([[np.median(each) if each.size else 0.0] for each in known])
+    return np.array(
+        [[np.median(channel_values) if channel_values.size else 0.0] for channel_values in known]
+    )
 
 
 def winsorised(values: Array) -> Array:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import MAX_CELLS, Array, check_limit
+from pymc_potts.aliases import Array
+from pymc_potts.checks import MAX_CELLS, check_limit
 from pymc_potts.data.observations import Data
 
 MAX_COUNT_CHANNELS = 50_000
@@ -114,4 +115,13 @@ class SparseData(Data):
 
 
 def _fields(data: Data) -> dict[str, Any]:
-    return {each.name: getattr(data, each.name) for each in fields(Data)}
+    return {field.name: getattr(data, field.name) for field in fields(Data)}
+
+
+def refuse_sparse(data: Data, option: str) -> None:
+    """Refuse an option whose effect differs from site to site, and so would list every count."""
+    if isinstance(data, SparseData):
+        raise NotImplementedError(
+            f"Counts with over {MOST_DENSE_CHANNELS} channels take no bias or covariates. In place "
+            f"of {option}, pass each site's size as exposure."
+        )

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import MAX_CLASSES
+from pymc_potts.aliases import MAX_CLASSES
 from pymc_potts.data.class_axes import ClassAxes
 
 _DIGITS = {"classes": 1, "upper_pairs": 2, "lower_pairs": 3}

@@ -9,8 +9,7 @@ from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.explore import Patches
 from pymc_potts.em.held_out import HeldOut
 from pymc_potts.em.result import EMFit
-from pymc_potts.em.start import Known
-from pymc_potts.families.base import Params
+from pymc_potts.families.parameters import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction
@@ -28,19 +27,18 @@ def one_beta_suffices(
     """Run EM on to the likelihood's β, and compare how well the two predict held-out sites."""
     if fit.smoothing == FOR_DOMAINS:
         return False  # held-out sites would reward following the clusters within a domain
-    explorer = Patches(fit.model.without_buffers(), Known(fixed, fixed), rng).explorer()
-    model, sites = explorer.model, explorer.sites
+    assert fit.segmentation is not None
+    explorer = Patches(fit.segmentation.model.without_buffers(), fixed, rng).explorer()
+    model, sites, interaction = explorer.model, explorer.sites, fit.estimates.interaction
     labels = fit.labels_by_site if sites is None else fit.labels_by_site[sites]
     one = Strength(model.graph, model.n_classes, rest)
-    own = replace(one, rest=fit.interaction)
-    chosen = Candidate(
-        model, own, Estimate(model.used(fit.all_params), own.read(fit.interaction)), labels, HELD
-    )
+    fitted = replace(one, rest=interaction)
+    estimate = Estimate(fit.segmentation.params, fitted.read(interaction))
+    chosen = Candidate(model, fitted, estimate, labels, HELD)
     inferred = chosen.refitted(fixed, rng)  # whose labels are a draw, and rougher than the fit's
     for _ in range(_ROUNDS):
-        beta = rough_strength(
-            Chain(model.graph, inferred.labels, rng), rest, model.field_table, rng
-        )
+        chain = Chain(model.graph, inferred.labels, rng)
+        beta = rough_strength(chain, rest, model.field_table, rng)
         inferred = inferred.under(replace(one, rest=rest.at(beta))).refitted(fixed, rng)
     if fit.smoothing == ESTIMATED and abs(fit.beta - beta) < _SAME * one.scale:
         return True

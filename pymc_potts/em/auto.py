@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, DOMAINS, Exploration, short_run
+from pymc_potts.em.explore import CAP, DOMAINS, Exploration, Explorer, short_run
 from pymc_potts.em.held_out import HeldOut
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.request import Request
-from pymc_potts.families.base import Params
+from pymc_potts.em.plan import FitPlan
 from pymc_potts.families.blurred import FIRST_SHARE, MIXED_SHARE
+from pymc_potts.families.parameters import Params
 from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.search.modes import Mode
 from pymc_potts.search.paired import is_clearly_better
 
-ESTIMATED, CHOSEN, FOR_DOMAINS, HELD = (
-    "estimated",
-    "chosen by held-out sites",
-    "set for domains",
-    "held",
-)
+# Where an interaction comes from, in the words of ``fit.smoothing``.
+ESTIMATED = "estimated"
+CHOSEN = "chosen by held-out sites"
+FOR_DOMAINS = "set for domains"
+HELD = "held"
+
 _STEP = 4 / 3  # between the multiples of an interaction that are tried
 _MOST_STEPS = 3
 _NEARLY_ALL = 0.9  # of a boundary's sites; from 0.8 to 0.95, the mean error is the same
@@ -37,6 +37,12 @@ class Candidate(NamedTuple):
     estimate: Estimate
     labels: Array
     smoothing: str = ESTIMATED  # where the interaction comes from; only this kind goes on changing
+
+    @classmethod
+    def at(cls, explorer: Explorer, mode: Mode) -> "Candidate":
+        """Take a mode of the search, without its class weights."""
+        estimate = Estimate(mode.params, mode.theta)
+        return cls(explorer.model, explorer.coordinates, estimate, mode.labels)
 
     def scores(self, held_out: HeldOut) -> Array:
         """Give the log-density of each held-out site."""
@@ -68,22 +74,22 @@ class Candidate(NamedTuple):
 
 
 def choose(
-    request: Request, exploration: Exploration, mode: Mode, rng: np.random.Generator
+    plan: FitPlan, exploration: Exploration, mode: Mode, rng: np.random.Generator
 ) -> Candidate:
     """Decide whether boundaries are blurred, and how strongly to smooth."""
     explorer, lags = exploration.explorer, exploration.lags
-    model, fixed = explorer.model, explorer.known.fixed
-    asked = replace(request.coordinates, graph=model.graph, bound=CAP)
-    start = Candidate(model, explorer.coordinates, Estimate(mode.params, mode.theta), mode.labels)
-    if not request.learns_interaction:
+    model, fixed = explorer.model, explorer.fixed
+    asked = replace(plan.coordinates, graph=model.graph, bound=CAP)
+    start = Candidate.at(explorer, mode)
+    if not plan.learns_interaction:
         start = start.under(asked)._replace(smoothing=HELD)
     # Correlated noise would lead the classes astray before any interaction could hold them.
     held = fixed if lags is None else mode.params
     if not model.has_domains:
         start = start.refitted(mode.params, rng)  # without the search's class weights, or its lags
-    if request.may_blur and model.can_blur and (blurred := _blurred(start, exploration, rng)):
+    if plan.may_blur and model.can_blur and (blurred := _blurred(start, exploration, rng)):
         start, held = blurred, fixed
-    if not request.learns_interaction:
+    if not plan.learns_interaction:
         return start
 
     plain = start.under(asked).refitted(held, rng)
@@ -95,7 +101,7 @@ def choose(
     factors = (1 / _STEP, _STEP) if lags is None else (_STEP,)
     plain_scores = plain.scores(held_out)
     rivals = [_best_multiple(plain, plain_scores, factors, held_out)]
-    if request.may_learn_pairs and model.n_classes > 2:
+    if plan.may_learn_pairs and model.n_classes > 2:
         pairs = start.times(1)
         rivals.append(_best_multiple(pairs, pairs.scores(held_out), factors[:-1], held_out))
     best, scores = max(rivals, key=lambda rival: rival[1].sum())
@@ -117,11 +123,11 @@ def _blurred(
     correlated noise then make some sites look mixed. But a blur that is wide enough to correlate
     the noise mixes nearly all the sites of a boundary, so that is asked of it.
     """
-    explorer, (params, theta) = exploration.explorer, sharp.estimate
+    explorer, (params, theta, _) = exploration.explorer, sharp.estimate
     params = params | {MIXED_SHARE: np.full(sharp.model.n_classes, FIRST_SHARE)}
     model = sharp.model.with_parts(is_blurred=True)
     blurred = sharp._replace(model=model, estimate=Estimate(params, theta))
-    blurred = blurred.refitted(explorer.known.fixed, rng)
+    blurred = blurred.refitted(explorer.fixed, rng)
     least = FIRST_SHARE if exploration.lags is None else _NEARLY_ALL
     if blurred.estimate.params[MIXED_SHARE][0] < least:
         return None

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Params
+from pymc_potts.families.parameters import Params, are_valid
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.prior.coordinates import Coordinates
 
@@ -14,17 +14,21 @@ _SITES_AVERAGED = 10**6
 
 
 class Estimate(NamedTuple):
-    """The emission's parameters, and the coordinates of the interaction."""
+    """The emission's parameters, and the prior's."""
 
     params: Params
-    theta: Array
+    theta: Array  # the coordinates of the interaction
+    weights: Array | None = None  # of the classes, if the prior has any
 
 
 def average(model: HiddenPotts, estimates: list[Estimate]) -> Estimate:
     """Take the mean of each parameter."""
-    weights = np.full(len(estimates), 1 / len(estimates))
-    params = model.family.combined([each.params for each in estimates], weights)
-    return Estimate(params, np.mean([each.theta for each in estimates], axis=0))
+    shares = np.full(len(estimates), 1 / len(estimates))
+    params = model.family.combined([estimate.params for estimate in estimates], shares)
+    theta = np.mean([estimate.theta for estimate in estimates], axis=0)
+    if estimates[0].weights is None:
+        return Estimate(params, theta)
+    return Estimate(params, theta, shares @ np.array([estimate.weights for estimate in estimates]))
 
 
 def default_tolerance(n_sites: int) -> float:
@@ -40,12 +44,12 @@ def _standardise(model: HiddenPotts, coordinates: Coordinates, estimates: list[E
 
     The last row is the interaction.
     """
-    params, theta = estimates[-1]
-    by_class = model.family.standardise_each([each.params for each in estimates], params)
+    params, theta, _ = estimates[-1]
+    by_class = model.family.standardise([estimate.params for estimate in estimates], params)
     result = np.zeros((len(estimates), model.n_classes + 1, max(by_class.shape[2], theta.size)))
     result[:, :-1, : by_class.shape[2]] = by_class
     unit = np.maximum(coordinates.scale, np.abs(theta))
-    result[:, -1, : theta.size] = np.array([each.theta for each in estimates]) / unit
+    result[:, -1, : theta.size] = np.array([estimate.theta for estimate in estimates]) / unit
     return result
 
 
@@ -62,11 +66,10 @@ class Momentum:
         """Give the estimate that the next iteration should start from."""
         model, previous = self._model, self._previous
         self._previous, run, self._run = updated, self._run, 1
-        if previous is None or not isinstance(model.emission, str):  # whose bounds we know
+        if previous is None or not model.traits.has_known_domains:
             return updated
-        before, start, end = _standardise(
-            model, self._coordinates, [previous, current, updated]
-        ).reshape(3, -1)
+        standard = _standardise(model, self._coordinates, [previous, current, updated])
+        before, start, end = standard.reshape(3, -1)
         step, travel = end - start, end - before
         # A likelihood that reads the last labels can swing to and fro, which momentum would feed.
         swings = model.family.reads_neighbours and np.sum(step * self._step) < 0
@@ -76,13 +79,12 @@ class Momentum:
         momentum = run / (run + 3)  # Nesterov's own schedule
         onward = np.array([1 + momentum, -momentum])
         params = model.family.combined([updated.params, previous.params], onward)
-        if any(model.family.check_parameter(*item) for item in params.items()):
+        if not are_valid(params, model.family.parameters):
             return updated
-        params |= {name: updated.params[name] for name in params.keys() & {"weights"}}
         self._run = run + 1
         theta = updated.theta + momentum * (updated.theta - previous.theta)
         largest = np.maximum(np.abs(updated.theta), self._coordinates.largest)
-        return Estimate(params, theta.clip(-largest, largest))
+        return Estimate(params, theta.clip(-largest, largest), updated.weights)
 
 
 class Monitor:
@@ -111,13 +113,12 @@ class Monitor:
         if self._stochastic:
             self._next_check = n + 1 + n // 10
             return self._batches_agree(history, state)
-        if "weights" in history[-1].params and self._tol is None:
+        if history[-1].weights is not None and self._tol is None:
             # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.
             return (objectives[-1] - objectives[-4]) / 3 <= 3e-6 * n_sites
         tol = self._tol or default_tolerance(n_sites)
-        return bool(
-            np.ptp(_standardise(self._model, self._coordinates, history[-4:]), axis=0).max() <= tol
-        )
+        latest = _standardise(self._model, self._coordinates, history[-4:])
+        return bool(np.ptp(latest, axis=0).max() <= tol)
 
     def _batches_agree(self, history: list[Estimate], state: Array) -> bool:
         """Cut the second half into four, and allow their means to differ by one standard error.

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Params
+from pymc_potts.em.record import Evidence
+from pymc_potts.em.segmentation import Segmentation
+from pymc_potts.families.parameters import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.kernels.target import Target
-from pymc_potts.prior.interaction import Interaction
 from pymc_potts.prior.transfer import plan_transfer
 from pymc_potts.progress import progress
 
@@ -18,25 +20,35 @@ _SEGMENTS = 32
 _PROHIBITIVE = 30.0  # nats beyond anything that the data can offer
 
 
-def log_likelihood(
-    model: HiddenPotts, params: Params, interaction: Interaction, rng: np.random.Generator
+def evidence_of(estimates: Estimates, segmentation: Segmentation, n_parameters: int) -> Evidence:
+    """Give the log-likelihood of a fit's own data, and its BIC."""
+    model, rng = segmentation.model.without_buffers(), np.random.default_rng(estimates.seed)
+    value, error = _log_likelihood(model, segmentation.params, estimates, rng)
+    value += segmentation.bias.log_jacobian if segmentation.bias else 0.0
+    penalty = n_parameters * math.log(np.count_nonzero(model.data.observed))
+    return Evidence(value, error, penalty - 2 * value)
+
+
+def _log_likelihood(
+    model: HiddenPotts, params: Params, estimates: Estimates, rng: np.random.Generator
 ) -> tuple[float, float]:
     """Give log Z with the likelihood as a field, less log Z without it, and the standard error."""
     from scipy.special import logsumexp
 
-    graph, prior = model.graph, model.field
+    graph, interaction = model.graph, estimates.interaction
+    prior = model.weighted_field(estimates.weights)
     beta, target = interaction.strength, interaction.target(graph, model.field_table)
-    if "weights" in params:
-        prior = prior + np.log(params["weights"])
+
     logs, shift = model.log_likelihoods(params)
     posterior = logs + prior
     at_zero = shift + logsumexp(posterior, axis=1).sum()
     if beta == 0 and not target.forbids:
         return float(at_zero - logsumexp(prior, axis=1).mean() * graph.n_sites), 0.0
     if plan := plan_transfer(graph, model.n_classes, _EXACT_WORK):
-        return shift + plan.moments(interaction, posterior).log_z - plan.moments(
-            interaction, prior
-        ).log_z, 0.0
+        with_data, without_data = (
+            plan.moments(interaction, logs).log_z for logs in (posterior, prior)
+        )
+        return shift + with_data - without_data, 0.0
     target = interaction.target(graph, make_table(graph, posterior))
     if target.forbids:  # the path must start from independent sites
         rise, error = _along_finite_costs(target, rng)
@@ -49,10 +61,8 @@ def log_likelihood(
 def _along_finite_costs(target: Target, rng: np.random.Generator) -> tuple[float, float]:
     """Forbid the boundaries by making them ever more costly, and then turn on the rest."""
     assert target.costs is not None
-    lightest = target.graph.weights.min()
-    prohibitive = (
-        _PROHIBITIVE + float(np.abs(target.table[np.isfinite(target.table)]).max())
-    ) / lightest
+    largest = float(np.abs(target.table[np.isfinite(target.table)]).max())
+    prohibitive = (_PROHIBITIVE + largest) / target.graph.weights.min()
     soft = Target(target.graph, target.table, prohibitive, None, np.isinf(target.costs) * 1.0)
     (first, first_error), (second, error) = _integrate(soft, rng, power=4), _integrate(target, rng)
     return first - prohibitive * target.graph.total_weight + second, math.hypot(first_error, error)

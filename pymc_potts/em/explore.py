@@ -5,14 +5,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.convergence import Estimate
 from pymc_potts.em.held_out import HeldOut
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import FIRST_STRENGTH, HiddenPotts
-from pymc_potts.em.start import Known, estimate_from, labels_from, name_classes
-from pymc_potts.families.base import Params
+from pymc_potts.em.start import estimate_from, labels_from, name_clusters
 from pymc_potts.families.contaminated import MOST_OUTLIERS, OUTLIER_SHARE
+from pymc_potts.families.parameters import Params
 from pymc_potts.graph.parts import interleaved, neighbourhoods
 from pymc_potts.prior.coordinates import Coordinates, Pairs
 from pymc_potts.prior.interaction import Interaction, critical_scale
@@ -20,7 +20,7 @@ from pymc_potts.search.modes import Mode, find_modes, ranked, with_rivals
 from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.paired import is_clearly_better
 from pymc_potts.search.proposals import class_moments, indistinct_pairs
-from pymc_potts.search.sample import WORSE, part_size, patch_centres, worst_fit
+from pymc_potts.search.sample import WORSE, feature_misfit, part_size, patch_centres
 from pymc_potts.search.starts import Features, by_composition, single_start, varied_starts
 
 ITERATIONS = 20  # of a short run
@@ -41,7 +41,9 @@ def short_run(
     rng: np.random.Generator,
 ) -> tuple[Estimate, Array]:
     """Give the estimate and the labels after enough iterations to compare a run with others."""
-    settings = Settings(QUICK, coordinates, learns, fixed, max_iter=ITERATIONS, tol=None)
+    settings = Settings(
+        QUICK, coordinates, learns_interaction=learns, fixed=fixed, max_iter=ITERATIONS
+    )
     outcome = run_em(model, settings, labels, estimate, rng)
     return outcome.estimate, outcome.step.chain.labels()
 
@@ -55,7 +57,7 @@ class Explorer:
     """
 
     model: HiddenPotts
-    known: Known
+    fixed: Params
     seed: int  # of the folds
     sites: Array | None = None  # of the whole model that this one has, unless it is that model
 
@@ -84,8 +86,7 @@ class Explorer:
         model = self.model
         if params is not None:
             return self._run_from(labels, params, rng)
-        classes = name_classes(model, labels, Known({}, {}))
-        labels = labels if classes is None else classes[labels]
+        labels = name_clusters(model, labels)[labels]
         mode = self._run_from(labels, estimate_from(model, labels), rng)
         if np.max(mode.params.get(OUTLIER_SHARE, 0)) < MOST_OUTLIERS / 2:
             return mode
@@ -94,24 +95,25 @@ class Explorer:
 
     def _run_from(self, labels: Array, params: Params, rng: np.random.Generator) -> Mode:
         model, coordinates = self.model, self.coordinates
-        fixed = {name: value for name, value in self.known.fixed.items() if name in params}
+        fixed = {name: value for name, value in self.fixed.items() if name in params}
         learns = model.graph.n_edges > 0 and not model.has_domains
-        if learns:
-            params = params | {"weights": np.full(model.n_classes, 1 / model.n_classes)}
-        first = Estimate(params | fixed, coordinates.read(coordinates.rest))
-        (params, theta), labels = short_run(model, coordinates, learns, fixed, labels, first, rng)
-        scores = self.held_out.scores(model, params, coordinates.interaction(theta), labels)
-        weights = params.pop("weights", np.ones(model.n_classes))
-        return Mode(scores, labels, params, theta, weights)
+        equal = np.full(model.n_classes, 1 / model.n_classes)
+        first = Estimate(
+            params | fixed, coordinates.read(coordinates.rest), equal if learns else None
+        )
+        estimate, labels = short_run(model, coordinates, learns, fixed, labels, first, rng)
+        params, theta, weights = estimate
+        scores = self.held_out.scores(
+            model, params, coordinates.interaction(theta), labels, weights
+        )
+        return Mode(
+            scores, labels, params, theta, np.ones(equal.size) if weights is None else weights
+        )
 
     def labels_at(self, mode: Mode, rng: np.random.Generator) -> Array:
         """Draw labels at the estimates of a mode, which may be another explorer's."""
-        return labels_from(
-            self.model,
-            mode.params | {"weights": mode.weights},
-            self.coordinates.interaction(mode.theta),
-            rng,
-        )
+        interaction = self.coordinates.interaction(mode.theta)
+        return labels_from(self.model, mode.params, interaction, rng, mode.weights)
 
     def once(self, rng: np.random.Generator) -> list[Mode]:
         """Run from one start."""
@@ -133,10 +135,10 @@ class Explorer:
         So there a change is kept only if it is clearly better.
         """
         run, first = partial(self.run, rng=rng), ranked(modes)[0]
-        found = find_modes(self.features, self.model.n_classes, modes, run, rng)
-        if self.model.has_domains and not is_clearly_better(found[0].scores, first.scores):
+        improved = find_modes(self.features, self.model.n_classes, modes, run, rng)
+        if self.model.has_domains and not is_clearly_better(improved[0].scores, first.scores):
             return modes
-        return found
+        return improved
 
     def finalists(self, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
         """Give the best mode, and then its rivals.
@@ -174,8 +176,8 @@ class Explorer:
 class Patches:
     """Chooses the part of a model that is explored."""
 
-    def __init__(self, model: HiddenPotts, known: Known, rng: np.random.Generator) -> None:
-        self._whole = Explorer(model, known, int(rng.integers(2**63)))
+    def __init__(self, model: HiddenPotts, fixed: Params, rng: np.random.Generator) -> None:
+        self._whole = Explorer(model, fixed, int(rng.integers(2**63)))
         size = part_size(model.graph, model.n_classes)
         self._centres = None
         if model.graph.n_sites > 2 * size:
@@ -203,7 +205,8 @@ class Patches:
         sizes, means, variances = class_moments(
             features, labels, k, explorer.sites[explorer.features.sites]
         )
-        site, misfit = worst_fit(features, means[sizes > 0], variances[sizes > 0])
+        misfit = feature_misfit(features, means[sizes > 0], variances[sizes > 0])
+        site = misfit.argmax()
         if misfit[site] <= WORSE * misfit[explorer.sites].max():
             return False
         self._centres = np.append(self._centres, site)
@@ -221,7 +224,7 @@ class Exploration:
 
 def explore(
     model: HiddenPotts,
-    known: Known,
+    fixed: Params,
     rng: np.random.Generator,
     search: bool = True,
     n_init: int = 1,
@@ -234,14 +237,13 @@ def explore(
     neighbours only sites that lie far enough apart for their noise to be independent.
     """
     if simpler := model.stand_in():
-        found = explore(simpler, Known({}, {}), rng, search, n_init, n_jobs)
-        sites = found.explorer.sites
-        part = model if sites is None else model.part(found.explorer.model.graph, sites)
-        explorer = replace(found.explorer, model=part, known=known)
-        return Exploration(
-            explorer, [explorer.run(each.labels, rng) for each in found.modes], found.lags
-        )
-    patches = Patches(model, known, rng)
+        first = explore(simpler, {}, rng, search, n_init, n_jobs)
+        sites = first.explorer.sites
+        part = model if sites is None else model.part(first.explorer.model.graph, sites)
+        explorer = replace(first.explorer, model=part, fixed=fixed)
+        modes = [explorer.run(mode.labels, rng) for mode in first.modes]
+        return Exploration(explorer, modes, first.lags)
+    patches = Patches(model, fixed, rng)
     explorer = near = patches.explorer()
     # A start from single sites' values would find the clusters within domains, and score well.
     modes = [] if model.has_domains else near.once(rng)
@@ -259,9 +261,8 @@ def explore(
     if lags is None:
         return Exploration(explorer, modes, None)
     near = patches.explorer()
-    return Exploration(
-        near, [each._replace(labels=near.labels_at(each, rng)) for each in modes], lags
-    )
+    modes = [mode._replace(labels=near.labels_at(mode, rng)) for mode in modes]
+    return Exploration(near, modes, lags)
 
 
 def _attempts(
@@ -282,5 +283,5 @@ def _attempts(
         return modes + attempt(rng) if n_init else modes
     from joblib import Parallel, delayed
 
-    attempts = Parallel(n_jobs)(map(delayed(attempt), rng.spawn(n_init)))
-    return modes + [mode for found in attempts for mode in found]
+    results = Parallel(n_jobs)(map(delayed(attempt), rng.spawn(n_init)))
+    return modes + [mode for result in results for mode in result]

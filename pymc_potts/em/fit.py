@@ -8,23 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import (
-    Seed,
-    as_n_classes,
-)
-from pymc_potts.data.containers import is_chunked, resized_for
-from pymc_potts.data.masks import graph_of
-from pymc_potts.data.reading import Form, read_data
+from pymc_potts.aliases import Seed
+from pymc_potts.checks import as_n_classes
+from pymc_potts.data.channels import resized_for
+from pymc_potts.data.inputs import DataForm, Inputs
 from pymc_potts.data.tiles import read_tiles
-from pymc_potts.em import pipeline
-from pymc_potts.em.arguments import read_request
-from pymc_potts.em.chunked import with_lazy_maps
+from pymc_potts.em.estimates import obstacle_to_tiles
+from pymc_potts.em.maps import Maps
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.patches import fit_in_chunks
-from pymc_potts.em.predict import needs_every_site
+from pymc_potts.em.patches import Fitter, fit_in_chunks
+from pymc_potts.em.pipeline import run_plan
+from pymc_potts.em.plan import read_plan
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.custom import Emission
-from pymc_potts.families.registry import family_of
+from pymc_potts.families.spec import EmissionSpec
 from pymc_potts.graph import Graph
 
 
@@ -57,6 +54,7 @@ def fit_em(
     n_jobs: int | None = None,
     progressbar: bool = True,
     random_seed: Seed = None,
+    **options: Any,
 ) -> EMFit:
     """Estimate a hidden Potts model by EM, and segment the data.
 
@@ -128,6 +126,8 @@ def fit_em(
         Whether a long fit shows its progress.
     random_seed : int or numpy.random.Generator, optional
         Makes the fit reproducible.
+    **options
+        Any further option of the emission that is registered by a wrapper.
 
     Returns
     -------
@@ -143,75 +143,60 @@ def fit_em(
         If a fill value was guessed, a class holds only zeros, or the data do not support K
         classes.
     """
-    fit = partial(
-        _fit_in_memory,
-        n_classes=as_n_classes(n_classes),
-        emission=emission,
-        covariance=covariance,
-        n_components=n_components,
-        bias=bias,
-        method=method,
-        beta=beta,
-        costs=costs,
-        interaction=interaction,
-        boundaries=boundaries,
-        fixed=fixed,
-        start=start,
-        search=search,
-        n_init=n_init,
-        max_iter=max_iter,
-        tol=tol,
-        n_jobs=n_jobs,
-        progressbar=progressbar,
+    options |= {"covariates": covariates, "n_components": n_components, "bias": bias}
+    spec = EmissionSpec.checked(emission, covariance, exposure is not None, options)
+    n_classes = as_n_classes(n_classes)
+    inputs = Inputs.given(
+        y,
+        graph,
+        mask,
+        channel_axis=channel_axis,
+        nodata=nodata,
+        field=field,
+        exposure=exposure,
+        covariates=covariates,
     )
-    graph = graph_of(graph, mask, y)
-    by_site = {"field": field, "exposure": exposure, "covariates": covariates}
-    obstacle = (
-        "starting labels" if hasattr(start, "shape") else needs_every_site(method, emission, bias)
-    )
-    if is_chunked(y) and (
-        tiles := read_tiles(y, graph, channel_axis, nodata, obstacle, {}, **by_site)
-    ):
-        result = fit_in_chunks(fit, tiles, np.random.default_rng(random_seed))
-    else:
-        if graph and is_chunked(y):  # as for tiles, it need give only the neighbourhood
-            graph = resized_for(graph, y, channel_axis)
-        result = fit(
-            y=y,
-            graph=graph,
-            channel_axis=channel_axis,
+
+    def fit_in_memory(inputs: Inputs, seed: Seed) -> EMFit:
+        plan = read_plan(
+            HiddenPotts.read(inputs, n_classes, spec),
+            method=method,
+            beta=beta,
+            costs=costs,
+            interaction=interaction,
+            boundaries=boundaries,
+            fixed=fixed,
+            start=start,
+            search=search,
+            n_init=n_init,
+            max_iter=max_iter,
+            tol=tol,
+            n_jobs=n_jobs,
+            progressbar=progressbar,
             nodata=nodata,
-            random_seed=random_seed,
-            **by_site,
         )
-        result = with_lazy_maps(result) if is_chunked(y) else result
-    for warning in result.to_warn_of:
+        return run_plan(plan, np.random.default_rng(seed))
+
+    if inputs.is_lazy:
+        has_start_labels = not isinstance(start, Mapping | EMFit | None)
+        obstacle = "starting labels" if has_start_labels else obstacle_to_tiles(method, spec)
+        fit = _fit_lazy_data(fit_in_memory, inputs, obstacle, random_seed)
+    else:
+        fit = fit_in_memory(inputs, random_seed)
+    for warning in fit.run.to_warn_of:
         warnings.warn(warning, stacklevel=2)
-    return replace(result, nodata=nodata)
+    return fit
 
 
-def _fit_in_memory(
-    *,
-    y: Any,
-    n_classes: int,
-    graph: Graph | None,
-    emission: Any,
-    covariance: str,
-    n_components: int | None,
-    bias: str | None,
-    field: Any,
-    exposure: Any,
-    covariates: Any,
-    channel_axis: Any,
-    nodata: Any,
-    random_seed: Seed,
-    **how: Any,
-) -> EMFit:
-    data = read_data(
-        y, graph, Form(family_of(emission).kind, channel_axis, nodata), exposure, covariates
-    )
-    model = HiddenPotts.checked(data, n_classes, emission, covariance, field, n_components, bias)
-    return pipeline.fit(read_request(model, **how), np.random.default_rng(random_seed))
+def _fit_lazy_data(fitter: Fitter, inputs: Inputs, obstacle: str | None, seed: Seed) -> EMFit:
+    """Fit a Dask array in chunks, or whole if it is small. Either way its maps are lazy."""
+    if tiles := read_tiles(inputs, DataForm(), obstacle):
+        return fit_in_chunks(fitter, tiles, np.random.default_rng(seed))
+    if inputs.graph:  # As for tiles, it need give only the neighbourhood.
+        inputs = inputs._replace(graph=resized_for(inputs.graph, inputs.y, inputs.channel_axis))
+    fit = fitter(inputs, seed)
+    assert fit.segmentation is not None
+    return replace(fit, maps=Maps.of(fit.segmentation, fit.estimates.spec, is_lazy=True))
 
 
 def select_n_classes(

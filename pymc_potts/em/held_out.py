@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Params
+from pymc_potts.families.parameters import Params
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.states import as_state
@@ -50,15 +50,17 @@ class HeldOut:
         self._visible = [as_state(graph, ~hidden) for _, hidden in folds]
 
     def scores(
-        self, model: HiddenPotts, params: Params, interaction: Interaction, labels: Array
+        self,
+        model: HiddenPotts,
+        params: Params,
+        interaction: Interaction,
+        labels: Array,
+        weights: Array | None = None,
     ) -> Array:
         """Give log p(y_i | the visible data) at each scored site, starting from some labels."""
         graph, k, family = model.graph, model.n_classes, model.family
-        logs, table, shares = (
-            blank_table(graph, k, float),
-            blank_table(graph, k),
-            blank_table(graph, k),
-        )
+        logs = blank_table(graph, k, float)
+        table, shares = blank_table(graph, k), blank_table(graph, k)
         chain, canonical = Chain(graph, labels, self._rng), family.canonical(params)
 
         def tabulate() -> None:
@@ -68,7 +70,7 @@ class HeldOut:
         tabulate()
         scores = []
         for sites, visible in zip(self._scored, self._visible, strict=True):
-            table_of_some(graph, logs, visible, model.prior_table(params), table)
+            table_of_some(graph, logs, visible, model.prior_table(weights), table)
             target = interaction.target(graph, table)
             chain.gibbs(target, 2 * self._n_draws)
             if not family.reads_neighbours:

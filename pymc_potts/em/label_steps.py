@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.convergence import Estimate, default_tolerance
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.kernels.chain import Chain
@@ -25,7 +25,7 @@ _ROUNDS = 5  # of tabulating and drawing, for a likelihood that reads the neighb
 class Expectation(NamedTuple):
     """What the M-steps need."""
 
-    weights: Array  # labels or class probabilities, in slot order
+    state: Array  # labels or class probabilities, in slot order
     objective: float
     score: Array  # of the pseudo-likelihood, in the interaction's coordinates
     information: Array
@@ -84,16 +84,14 @@ class LabelStep(ABC):
         """
         graph, k = self.graph, self.model.n_classes
         interaction = self.coordinates.interaction(estimate.theta)
-        prior = interaction.target(graph, self.model.prior_table(estimate.params))
+        prior = interaction.target(graph, self.model.prior_table(estimate.weights))
         self.chain.sweep(prior, KEEP, self._buffer, 1.0)
         ratios = class_sizes(graph, state, k) / class_sizes(graph, self._buffer, k).clip(1e-30)
-        weights = (
-            estimate.params["weights"] * ratios ** (0.5 if interaction.strength else 1) + 1e-300
-        )
+        weights = estimate.weights * ratios ** (0.5 if interaction.strength else 1) + 1e-300
         return weights / weights.sum()
 
     def _tabulate(self, estimate: Estimate) -> _Tabulated:
-        family, field = self.model.family, self.model.prior_table(estimate.params)
+        family, field = self.model.family, self.model.prior_table(estimate.weights)
         family.look_around(self.chain.state)
         shift = family.tabulate(family.canonical(estimate.params), field, self.table)
         interaction = self.coordinates.interaction(estimate.theta)
@@ -101,25 +99,22 @@ class LabelStep(ABC):
         return _Tabulated(target, interaction.target(self.graph, field), shift)
 
     def _expectation(
-        self, found: _Tabulated, neighbours: Array, weights: Array, log_total: float
+        self, tabulated: _Tabulated, neighbours: Array, weights: Array, log_total: float
     ) -> Expectation:
         """Use Σ log p(y_i | neighbours) as the objective, since it needs no normaliser."""
         measure = by_strength if self._needs == "nothing" else self.coordinates.pseudo_likelihood
-        pseudo = measure(found.prior, neighbours, weights)
+        pseudo = measure(tabulated.prior, neighbours, weights)
         statistics = (
             self.coordinates.statistics_of(weights, pseudo)
             if self._needs == "statistics"
             else np.empty(0)
         )
-        objective = found.shift + log_total - pseudo.log_total
+        objective = tabulated.shift + log_total - pseudo.log_total
         return Expectation(weights, objective, pseudo.score, pseudo.information, statistics)
 
 
 def anneal(chain: Chain, target: Target, n_sweeps: int) -> None:
-    """Raise β to the target's in steps.
-
-    A strong one would freeze noisy labels as they are.
-    """
+    """Raise β to the target's in steps, since a strong one would freeze noisy labels in place."""
     for share in _RAMP:
         chain.gibbs(target.with_beta(share * target.beta), n_sweeps // len(_RAMP))
 
@@ -129,9 +124,9 @@ class Responsibilities(LabelStep):
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Find the responsibilities; the objective is the log-likelihood."""
-        found = self._tabulate(estimate)
-        log_total = self.chain.sweep(found.target, KEEP, self.q, 1.0)
-        return self._expectation(found, self.chain.state, self.q, log_total)
+        tabulated = self._tabulate(estimate)
+        log_total = self.chain.sweep(tabulated.target, KEEP, self.q, 1.0)
+        return self._expectation(tabulated, self.chain.state, self.q, log_total)
 
 
 class Modes(LabelStep):
@@ -139,9 +134,9 @@ class Modes(LabelStep):
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Move each label to its most probable class."""
-        found = self._tabulate(estimate)
-        log_total = self.chain.sweep(found.target, MODE, self.q, 1.0)
-        return self._expectation(found, self.chain.state, self.chain.state, log_total)
+        tabulated = self._tabulate(estimate)
+        log_total = self.chain.sweep(tabulated.target, MODE, self.q, 1.0)
+        return self._expectation(tabulated, self.chain.state, self.chain.state, log_total)
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Settle the modes, and give the conditionals."""
@@ -161,10 +156,10 @@ class SimulatedField(LabelStep):
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Hold the neighbours at a draw."""
-        found = self._tabulate(estimate)
-        self.chain.sweep(found.target)
-        log_total = self.chain.sweep(found.target, KEEP, self.q, 1.0)
-        return self._expectation(found, self.chain.state, self.q, log_total)
+        tabulated = self._tabulate(estimate)
+        self.chain.sweep(tabulated.target)
+        log_total = self.chain.sweep(tabulated.target, KEEP, self.q, 1.0)
+        return self._expectation(tabulated, self.chain.state, self.q, log_total)
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Give the conditionals of one draw at the final parameters."""
@@ -186,12 +181,12 @@ class GibbsDraws(LabelStep):
         has_lookups = target.boosts is not None  # which cost far less
         self.chain.gibbs(target, self.cheap_sweeps if has_lookups else 2)
         n_draws = min(1 + self.sites_per_step // self.graph.n_sites, 8)
-        state, found = self.chain.state, []
+        state, draws = self.chain.state, []
         for draw in range(n_draws):
             log_total = self.chain.sweep(target, DRAW, self.q, 1 / (draw + 1))
-            found.append(self._expectation(tabulated, state, state, log_total))
-        _, *summaries = zip(*found, strict=True)
-        return Expectation._make([self.q, *(sum(each) / n_draws for each in summaries)])
+            draws.append(self._expectation(tabulated, state, state, log_total))
+        _, *summaries = zip(*draws, strict=True)
+        return Expectation._make([self.q, *(sum(values) / n_draws for values in summaries)])
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
@@ -222,19 +217,19 @@ class MeanField(LabelStep):
     _started = False
 
     def _tabulate(self, estimate: Estimate) -> _Tabulated:
-        found = super()._tabulate(estimate)
+        tabulated = super()._tabulate(estimate)
         if not self._started:
-            start_mean_field(self.chain, found.target, self.q)
+            start_mean_field(self.chain, tabulated.target, self.q)
             self._started = True
-        return found
+        return tabulated
 
     def expect(self, estimate: Estimate) -> Expectation:
         """Sweep a few times: q and the parameters reach their joint fixed point together."""
-        found = self._tabulate(estimate)
+        tabulated = self._tabulate(estimate)
         for _ in range(2 if self.accelerated else 0):
-            sweep_mean_field(found.target, self.q, overshoot=0.7)
-        log_total, _ = sweep_mean_field(found.target, self.q)
-        return self._expectation(found, self.q, self.q, log_total)
+            sweep_mean_field(tabulated.target, self.q, overshoot=0.7)
+        log_total, _ = sweep_mean_field(tabulated.target, self.q)
+        return self._expectation(tabulated, self.q, self.q, log_total)
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Iterate q to its fixed point."""
@@ -255,7 +250,7 @@ class BoundedMeanField(MeanField):
         """Evaluate the bound in float64, so that rounding cannot lower it."""
         from scipy.special import entr
 
-        found, model, graph = super().expect(estimate), self.model, self.graph
+        expectation, model, graph = super().expect(estimate), self.model, self.graph
         interaction = self.coordinates.interaction(estimate.theta)
         logs, shift = model.log_likelihoods(estimate.params)
         q = by_site(graph, self.q).T.astype(float)
@@ -267,7 +262,7 @@ class BoundedMeanField(MeanField):
         )
         expected = (q * np.where(q > 0, logs + model.field, 0)).sum() + energy
         log_z = model.transfer.moments(interaction, model.field).log_z
-        return found._replace(objective=shift + expected + entr(q).sum() - log_z)
+        return expectation._replace(objective=shift + expected + entr(q).sum() - log_z)
 
 
 class ExactMarginals(LabelStep):
@@ -288,4 +283,4 @@ class ExactMarginals(LabelStep):
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Give the exact marginals."""
-        return self.expect(estimate).weights
+        return self.expect(estimate).state

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em import label_steps
 from pymc_potts.em.convergence import Estimate, Momentum, Monitor, average
 from pymc_potts.em.label_steps import LabelStep
@@ -18,7 +18,7 @@ from pymc_potts.em.prior_steps import (
     by_pseudo_likelihood,
     held,
 )
-from pymc_potts.families.base import Params
+from pymc_potts.families.parameters import Params
 from pymc_potts.prior.coordinates import Coordinates
 
 
@@ -53,7 +53,8 @@ class Settings:
     learns_interaction: bool
     fixed: Params
     max_iter: int
-    tol: float | None
+    tol: float | None = None
+    holds_weights: bool = False
 
 
 class Outcome(NamedTuple):
@@ -98,19 +99,19 @@ def run_em(
     converged = False
     updated = estimate
     while not converged and len(history) < settings.max_iter:
-        found = step.expect(estimate)
+        expectation = step.expect(estimate)
         history.append(estimate)
-        objectives.append(found.objective)
-        params = model.family.update(found.weights, estimate.params, settings.fixed)
-        if "weights" in estimate.params.keys() - settings.fixed.keys():
-            params["weights"] = step.next_weights(estimate, found.weights)
-        updated = Estimate(params, prior_step(estimate.theta, found))
+        objectives.append(expectation.objective)
+        params = model.family.update(expectation.state, estimate.params, settings.fixed)
+        weights = estimate.weights
+        if weights is not None and not settings.holds_weights:
+            weights = step.next_weights(estimate, expectation.state)
+        updated = Estimate(params, prior_step(estimate.theta, expectation), weights)
         estimate = momentum(estimate, updated) if momentum else updated
-        converged = monitor.has_settled(history, objectives, found.weights)
+        converged = monitor.has_settled(history, objectives, expectation.state)
         report(f"iteration {len(history)}")
     if stochastic:  # the iterates are a Markov chain, so the estimate is their mean
-        params, theta = average(model, history[len(history) // 2 :])
-        updated = Estimate(
-            params | settings.fixed, theta if settings.learns_interaction else updated.theta
-        )
+        mean = average(model, history[len(history) // 2 :])
+        theta = mean.theta if settings.learns_interaction else updated.theta
+        updated = Estimate(mean.params | settings.fixed, theta, mean.weights)
     return Outcome(updated, history, objectives, converged, step)

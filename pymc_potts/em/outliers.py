@@ -5,15 +5,17 @@ Among 10,000 sites, one at 7 deviations pays that.
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.base import Family, Params
+from pymc_potts.families.base import Family
 from pymc_potts.families.contaminated import OUTLIER_SHARE, Contaminated
-from pymc_potts.graph.parts import without_edges
+from pymc_potts.families.parameters import Params, without
+from pymc_potts.families.wrapper import Wrapper
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.sweeps import KEEP
 from pymc_potts.kernels.tables import blank_table
@@ -30,7 +32,7 @@ def sample_with_extremes(model: HiddenPotts) -> tuple[HiddenPotts, Array]:
         for extreme in (np.fmin, np.fmax)
     ]
     sites = np.unique(np.concatenate([thinned(np.arange(model.graph.n_sites)), *extremes]))
-    return model.part(without_edges(sites.size), sites), sites
+    return model.unconnected(sites), sites
 
 
 def has_far_values(model: HiddenPotts, params: Params, fixed: Params) -> bool:
@@ -53,7 +55,7 @@ def _gain(
 ) -> float:
     """Compare with the classes alone, as they are or after a step in which they may widen."""
     graph, family = model.graph, model.family
-    assert isinstance(family, Contaminated)
+    inner = cast(Wrapper, family).inner
     chain = Chain(graph, labels, np.random.default_rng(0))
     table, shares = blank_table(graph, model.n_classes), blank_table(graph, model.n_classes)
     family.look_around(chain.state)
@@ -62,9 +64,10 @@ def _gain(
         shift = part.tabulate(part.canonical(params), model.field_table, table)
         return shift + chain.sweep(interaction.target(graph, table), KEEP, shares, 1.0)
 
-    with_outliers, classes = total(family, params), family.own(params)
-    if (gain := with_outliers - total(family.inner, classes)) > _BEYOND_DOUBT or np.isnan(gain):
+    with_outliers, class_params = total(family, params), without(params, *Contaminated.added)
+    gain = with_outliers - total(inner, class_params)
+    if gain > _BEYOND_DOUBT or np.isnan(gain):
         return np.inf
-    held = {name: value for name, value in fixed.items() if name in classes}
-    widened = family.inner.update(shares, classes, held)
-    return min(gain, with_outliers - total(family.inner, widened))
+    held = {name: value for name, value in fixed.items() if name in class_params}
+    widened = inner.update(shares, class_params, held)
+    return min(gain, with_outliers - total(inner, widened))

@@ -5,159 +5,165 @@ that it explains clearly worse than any place in the patches join them. So a rar
 wherever it is.
 """
 
+import itertools
 import math
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
-from pymc_potts.data.tiles import Contents, Tiles
-from pymc_potts.em.chunked import with_lazy_maps
+from pymc_potts.aliases import Array, Seed
+from pymc_potts.data.inputs import Inputs
+from pymc_potts.data.tiles import TileLayout, Tiles
+from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
-from pymc_potts.em.predict import Labeller
 from pymc_potts.em.result import EMFit
-from pymc_potts.families.base import Params
+from pymc_potts.em.tiled import tiled_maps
+from pymc_potts.families.parameters import Params
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.smoothing import local_means
 from pymc_potts.parallel import threads
-from pymc_potts.search.sample import WORSE
+from pymc_potts.search.sample import WORSE, local_misfit
 
 _SIDE = {1: 10_000, 2: 96, 3: 24}  # of a patch, by the number of axes
 _PATCHES = 48
 _MOST_SURVEYED = 512  # tiles, for the random patches
 _OFFERS = 2  # from each tile
 _ADDED = 4  # in each round
-_WORST_SITE = 20.0  # nats; the cap lets a region outweigh one wild value
+_WORST_SITE = 20.0  # nats, at which one site's misfit is capped
+
+type Fitter = Callable[[Inputs, Seed], EMFit]
 
 
-def fit_in_chunks(fit: Callable[..., EMFit], tiles: Tiles, rng: np.random.Generator) -> EMFit:
-    """Estimate from patches. ``fit`` takes the data arguments of ``fit_em``."""
+def fit_in_chunks(fitter: Fitter, tiles: Tiles, rng: np.random.Generator) -> EMFit:
+    """Estimate from patches, and give the lazy maps of the whole raster."""
     import dask
 
-    started, contents, seed = time.perf_counter(), tiles.contents, int(rng.integers(2**63))
-    blocks = tiles.array.to_delayed().ravel().tolist()
-    patches = _random_patches(blocks, contents, seed, rng)
-    result = _fit_patches(fit, patches, contents, seed)
-    for _ in range(result.n_classes):
-        judge = _Judge.of(result, contents)
+    started, layout, seed = time.perf_counter(), tiles.layout, int(rng.integers(2**63))
+    suspects = tiles.array.to_delayed().ravel().tolist()  # the tiles that may hold another class
+    patches = _random_patches(suspects, layout, seed, rng)
+    fit = _fit_patches(fitter, patches, layout, seed)
+    for _ in range(fit.n_classes):
+        judge = _Judge.of(fit, layout)
         worst = max(judge.misfit(patch).max() for patch in patches)
         bar = min(WORSE * worst, (worst + _WORST_SITE) / 2 + 1e-3)
-        offers = dask.compute(*(dask.delayed(judge.worst_patches)(each, bar) for each in blocks))
+        offers = dask.compute(*(dask.delayed(judge.worst_patches)(tile, bar) for tile in suspects))
         # One misfit can hide another, so a tile with any is asked again under the next fit.
-        blocks = [block for block, own in zip(blocks, offers, strict=True) if own]
-        if not blocks:
+        suspects = list(itertools.compress(suspects, offers))
+        if not suspects:
             break
-        ranked = sorted((each for own in offers for each in own), key=lambda each: -each[0])
-        patches += [patch for _, patch in ranked[:_ADDED]]
-        result = _fit_patches(fit, patches, contents, seed)
-    return with_lazy_maps(result, tiles=tiles, rivals=(), seconds=time.perf_counter() - started)
+        worst_first = sorted(itertools.chain(*offers), key=lambda offer: -offer.misfit)
+        patches += [offer.patch for offer in worst_first[:_ADDED]]
+        fit = _fit_patches(fitter, patches, layout, seed)
 
-
-def _fit_patches(
-    fit: Callable[..., EMFit], patches: list[Array], contents: Contents, seed: int
-) -> EMFit:
-    graph = Graph.union(map(contents.graph, patches))
-    # As one array, the patches get one guess at fill values.
-    arguments = contents.arguments(
-        np.concatenate([each.reshape(-1, each.shape[-1]) for each in patches])
+    form = replace(
+        fit.estimates.form,
+        channel_axis=tiles.channel_axis,
+        channel_names=tiles.names["y"],
+        covariate_names=tiles.names["covariates"],
     )
-    with warnings.catch_warnings(action="ignore"):  # only the last fit's doubts matter
-        return fit(
-            **arguments,
-            graph=graph,
-            channel_axis=contents.channel_axis,
-            nodata=contents.fills or None,
-            random_seed=seed,
-        )
+    estimates = replace(fit.estimates.for_tiles(layout), form=form)
+    n_sites = math.prod(tiles.array.shape[:-1])
+    run = replace(fit.run, n_sites=n_sites, seconds=time.perf_counter() - started)
+    return EMFit(estimates, tiled_maps(estimates, tiles, estimates.seed), run)
 
 
-def _patch(block: Array, site: int) -> tuple[slice, ...]:
-    shape = np.array(block.shape[:-1])
+def _fit_patches(fitter: Fitter, patches: list[Array], layout: TileLayout, seed: int) -> EMFit:
+    """Join the patches into one array, so that they get one guess at fill values."""
+    rows = np.concatenate([patch.reshape(-1, patch.shape[-1]) for patch in patches])
+    with warnings.catch_warnings(action="ignore"):  # Only the last fit's doubts matter.
+        return fitter(layout.inputs(rows, Graph.union(map(layout.graph, patches))), seed)
+
+
+def _patch_round(tile: Array, site: int) -> tuple[slice, ...]:
+    shape = np.array(tile.shape[:-1])
     sides = np.minimum(shape, _SIDE[shape.size])
     corner = (np.array(np.unravel_index(site, shape)) - sides // 2).clip(0, shape - sides)
     return tuple(map(slice, corner, corner + sides))
 
 
-def _survey(
-    block: Array, contents: Contents, n_patches: int, seed: list[int]
-) -> tuple[int, list[Array]]:
-    """Count a tile's sites with data, and cut patches round some of them."""
-    y = block[..., contents.columns["y"]].reshape(math.prod(block.shape[:-1]), -1)
-    sites = np.flatnonzero((~np.isnan(y) & ~np.isin(y, contents.fills)).any(axis=1))
+class _Survey(NamedTuple):
+    n_sites: int  # with data, in one tile
+    patches: list[Array]  # round some of them
+
+
+def _survey(tile: Array, layout: TileLayout, n_patches: int, seed: list[int]) -> _Survey:
+    y = tile[..., layout.columns["y"]].reshape(math.prod(tile.shape[:-1]), -1)
+    sites = np.flatnonzero((~np.isnan(y) & ~np.isin(y, layout.fills)).any(axis=1))
     centres = np.random.default_rng(seed).choice(sites, min(n_patches, sites.size), replace=False)
-    return sites.size, [block[_patch(block, site)].copy() for site in centres]
+    return _Survey(sites.size, [tile[_patch_round(tile, site)].copy() for site in centres])
 
 
 def _random_patches(
-    blocks: list[Any], contents: Contents, seed: int, rng: np.random.Generator
+    tiles: list[Any], layout: TileLayout, seed: int, rng: np.random.Generator
 ) -> list[Array]:
     """Draw patches in proportion to where the data are."""
     import dask
 
-    def survey(numbers: list[int], n_tiles: int) -> tuple[tuple[int, list[Array]], ...]:
-        task = partial(_survey, contents=contents, n_patches=math.ceil(2 * _PATCHES / n_tiles))
-        return dask.compute(
-            *(dask.delayed(task)(blocks[each], seed=[seed, each]) for each in numbers)
-        )
+    def survey(numbers: list[int], n_tiles: int) -> tuple[_Survey, ...]:
+        n_patches = math.ceil(2 * _PATCHES / n_tiles)
+        task = dask.delayed(partial(_survey, layout=layout, n_patches=n_patches))
+        return dask.compute(*(task(tiles[number], seed=[seed, number]) for number in numbers))
 
-    order = rng.permutation(len(blocks)).tolist()
+    order = rng.permutation(len(tiles)).tolist()
     for start in range(0, len(order), _MOST_SURVEYED):
         numbers = order[start : start + _MOST_SURVEYED]
-        found = survey(numbers, len(blocks))
-        used = [number for number, (n_sites, _) in zip(numbers, found, strict=True) if n_sites]
-        if not used:
+        surveys = survey(numbers, len(tiles))
+        with_data = list(itertools.compress(numbers, (result.n_sites for result in surveys)))
+        if not with_data:
             continue
-        if sum(len(own) for _, own in found) < _PATCHES:  # few tiles have data
-            found = survey(used, len(used))
-        patches = [patch for _, own in found for patch in own]
-        weights = np.array([n_sites / len(own) for n_sites, own in found for _ in own])
+        if sum(len(result.patches) for result in surveys) < _PATCHES:  # Few tiles have data.
+            surveys = survey(with_data, len(with_data))
+        patches = [patch for result in surveys for patch in result.patches]
+        weights = np.array([n_sites / len(cut) for n_sites, cut in surveys for _ in cut])
         size = min(_PATCHES, len(patches))
         chosen = rng.choice(len(patches), size, replace=False, p=weights / weights.sum())
-        return [patches[each] for each in chosen]
+        return [patches[number] for number in chosen]
     raise ValueError("All the data are missing (NaN).")
+
+
+class _Offer(NamedTuple):
+    misfit: float
+    patch: Array
 
 
 @dataclass(frozen=True)
 class _Judge:
     """Says how badly a fit explains each site's surroundings."""
 
-    labeller: Labeller
-    contents: Contents
+    estimates: Estimates
+    layout: TileLayout
     typical: float  # log-likelihood of a site under its best class
 
     @classmethod
-    def of(cls, fit: EMFit, contents: Contents) -> "_Judge":
-        model = fit.model.without_buffers()
-        typical = float(np.median(_best_logs(model, fit.params)[model.data.observed]))
-        return cls(fit.labeller.without_data(contents.neighbourhood), contents, typical)
+    def of(cls, fit: EMFit, layout: TileLayout) -> "_Judge":
+        assert fit.segmentation is not None
+        model = fit.segmentation.model.without_buffers()
+        typical = np.median(_best_logs(model, fit.estimates.params)[model.data.observed])
+        return cls(fit.estimates.for_tiles(layout), layout, float(typical))
 
-    def misfit(self, block: Array) -> Array:
-        model = self.labeller.read_tile(block, self.contents, guesses_more=False)
+    def misfit(self, tile: Array) -> Array:
+        model = self.estimates.model_of_tile(tile, self.layout, guesses_more=False)
         with threads(1):
-            own = (
-                np.fmin(self.typical - _best_logs(model, self.labeller.params), _WORST_SITE).clip(0)
-                * model.data.observed
-            )
-            return local_means(model.graph, own[None], np.ones((1, own.size), bool), [3])[
-                0
-            ].reshape(block.shape[:-1])
+            shortfall = (self.typical - _best_logs(model, self.estimates.params)).clip(0)
+            shortfall = np.where(model.data.observed, shortfall, 0)
+            counted = np.ones(shortfall.size, bool)
+            misfit = local_misfit(model.graph, shortfall, counted, cap=_WORST_SITE, n_steps=3)
+        return misfit.reshape(tile.shape[:-1])
 
-    def worst_patches(self, block: Array, bar: float) -> list[tuple[float, Array]]:
-        misfit, patches = self.misfit(block), list[tuple[float, Array]]()
-        while len(patches) < _OFFERS and misfit.max() > bar:
-            where = _patch(block, int(misfit.argmax()))
-            patches.append((misfit.max(), block[where].copy()))
+    def worst_patches(self, tile: Array, bar: float) -> list[_Offer]:
+        misfit, offers = self.misfit(tile), list[_Offer]()
+        while len(offers) < _OFFERS and misfit.max() > bar:
+            where = _patch_round(tile, int(misfit.argmax()))
+            offers.append(_Offer(misfit.max(), tile[where].copy()))
             misfit[where] = 0
-        return patches
+        return offers
 
 
 def _best_logs(model: HiddenPotts, params: Params) -> Array:
     """Use the classes' own densities, since the outliers' would hide a class that is lacking."""
-    plain = model.with_parts(has_outliers=False, is_blurred=False)
-    logs, _ = plain.log_likelihoods(plain.used(params))
-    return logs.T.max(axis=0) + plain.family.site_constants(slice(None))
+    logs, _ = model.classes.log_likelihoods(params)
+    return logs.T.max(axis=0) + model.classes.site_constants(slice(None))

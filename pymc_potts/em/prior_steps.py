@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.em.label_steps import Expectation
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.kernels.chain import Chain
@@ -19,14 +19,16 @@ _PRIOR_CYCLES = 8
 _MEMORY = 200  # readings of the prior's statistics, for their covariance
 
 
-def held(theta: Array, found: Expectation) -> Array:
+def held(theta: Array, expectation: Expectation) -> Array:
     """Leave the interaction as it is."""
     return theta
 
 
 def by_pseudo_likelihood(coordinates: Coordinates) -> PriorStep:
     """Take one Newton step."""
-    return lambda theta, found: coordinates.newton_step(theta, found.score, found.information)
+    return lambda theta, expectation: coordinates.newton_step(
+        theta, expectation.score, expectation.information
+    )
 
 
 def by_likelihood(
@@ -35,8 +37,8 @@ def by_likelihood(
     """Make the prior's expected statistics equal to the posterior's."""
     if isinstance(coordinates, Strength):
         curve = model.normalizer(coordinates.rest, method)
-        return lambda theta, found: np.array(
-            [curve.solve(found.statistics[0], theta[0], coordinates.largest)]
+        return lambda theta, expectation: np.array(
+            [curve.solve(expectation.statistics[0], theta[0], coordinates.largest)]
         )
     plan = (
         model.transfer
@@ -45,7 +47,9 @@ def by_likelihood(
     )
     if plan is None:
         return StochasticNewton(model, coordinates, rng)
-    return lambda theta, found: _maximise(plan, model.field, coordinates, theta, found.statistics)
+    return lambda theta, expectation: _maximise(
+        plan, model.field, coordinates, theta, expectation.statistics
+    )
 
 
 def _maximise(
@@ -76,7 +80,7 @@ class StochasticNewton:
         self._chain: Chain | None = None
         self._deviations: list[Array] = []
 
-    def __call__(self, theta: Array, found: Expectation) -> Array:
+    def __call__(self, theta: Array, expectation: Expectation) -> Array:
         """Take half a Newton step, and a short one, since the chain lags behind θ."""
         model, coordinates = self._model, self._coordinates
         target = coordinates.interaction(theta).target(model.graph, model.field_table)
@@ -89,7 +93,7 @@ class StochasticNewton:
         deviations = np.array(self._deviations)
         covariance = deviations.T @ deviations / len(deviations)
         information = 2 * covariance + np.diag(0.2 * covariance.diagonal() + 1e-2)
-        step = np.linalg.solve(information, found.statistics - readings.mean(axis=0))
+        step = np.linalg.solve(information, expectation.statistics - readings.mean(axis=0))
         reach = 0.1 * coordinates.scale
         step *= reach / max(np.abs(step).max(), reach)
         return (theta + step).clip(-coordinates.largest, coordinates.largest)

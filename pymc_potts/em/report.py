@@ -1,17 +1,32 @@
 """Turn the end of a run into a result, and say what is doubtful about it."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, ConvergenceWarning
+from pymc_potts.aliases import Array
+from pymc_potts.checks import ConvergenceWarning
 from pymc_potts.data.scales import thinned
+from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.loop import Outcome, Settings
-from pymc_potts.em.model import ADDED, HiddenPotts
+from pymc_potts.em.maps import Maps
+from pymc_potts.em.model import HiddenPotts
+from pymc_potts.em.plan import FitPlan
+from pymc_potts.em.record import RunRecord
 from pymc_potts.em.result import EMFit
-from pymc_potts.families.base import Params
-from pymc_potts.graph.parts import without_edges
+from pymc_potts.em.segmentation import Segmentation
+from pymc_potts.em.start import WEIGHTS
+from pymc_potts.families.parameters import (
+    Dims,
+    Params,
+    count_free,
+    dims_of,
+    name_with_role,
+    reordered,
+    without,
+)
 from pymc_potts.kernels.states import as_state, by_site, most_probable
 from pymc_potts.kernels.statistics import class_pairs
 from pymc_potts.prior.coordinates import Coordinates, Pairs
@@ -20,15 +35,99 @@ _COMMON_FILLS = (0, -32768, 65535)  # which could also be measurements
 _RUNAWAY = 2.5  # critical values
 
 
-class Findings(NamedTuple):
-    """What was learnt on the way to the final run."""
+class FinishedRun(NamedTuple):
+    """The final run of a fit, with what was decided on the way to it."""
 
-    learns_interaction: bool
+    model: HiddenPotts  # with only the parts that the data needed
+    settings: Settings
+    outcome: Outcome
     smoothing: str  # how the interaction was chosen, in words
-    is_identified: bool  # whether the user's input names the classes
-    indistinct: list[tuple[int, int]]
+    indistinct: list[tuple[int, int]]  # the pairs of classes that the data do not tell apart
+    spare_params: Params  # of an outlier component that the data did not need, but new data may
     started: float
-    spare: Params  # of an outlier component that the data did not need, but new data may
+
+
+def make_fit(plan: FitPlan, run: FinishedRun, rng: np.random.Generator) -> EMFit:
+    """Gather the outcome of a run, with its classes in order unless they have names."""
+    model, outcome, coordinates = run.model, run.outcome, run.settings.coordinates
+    family, final = model.family, outcome.estimate
+    probabilities = by_site(model.graph, outcome.step.probabilities(final))
+    order = np.arange(model.n_classes)
+    if not plan.names_classes:
+        order = family.class_order(final.params, probabilities)
+
+    thetas = [estimate.theta for estimate in (*outcome.history, final)]
+    betas, costs = _betas_and_costs(coordinates, thetas, probabilities)
+    costs = costs[:, order[:, None], order]
+    params = reordered(final.params, dims_of(family.parameters), order)
+    segmentation = Segmentation(model.without_buffers(), params, probabilities[order], plan.bias)
+
+    strength = float(np.abs(betas[-1]).max()) / coordinates.scale
+    at_bound = run.settings.learns_interaction and strength > 0.99 * Coordinates.bound
+    holds_spread = name_with_role(family.parameters, "spread") in plan.given.fixed
+    at_floor = family.at_floor(params) & (not holds_spread)
+    new_class = np.argsort(order)
+    indistinct = [tuple(sorted(new_class[list(pair)])) for pair in run.indistinct]
+    doubts = [*model.data.notes, *_doubts(model, segmentation.labels, indistinct)]
+    unsettled = _unsettled(plan.method, run, segmentation, strength)
+    degeneracies = _degeneracies(segmentation.probabilities, at_floor, at_bound)
+
+    class_params = {name: params[name] for name in params if name in model.classes.parameters}
+    spare_params = {name: value[order] for name, value in run.spare_params.items()}
+    estimates = Estimates(
+        spec=replace(
+            plan.spec, has_outliers=model.spec.has_outliers, is_blurred=model.spec.is_blurred
+        ),
+        method=plan.method,
+        params=class_params,
+        dims=dims_of(model.classes.parameters),
+        added_params=without(params, *class_params) | spare_params,
+        weights=None if final.weights is None else final.weights[order],
+        beta=betas[-1] if betas.ndim > 1 else float(betas[-1]),
+        costs=costs[-1],
+        field=model.field,
+        graph=model.graph,
+        form=plan.form,
+        frame=model.data.frame,
+        seed=int(rng.integers(2**63)),
+        notes=(*doubts, *degeneracies, *unsettled),
+    )
+    history = _history(outcome, estimates.dims, order)
+    history |= {"beta": betas[:-1], "objective": np.array(outcome.objectives)}
+    if isinstance(coordinates, Pairs):
+        history["costs"] = costs[:-1]
+    record = RunRecord(
+        history=history,
+        converged=outcome.converged,
+        sigma_at_floor=at_floor,
+        beta_at_bound=at_bound,
+        smoothing=run.smoothing,
+        n_parameters=_count_parameters(plan, run),
+        n_sites=model.graph.n_sites,
+        seconds=time.perf_counter() - run.started,
+        to_warn_of=(*map(UserWarning, doubts), *map(ConvergenceWarning, unsettled)),
+    )
+    return EMFit(estimates, Maps.of(segmentation, plan.spec), record, segmentation)
+
+
+def _history(outcome: Outcome, dims: Dims, order: Array) -> dict[str, Array]:
+    """Stack the iterates of some parameters and of any class weights, in the classes' new order."""
+    names = [name for name in outcome.estimate.params if name in dims]
+    history = {name: np.array([step.params[name] for step in outcome.history]) for name in names}
+    history = reordered(history, {name: ("iteration", *dims[name]) for name in names}, order)
+    if outcome.estimate.weights is not None:
+        history[WEIGHTS] = np.array([step.weights for step in outcome.history])[:, order]
+    return history
+
+
+def _count_parameters(plan: FitPlan, run: FinishedRun) -> int:
+    final = run.outcome.estimate
+    count = count_free(run.model.family.parameters, plan.given.fixed)
+    if plan.learns_interaction:
+        count += final.theta.size
+    if final.weights is not None and not plan.given.holds_weights:
+        count += final.weights.size - 1
+    return count + (plan.bias.n_parameters if plan.bias else 0)
 
 
 def _betas_and_costs(
@@ -37,9 +136,9 @@ def _betas_and_costs(
     """Give β and C at each θ, with learnt costs scaled to a mean of 1 over the fit's boundaries."""
     graph, k = coordinates.graph, coordinates.n_classes
     interactions = list(map(coordinates.interaction, thetas))
-    costs = np.array([each.cost_matrix(k) for each in interactions])
+    costs = np.array([interaction.cost_matrix(k) for interaction in interactions])
     if not isinstance(coordinates, Pairs):
-        return np.array([each.beta for each in interactions]), costs
+        return np.array([interaction.beta for interaction in interactions]), costs
     pairs = class_pairs(graph, as_state(graph, most_probable(probabilities)), k)[None]
     shares = coordinates.statistics(pairs + 1e-12)
     betas = np.array(thetas) @ shares / shares.sum()
@@ -47,14 +146,40 @@ def _betas_and_costs(
     return betas, np.where(np.isinf(costs), costs, costs / betas[:, None, None])
 
 
-def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: float) -> bool:
-    """Say whether a large β, in critical values, has emptied a class or overrules the data."""
-    if strength <= _RUNAWAY:
-        return False
+def _degeneracies(probabilities: Array, at_floor: Array, at_bound: bool) -> list[str]:
+    notes = [f"The sigma of class {k} has reached its floor." for k in np.flatnonzero(at_floor)]
+    notes += [f"Class {k} is empty." for k in np.flatnonzero(probabilities.sum(axis=1) < 0.5)]
+    if at_bound:
+        notes.append("beta has no finite maximum, and was stopped at its bound.")
+    return notes
+
+
+def _unsettled(
+    method: str, run: FinishedRun, segmentation: Segmentation, strength: float
+) -> list[str]:
+    """Describe a β that has run away, and a run that did not converge."""
+    notes = []
+    may_run_away = method != "auto" and run.settings.learns_interaction and strength > _RUNAWAY
+    if may_run_away and _overrules_data(segmentation):
+        notes.append(
+            f"The beta of {method} has run away to {strength:.1f} times the critical value, by "
+            "feeding on its own smoothing, so the labels may be too smooth. method='auto' does not."
+        )
+    if not (run.outcome.converged or run.indistinct):  # The latter's own warning gives the cause.
+        notes.append(
+            f"{method} did not converge in {len(run.outcome.history)} iterations with "
+            f"{run.model.n_classes} classes. Raise max_iter, or look at fit.history."
+        )
+    return notes
+
+
+def _overrules_data(segmentation: Segmentation) -> bool:
+    """Say whether the smoothing has emptied a class, or overrules many sites' own data."""
+    model, labels = segmentation.model, segmentation.labels
     if np.bincount(labels, minlength=model.n_classes).min() == 0:
         return True
     sites = thinned(np.flatnonzero(model.data.observed))
-    logs, _ = model.part(without_edges(sites.size), sites).log_likelihoods(params)
+    logs, _ = model.unconnected(sites).log_likelihoods(segmentation.params)
     # Sites whose data leave no doubt, such as those of a distant background, do not count.
     second, first = np.sort(logs, axis=1)[:, -2:].T
     contested = first < second + 7
@@ -64,109 +189,21 @@ def _has_run_away(model: HiddenPotts, params: Params, labels: Array, strength: f
 
 def _doubts(model: HiddenPotts, labels: Array, indistinct: list[tuple[int, ...]]) -> list[str]:
     """Describe classes that may hold only a fill value, or that the data do not support."""
-    doubts, k, values = [], model.n_classes, model.data.values
-    for value in () if model.family.expects_zeros else _COMMON_FILLS:
-        if (is_flat := (values == value).all(axis=0)).any():
-            flat, sizes = (
-                np.bincount(labels[each], minlength=k) for each in (is_flat, model.data.observed)
-            )
+    doubts, n_classes = [], model.n_classes
+    for value in () if model.traits.expects_zeros else _COMMON_FILLS:
+        if (has_value := (model.data.values == value).all(axis=0)).any():
+            counts = np.bincount(labels[has_value], minlength=n_classes)
+            sizes = np.bincount(labels[model.data.observed], minlength=n_classes)
+            words = f"the value {value}" if value else "zeros"
             doubts += [
-                f"Class {each} holds only {f'the value {value}' if value else 'zeros'}. If that "
-                f"means that there are no data, pass nodata={value}."
-                for each in np.flatnonzero((flat > 0.99 * sizes) & (flat > 1))
+                f"Class {k} holds only {words}. If that means that there are no data, pass "
+                f"nodata={value}."
+                for k in np.flatnonzero((counts > 0.99 * sizes) & (counts > 1))
             ]
     if indistinct:
         pairs = ", ".join(f"{a} and {b}" for a, b in sorted(indistinct)[:3])
         doubts.append(
-            f"The data do not support {k} classes: classes {pairs} overlap, and form no pattern "
-            "in space, so their estimates need not converge."
+            f"The data do not support {n_classes} classes: classes {pairs} overlap, and form no "
+            "pattern in space, so their estimates need not converge."
         )
     return doubts
-
-
-def make_fit(
-    method: str,
-    model: HiddenPotts,
-    settings: Settings,
-    outcome: Outcome,
-    findings: Findings,
-    rng: np.random.Generator,
-) -> EMFit:
-    """Gather the outcome of a run, with its classes in order unless they have names."""
-    coordinates, theta = settings.coordinates, outcome.estimate.theta
-    probabilities = by_site(model.graph, outcome.step.probabilities(outcome.estimate))
-    order = np.arange(model.n_classes)
-    if not findings.is_identified:
-        order = model.family.class_order(outcome.estimate.params, probabilities)
-    params = model.family.reordered(outcome.estimate.params, order)
-    betas, costs = _betas_and_costs(
-        coordinates, [*(each.theta for each in outcome.history), theta], probabilities
-    )
-    costs, probabilities = costs[:, order[:, None], order], probabilities[order]
-    labels = most_probable(probabilities)
-    strength = float(np.abs(betas[-1]).max()) / coordinates.scale
-
-    at_floor = model.family.at_floor(params) & (not {"sigma", "cov"} & settings.fixed.keys())
-    at_bound = settings.learns_interaction and strength > 0.99 * Coordinates.bound
-    renamed = np.argsort(order)
-    doubts = [
-        *model.data.notes,
-        *_doubts(
-            model, labels, [tuple(sorted(renamed[list(pair)])) for pair in findings.indistinct]
-        ),
-    ]
-    runs_away = (
-        method != "auto"
-        and settings.learns_interaction
-        and _has_run_away(model, params, labels, strength)
-    )
-    notes = [
-        *(f"The sigma of class {k} has reached its floor." for k in np.flatnonzero(at_floor)),
-        *(f"Class {k} is empty." for k in np.flatnonzero(probabilities.sum(axis=1) < 0.5)),
-    ]
-    if at_bound:
-        notes.append("beta has no finite maximum, and was stopped at its bound.")
-    unsettled = []
-    if runs_away:
-        unsettled.append(
-            f"The beta of {method} has run away to {strength:.1f} times the critical value, by "
-            "feeding on its own smoothing, so the labels may be too smooth. method='auto' does not."
-        )
-    if not (outcome.converged or findings.indistinct):  # whose own warning gives the cause
-        unsettled.append(
-            f"{method} did not converge in {len(outcome.history)} iterations with "
-            f"{model.n_classes} classes. Raise max_iter, or look at fit.history."
-        )
-
-    n_parameters = (
-        model.family.n_parameters(params, settings.fixed) + theta.size * findings.learns_interaction
-    )
-    if "weights" in params.keys() - settings.fixed.keys():  # they add up to 1
-        n_parameters -= 1
-    added = {name: params.pop(name) for name in ADDED if name in params}
-    added |= {name: value[order] for name, value in findings.spare.items()}
-    iterates = [model.family.reordered(each.params, order) for each in outcome.history]
-    history = {name: np.array([each[name] for each in iterates]) for name in params}
-    history |= {"beta": betas[:-1], "objective": np.array(outcome.objectives)}
-    if isinstance(coordinates, Pairs):
-        history["costs"] = costs[:-1]
-    return EMFit(
-        method=method,
-        beta=betas[-1] if betas.ndim > 1 else float(betas[-1]),
-        costs=costs[-1],
-        params=params,
-        added_params=added,
-        history=history,
-        converged=outcome.converged,
-        sigma_at_floor=at_floor,
-        beta_at_bound=at_bound,
-        notes=(*doubts, *notes, *unsettled),
-        smoothing=findings.smoothing,
-        n_parameters=n_parameters,
-        seconds=time.perf_counter() - findings.started,
-        model=model.without_buffers(),
-        site_probabilities=probabilities,
-        seed=int(rng.integers(2**63)),
-        labels_by_site=labels,
-        to_warn_of=(*map(UserWarning, doubts), *map(ConvergenceWarning, unsettled)),
-    )

@@ -1,1 +1,1 @@
-"""Likelihood families. Each is one file, which ``registry`` finds by itself."""
+"""Likelihood families and the options that wrap them. ``spec`` finds each file by itself."""

@@ -8,7 +8,9 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from scipy.special import digamma
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.data.observations import Data, Group
+from pymc_potts.families.symbolic import Tensors
 from pymc_potts.kernels.elliptical import Shapes
 from pymc_potts.kernels.intervals import integrate
 from pymc_potts.prior.ops import PythonOp
@@ -28,7 +30,7 @@ class IntervalLogProbability(PythonOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         """Work in float64."""
-        tensors = [pt.as_tensor(each).astype("float64") for each in inputs]
+        tensors = [pt.as_tensor(value).astype("float64") for value in inputs]
         return Apply(self, tensors, [pt.dvector(), pt.dmatrix(), pt.dtensor3(), pt.dvector()])
 
     def infer_shape(self, *arguments: Any) -> list[Any]:
@@ -56,5 +58,45 @@ class IntervalLogProbability(PythonOp):
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
         """Use the gradients that came with the value."""
-        gradients = [(each.T * cotangents[0]).T for each in outputs[1:]]
+        gradients = [(value.T * cotangents[0]).T for value in outputs[1:]]
         return [DisconnectedType()(), DisconnectedType()(), *gradients]
+
+
+def with_intervals(logs: Tensor, arguments: Tensors, data: Data, group: Group) -> Tensor:
+    """Replace the log-densities of the sites that have intervals by their log-probabilities.
+
+    ``arguments`` are those of a normal or Student-t distribution by site, or of a mixture of them.
+    """
+    inexact = np.flatnonzero(data.is_inexact[group.sites])
+    if not inexact.size:
+        return logs
+    n_channels = group.channels.size
+    components = (arguments["w"].shape[-1],) if "w" in arguments else ()
+
+    def rows(value: Any, *core: int) -> Tensor:
+        """List an argument for each inexact site, and for each component of a mixture."""
+        whole = pt.broadcast_to(value, (*group.sites.shape, *components, *core))
+        return whole.reshape((group.sites.size, -1))[pt.constant(inexact)].reshape((-1, *core))
+
+    def by_channel(name: str) -> Tensor:
+        return rows(
+            arguments[name] if data.has_channels else arguments[name][..., None], n_channels
+        )
+
+    if "cov" in arguments:
+        cov = rows(arguments["cov"], n_channels, n_channels)
+    else:
+        cov = by_channel("sigma")[..., None] ** 2 * np.eye(n_channels)
+    limits: list[Any] = [
+        ends[group.channels].T for ends in data.limits(group.sites.ravel()[inexact])
+    ]
+    if components:
+        limits = [pt.repeat(ends, *components, axis=0) for ends in limits]
+    nu = rows(arguments.get("nu", np.inf))
+    interval_logs = (
+        IntervalLogProbability().make_node(*limits, by_channel("mu"), cov, nu).outputs[0]
+    )
+    if components:
+        weighted = interval_logs + pt.log(rows(arguments["w"]))
+        interval_logs = pt.logsumexp(weighted.reshape((inexact.size, -1)), axis=1)
+    return logs.ravel()[pt.constant(inexact)].set(interval_logs).reshape(group.sites.shape)

@@ -8,7 +8,7 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_potts.checks import Tensor
+from pymc_potts.aliases import Tensor
 
 
 class JointMixture:
@@ -38,7 +38,7 @@ def _definition(kind: Any, names: list[str]) -> dict[str, Any]:
 
     def draw(w: Tensor, *values: Tensor) -> Tensor:
         chosen = pt.eq(pm.Categorical.dist(w)[..., None], pt.arange(w.shape[-1]))[..., None]
-        return components([(chosen * each).sum(axis=-2) for each in values[:-1]])
+        return components([(chosen * value).sum(axis=-2) for value in values[:-1]])
 
     signature = f"(m),{','.join(['(m,c)'] * len(names))}->(c)"
     return {"logp": logp, "dist": draw, "signature": signature}

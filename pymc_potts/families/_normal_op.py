@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.graph.graph import digest
 from pymc_potts.jit import source_stamp
 from pymc_potts.kernels.elliptical import normal_log_density

@@ -1,20 +1,57 @@
 """What a likelihood family provides. It meets the label updates only at a table."""
 
+import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor, as_floats, check_choice
-from pymc_potts.data.class_axes import class_code, renamed
-from pymc_potts.data.observations import Data, Group
+from pymc_potts.aliases import Array
+from pymc_potts.checks import CLEAR
+from pymc_potts.data.observations import Data, ValueKind
+from pymc_potts.families.effects import Link
+from pymc_potts.families.parameters import Parameters, Params, name_with_role
 from pymc_potts.kernels.tables import blank_table, flat_table, read_table
 
-type Params = dict[str, Array]  # ``Family.dims_of`` names each array's axes
-
-MEAN_EFFECT = "mean effect"
 EMPTY_CLASS = 1e-6  # a class with less weight than this keeps its parameters
+
+FAMILIES: dict[str, type["Family"]] = {}  # by the name that ``emission=`` takes
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the rest of the package may know about an emission, before it has any data."""
+
+    kind: ValueKind = ValueKind.NUMBERS
+
+    # Which options apply to it.
+    takes_covariance: bool = False
+    takes_exposure: bool = False
+    reads_covariates: bool = False  # by itself, with no regression round it
+    link: Link | None = None  # on which covariates act
+    bias_links: tuple[Link, ...] = ()  # on which a bias field can act
+    can_be_component: bool = False
+
+    # How it is fitted.
+    reads_intervals: bool = False  # whether a rounded or clipped value stands for an interval
+    can_blur: bool = False
+    expects_zeros: bool = True  # or else a class of nothing but zeros is probably missing data
+    has_known_domains: bool = True  # without which its estimates cannot be extrapolated
+    classes_are_mixtures: bool = False  # which only a wide neighbourhood tells apart
+    field_link: Link | None = None  # of a field that is estimated and removed from each image
+    simpler_family: str | None = None  # a cheaper one with the same means
+    needs_every_site: str | None = None  # names what keeps it from being fitted in tiles
+
+    # What a fit reports.
+    maps: Mapping[str, str] = dataclasses.field(default_factory=dict)  # with any last axis's name
+    volume_map: str = "probabilities"  # the map whose sums are the classes' volumes
+
+    # How the ready-made model treats it.
+    has_ordered_means: bool = True  # whether the first channel's mean can name the classes
+    needs_first_fit: bool = False  # even on a graph so small that chains need no start
 
 
 class OutlierScale(NamedTuple):
@@ -24,22 +61,46 @@ class OutlierScale(NamedTuple):
     log_jacobian: Array | float = 0.0  # by site, from that scale to the family's own
 
 
+class StandIn(NamedTuple):
+    """A cheaper emission of the same labels, on which the search can run."""
+
+    data: Data
+    family: str
+    covariance: str = "full"
+
+
 class Family(ABC):
-    """A likelihood bound to its data: all that EM needs."""
+    """A likelihood that is bound to its data, with all that EM needs.
 
-    reads_intervals = False  # whether a rounded or clipped value stands for an interval
-    reads_neighbours = False  # whether the likelihood depends on the labels of ``look_around``
-    expects_zeros = True  # or else a class of nothing but zeros is probably missing data
+    A *state* is a label for each site, or each class's probability there, in the kernels' order.
+    A subclass that is declared with ``name=`` can be chosen by ``emission=``.
+    """
 
-    options: ClassVar[tuple[str, ...]] = ()  # the arguments of ``fit_em`` that only some take
-    kind: ClassVar[str] = "numbers"  # how to read its data; or "counts" or "categories"
+    name: str
+    traits: ClassVar[Traits] = Traits()
+    reads_neighbours = False  # whether the likelihood depends on the labels given to look_around
+
+    def __init_subclass__(cls, name: str | None = None, **keywords: Any) -> None:
+        """Register a family under its name."""
+        super().__init_subclass__(**keywords)
+        if name:
+            cls.name, FAMILIES[name] = name, cls
 
     def __init__(self, data: Data, n_classes: int) -> None:
         self.data = data
         self.n_classes = n_classes
 
     @abstractmethod
-    def canonical(self, params: Params) -> Any:
+    def declare(self) -> Parameters:
+        """Declare each parameter, in the order in which they are reported."""
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The declaration of each parameter."""
+        return self.declare()
+
+    @abstractmethod
+    def canonical(self, params: Params) -> tuple[Any, ...]:
         """Convert the users' parameters to those that the kernels take."""
 
     @abstractmethod
@@ -48,17 +109,28 @@ class Family(ABC):
 
     @abstractmethod
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
-        """Do the M-step for labels or class probabilities. ``params`` is None at the start."""
+        """Do the M-step for a state. ``params`` is None at the start."""
+
+    @abstractmethod
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
+        """Give (estimates, K, P) values, in units in which one site's estimate errs by about 1."""
 
     def log_likelihoods(self, params: Params) -> tuple[Array, float]:
         """Give float64 (n_sites, K) log-likelihoods, and a constant that their sum lacks."""
         return self.logs_at(self.canonical(params))
 
     def logs_at(self, canonical: Any) -> tuple[Array, float]:
-        """Do the same from canonical parameters."""
+        """Give the result of :meth:`log_likelihoods` for canonical parameters."""
         table = blank_table(self.data.graph, self.n_classes, float)
         shift = self.tabulate(canonical, flat_table(self.n_classes), table)
         return read_table(self.data.graph, table), shift
+
+    def site_constants(self, sites: Array | slice) -> Array | float:
+        """Give the part of some sites' log-likelihood that tables leave out."""
+        return 0.0
+
+    def look_around(self, labels: Array) -> None:  # noqa: B027
+        """Take note of a chain's labels, if the likelihood reads a site's neighbours."""
 
     def features(self) -> Array:
         """Give the data on a scale that suits k-means."""
@@ -68,147 +140,54 @@ class Family(ABC):
         """Give the data on the scale of their outliers, unless the family needs no such part."""
         return None
 
-    def look_around(self, labels: Array) -> None:  # noqa: B027
-        """Take note of a chain's labels, if the likelihood reads a site's neighbours."""
-
-    def stand_in(self) -> tuple[Data, str, str] | None:
-        """Give the data, emission and covariance of a cheaper model that can do the search."""
+    def stand_in(self) -> StandIn | None:
+        """Give a cheaper emission for the search, if this one is too slow or too flexible."""
         return None
-
-    def dims_of(self, name: str, ndim: int) -> tuple[str, ...]:
-        """Name the axes of a parameter."""
-        return ("class", *(f"{name}_dim_{axis}" for axis in range(1, ndim)))[:ndim]
-
-    def shared(self, params: Params) -> tuple[str, ...]:
-        """Name the parameters that belong to no class."""
-        return tuple(
-            name for name, value in params.items() if self.dims_of(name, value.ndim)[0] != "class"
-        )
-
-    def reordered(self, params: Params, order: Array) -> Params:
-        """List the classes in another order."""
-        result = {}
-        for name, value in params.items():
-            axes = [
-                axis
-                for axis, dim in enumerate(self.dims_of(name, value.ndim))
-                if dim in ("class", "class_2")
-            ]
-            result[name] = renamed(value, class_code(*axes), order)
-        return result
 
     def combined(self, estimates: list[Params], weights: Array) -> Params:
         """Average or extrapolate some estimates, with weights that add up to 1."""
         result = {}
         for name, first in estimates[0].items():  # as offsets, so that equal values stay equal
-            offsets = np.array([each[name] for each in estimates]) - first
+            offsets = np.array([params[name] for params in estimates]) - first
             result[name] = first + (offsets.T * weights).sum(axis=-1).T
         return result
 
-    def site_constants(self, sites: Array | slice) -> Array | float:
-        """Give the part of some sites' log-likelihood that tables leave out."""
-        return 0.0
+    def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
+        """Make classes of some sizes, which were estimated one by one, share what they should.
+
+        Each spread is also drawn towards the others', as if by ``pull`` more sites.
+        """
+        return params
+
+    def class_means(self, params: Params) -> Array | None:
+        """Give the mean of the first channel in each class, if the parameters show it."""
+        name = name_with_role(self.parameters, "mean")
+        return params[name].reshape(self.n_classes, -1)[:, 0] if name else None
 
     def class_order(self, params: Params, probabilities: Array) -> Array:
-        """Sort the classes by the first channel of the first parameter."""
-        first = next(iter(params.values()))
-        return np.argsort(first.reshape(self.n_classes, -1)[:, 0], kind="stable")
-
-    def standardise(self, params: Params, reference: Params) -> Array:
-        """Give (K, P) parameters in units in which one site's estimate errs by about 1."""
-        scaled = (params[name] / (np.abs(value).mean() or 1) for name, value in reference.items())
-        return np.hstack([value.reshape(self.n_classes, -1) for value in scaled])
-
-    def standardise_each(self, estimates: list[Params], reference: Params) -> Array:
-        """Do that for several estimates, on a new first axis."""
-        return np.array([self.standardise(each, reference) for each in estimates])
-
-    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
-        """Count the free parameters."""
-        return sum(value.size for name, value in params.items() if name not in fixed)
+        """Sort the classes by those means, or else by the mean of their data."""
+        means = self.class_means(params)
+        if means is None:
+            values = self.data.values[0]
+            weights = probabilities[:, ~np.isnan(values)] + 1e-30
+            means = weights @ values[~np.isnan(values)] / weights.sum(axis=1)
+        return np.argsort(means, kind="stable")
 
     def at_floor(self, params: Params) -> Array:
         """Say which classes have a spread at its lower bound."""
         return np.zeros(self.n_classes, bool)
 
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        """Say what a finite value of the right shape must be, if it is not."""
-        return None
+    def n_moved_far(self, old: Params, new: Params, sizes: Array) -> float:
+        """Count the sites of those classes whose estimates moved by clearly over one spread."""
+        before, after = self.standardise([old, new], old)
+        moves = np.abs(after - before).max(axis=1, initial=0)
+        return float(sizes[moves > 1 + CLEAR / np.sqrt(sizes.clip(1))].sum())
 
-    def as_params(self, given: Mapping[str, Any], like: Params, argument: str) -> Params:
-        """Check a user's values against the names and shapes of the parameters."""
-        result = {}
-        for name, value in given.items():
-            check_choice(name, f"parameter in {argument}", like)
-            label, shape = f"{argument}[{name!r}]", like[name].shape
-            array = as_floats(value, label)
-            if array.shape not in ((), shape, shape[1:]):
-                raise ValueError(f"{label} must have shape {shape}, got {array.shape}.")
-            result[name] = array = np.broadcast_to(array, shape).copy()
-            problem = self.check_parameter(name, array) if np.isfinite(array).all() else "finite"
-            if problem:
-                raise ValueError(f"{label} must be {problem}, got {value!r}.")
-        return result
+    def site_map(self, name: str, params: Params, probabilities: Array) -> Array:
+        """Compute one of ``traits.maps``, by site, from (K, n_sites) class probabilities."""
+        raise KeyError(name)
 
-
-class Declarable(Family):
-    """A family that the ready-made model can write in PyMC.
-
-    Methods that build tensors import PyMC themselves, so that ``fit_em`` starts without it.
-    """
-
-    @abstractmethod
-    def priors(
-        self, like: Params, held: Params, ordered: bool, **given: Tensor
-    ) -> dict[str, Tensor]:
-        """Add every parameter to the current model. ``like`` has estimates of them."""
-
-    def starts(self, params: Params, scales: Mapping[str, Array]) -> Params:
-        """Convert estimates to values of the variables in :meth:`priors`, given their scales."""
-        return {}
-
-    @abstractmethod
-    def at_sites(self, parameters: dict[str, Tensor], z: Tensor, group: Group) -> dict[str, Tensor]:
-        """Give the arguments of some sites and channels, with any ``exposure``."""
-
-    @abstractmethod
-    def with_effect(
-        self, by_site: dict[str, Tensor], link: str, effect: Tensor
-    ) -> dict[str, Tensor]:
-        """Add an effect to each value, or scale each by its exponential; see ``without_effect``."""
-
-    @abstractmethod
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
-        """Give the PyMC distribution of the data, and its arguments."""
-
-
-class Matchable(Declarable):
-    """A family whose density the sampler can get from sums over the classes."""
-
-    name: str  # for ``emission=``
-    # Whether the statistics give the density everywhere, or only where they were taken.
-    is_sufficient = True
-    is_drawn = False  # whether the statistics are of further latent variables, freshly drawn
-    is_slow = False  # with one channel, in which case the sampler first tries to tabulate it
-
-    def drawn(self, state: Array, canonical: Any, rng: np.random.Generator) -> Any:
-        """Give what :meth:`statistics` sums over: the labels, and any further latent variables."""
-        return state
-
-    @abstractmethod
-    def statistics(self, state: Any, canonical: Any) -> tuple[Array, ...]:
-        """Sum by class what :meth:`log_density` needs."""
-
-    def expected_statistics(self, weights: Array, canonical: Any) -> tuple[Array, ...]:
-        """Give those sums for class probabilities, with any further latent variables summed out."""
-        return self.statistics(weights, canonical)
-
-    @abstractmethod
-    def log_density(self, statistics: list[Tensor], canonical: Any) -> Tensor:
-        """Give the log-likelihood of all the sites, up to a constant."""
-
-
-def check_shares(value: Array) -> str | None:
-    """Say what rows of probabilities must be, if they are not."""
-    is_valid = (value >= 0).all() and np.allclose(value.sum(axis=1), 1)
-    return None if is_valid else "at least 0, and add up to 1 in each class"
+    def blend_logs(self, params: Params) -> tuple[Array, Array]:
+        """Give the (K, n_sites) logs of a and b, where a site's density is a × its class's + b."""
+        shape = (self.n_classes, self.data.graph.n_sites)
+        return np.zeros(shape), np.full(shape, -np.inf)

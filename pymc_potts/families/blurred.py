@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
-from pymc_potts.families.base import Params
+from pymc_potts.aliases import Array
 from pymc_potts.families.blended import Blended
 from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.families.parameters import Parameter, Parameters, Params
 from pymc_potts.kernels.blur import mixed_logs
 
 MIXED_SHARE = "mixed_share"
@@ -35,6 +35,7 @@ class Blurred(Blended):
     """
 
     added = (MIXED_SHARE,)
+    weight_name = MIXED_SHARE
     reads_neighbours = True
 
     def __init__(self, inner: Elliptical) -> None:
@@ -43,21 +44,25 @@ class Blurred(Blended):
         self._labels: Array | None = None  # until there are some, every site is pure
         self.blend.alternative.fill(-np.inf)
 
+    def declare(self) -> Parameters:
+        return self.inner.parameters | {MIXED_SHARE: Parameter({"class": self.n_classes}, n_free=1)}
+
     def look_around(self, labels: Array) -> None:
         self._labels = labels
 
     def fill_alternative(self, params: Params) -> None:
-        if self._labels is not None:
-            mu, cov = mixtures(*self._classes.canonical(params)[:2])
-            if self._classes.complete.diagonal:  # or else mixing would stand in for a correlation
-                cov = cov * np.eye(mu.shape[-1])
-            mixed_logs(self._classes.complete, self._labels, mu, cov, self.blend.alternative)
+        if self._labels is None:
+            return
+        shapes = self._classes.canonical(params)
+        mu, cov = mixtures(shapes.mu, shapes.cov)
+        if self._classes.complete.diagonal:  # or else mixing would stand in for a correlation
+            cov = cov * np.eye(mu.shape[-1])
+        mixed_logs(self._classes.complete, self._labels, mu, cov, self.blend.alternative)
 
     def next_weights(self, taken: Array, offered: Array) -> Array:
         """Give all the classes one share, by Laplace's rule of succession."""
         return np.full(self.n_classes, (taken.sum() + 1) / (offered.sum() + 2))
 
     def first_estimate(self, state: Array) -> Params:
-        return self.inner.update(state, None, {}) | {
-            MIXED_SHARE: np.full(self.n_classes, FIRST_SHARE)
-        }
+        share = np.full(self.n_classes, FIRST_SHARE)
+        return self.inner.update(state, None, {}) | {MIXED_SHARE: share}

@@ -1,39 +1,39 @@
 """One of a few categories at each site, such as a cell's type."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import Params, check_shares
-from pymc_potts.families.linear import Domain, Functions, Linear
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.data.observations import ValueKind
+from pymc_potts.families.base import Traits
+from pymc_potts.families.linear import Functions, Linear
+from pymc_potts.families.parameters import Parameters, Params, declare_shares, stack_estimates
+from pymc_potts.families.symbolic import PriorContext, Tensors
 
 _RAREST = 1e-3  # of a site, so that a category that a class has not shown stays possible
 
 
-class Categorical(Linear):
+class Categorical(Linear, name="categorical"):
     """Category l with probability ``p[class, l]``."""
 
-    name = "categorical"
-    kind = "categories"
-    domains: ClassVar = {"p": Domain("at least 0", lambda p: p >= 0)}
+    traits = Traits(
+        ValueKind.CATEGORIES, needs_every_site="emission='categorical'", has_ordered_means=False
+    )
 
     @property
     def n_levels(self) -> int:
         """The number of categories."""
-        return (
-            int(np.nanmax(self.data.values)) + 1
-            if self.data.levels is None
-            else len(self.data.levels)
-        )
+        if self.data.levels is None:
+            return int(np.nanmax(self.data.values)) + 1
+        return len(self.data.levels)
 
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return self.axis, "category"
-
-    def dims_of(self, name: str, ndim: int) -> tuple[str, ...]:
-        return self.dims[:ndim]
+    def declare(self) -> Parameters:
+        n_free = self.n_classes * (int(np.count_nonzero(self.totals)) - 1)
+        p = declare_shares(self.n_classes, "category", self.n_levels, n_free)
+        return {"p": replace(p, role="mean")}
 
     def check_data(self, values: Array) -> None:
         if (values < 0).any():
@@ -55,18 +55,12 @@ class Categorical(Linear):
     def features(self) -> Array:
         return np.where(self.data.observed, np.vstack(self.terms()), np.nan)
 
-    def class_order(self, params: Params, probabilities: Array) -> Array:
-        """Sort the classes by the mean number of their categories."""
-        return np.argsort(params["p"] @ np.arange(self.n_levels), kind="stable")
+    def class_means(self, params: Params) -> Array:
+        """Give the mean number of each class's categories."""
+        return params["p"] @ np.arange(self.n_levels)
 
-    def standardise(self, params: Params, reference: Params) -> Array:
-        return 2 * np.sqrt(params["p"])
-
-    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
-        return 0 if "p" in fixed else self.n_classes * (int(np.count_nonzero(self.totals)) - 1)
-
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        return check_shares(value) if name == "p" else None
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
+        return 2 * np.sqrt(stack_estimates(estimates, "p"))
 
     @classmethod
     def distributions(cls) -> dict[type, str]:
@@ -77,7 +71,7 @@ class Categorical(Linear):
     def by_class(self, argument: Tensor, n_channel_axes: int = 1) -> Tensor:
         return argument[:, : self.n_levels].astype("float64")
 
-    def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
+    def name_arguments(self, *arguments: Tensor) -> Tensors:
         return {"p": arguments[0]}
 
     def from_arguments(self, *arguments: Tensor) -> tuple[Tensor] | None:  # type: ignore[override]
@@ -86,14 +80,15 @@ class Categorical(Linear):
         (p,) = arguments
         if self.data.n_channels > 1 or p.ndim != 2:
             return None
-        return super().from_arguments(pt.switch(pt.isclose(p.sum(axis=1, keepdims=True), 1), p, -1))
+        adds_up = pt.isclose(p.sum(axis=1, keepdims=True), 1)
+        return super().from_arguments(pt.switch(adds_up, p, -1))
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def prior(self, name: str, context: PriorContext) -> Tensor:
         import pymc as pm
 
-        return pm.Dirichlet(name, np.ones(self.n_levels), dims=self.dims)
+        return pm.Dirichlet(name, np.ones(self.n_levels), dims=context.dims[name])
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Categorical, dict(by_site)
+        return pm.Categorical, dict(arguments)

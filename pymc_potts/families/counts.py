@@ -1,24 +1,30 @@
 """What the Poisson and negative binomial families share."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.data.observations import Data
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.data.observations import Data, ValueKind
 from pymc_potts.data.sparse import Counts, SparseData
-from pymc_potts.families.base import OutlierScale, Params
+from pymc_potts.families.base import OutlierScale, StandIn, Traits
 from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.families.effects import Link
+from pymc_potts.families.parameters import Params, stack_estimates
+from pymc_potts.families.symbolic import PriorContext, Tensors
 
 
 class Counted(BuiltIn):
-    """Counts whose mean is the first parameter times the exposure."""
+    """Counts whose mean is a rate times the exposure."""
 
-    options = ("exposure", "covariates", "n_components", "multiplicative")
-    kind = "counts"
-    link = "log"
+    traits = Traits(
+        ValueKind.COUNTS,
+        takes_exposure=True,
+        link=Link.LOG,
+        bias_links=(Link.LOG,),
+        can_be_component=True,
+    )
     totals: Array  # of each channel's counts, and of its exposure
 
     def outlier_scale(self) -> OutlierScale | None:
@@ -33,7 +39,7 @@ class Counted(BuiltIn):
 
     @property
     def exposure(self) -> Array | float:
-        """What multiplies the rates."""
+        """The factor that multiplies the rates."""
         return 1.0 if self.data.exposure is None else self.data.exposure
 
     @cached_property
@@ -44,7 +50,7 @@ class Counted(BuiltIn):
         return counts
 
     def sparse_totals(self) -> Array:
-        """Give :attr:`totals` from those matrices."""
+        """Give :attr:`totals` from the sparse matrices."""
         known, gaps, exposure = self.counts
         lost = np.bincount(gaps.indices, self.counts.exposure_of(gaps), gaps.shape[1])
         return np.array([known.sum(axis=0), (exposure.sum(axis=1) - lost).clip(1e-12)])
@@ -66,24 +72,29 @@ class Counted(BuiltIn):
     def features(self) -> Array:
         if isinstance(self.data, SparseData):
             return self.data.principal_components
-        return np.sqrt(self.data.values / np.where(self.exposure, self.exposure, np.nan))
+        return np.sqrt(self.data.rates)
 
-    def stand_in(self) -> tuple[Data, str, str] | None:
+    def stand_in(self) -> StandIn | None:
         """Use principal components, since thousands of rates only fit a start's own noise."""
         if not isinstance(self.data, SparseData):
             return None
-        return Data(self.data.graph, self.features(), None, -1), "normal", "diagonal"
+        components = Data(self.data.graph, self.features(), channel_axis=-1)
+        return StandIn(components, "normal", "diagonal")
 
-    def standardise(self, params: Params, reference: Params) -> Array:
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
         """Take square roots, which make the variance of a count constant."""
-        rates = next(iter(params.values())).reshape(self.n_classes, -1)
+        rates = stack_estimates(estimates, self.mean_name)
         return 2 * np.sqrt(rates * self.totals[1] / self.data.graph.n_sites)
 
-    def rate_prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def rate_prior(self, context: PriorContext) -> Tensor:
         """Give a log-normal prior round each channel's overall rate."""
-        import pymc as pm
-
         counts, exposure = self.totals
-        return self.location_prior(
-            name, np.log((counts + 0.5) / exposure), 2.0, ordered, earlier, pm.math.exp
-        )
+        return self.mean_prior(np.log((counts + 0.5) / exposure), 2.0, context)
+
+    def with_effect(self, arguments: Tensors, link: Link, effect: Tensor) -> Tensors:
+        """Multiply the exposure."""
+        import pytensor.tensor as pt
+
+        gain = pt.exp(effect)
+        exposure = gain * arguments["exposure"] if "exposure" in arguments else gain
+        return arguments | {"exposure": exposure}

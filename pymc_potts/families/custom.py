@@ -5,11 +5,13 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_floats
+from pymc_potts.aliases import Array
+from pymc_potts.checks import as_floats
 from pymc_potts.data.observations import Data
-from pymc_potts.families.base import Family, Params
-from pymc_potts.families.effects import without_trend
-from pymc_potts.kernels.states import memberships
+from pymc_potts.families.base import Family, Traits
+from pymc_potts.families.effects import Link, without_trend
+from pymc_potts.families.parameters import Parameter, Parameters, Params, stack_estimates
+from pymc_potts.kernels.states import as_state, memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
 
@@ -33,7 +35,13 @@ class Emission(Protocol):
 class Custom(Family):
     """Runs an :class:`Emission`."""
 
-    options = ("exposure", "covariates", "additive", "multiplicative")
+    traits = Traits(
+        takes_exposure=True,
+        reads_covariates=True,
+        bias_links=(Link.IDENTITY, Link.LOG),
+        can_be_component=True,
+        has_known_domains=False,
+    )
 
     def __init__(self, data: Data, n_classes: int, emission: Emission) -> None:
         super().__init__(data, n_classes)
@@ -41,46 +49,54 @@ class Custom(Family):
         self._sites = np.flatnonzero(data.observed)
         rows = data.values.T[data.observed]
         self._y = rows if data.has_channels else rows[:, 0]
+        self._latest: Params | None = None
         self._extras = {}
         if data.exposure is not None:
-            self._extras["exposure"] = np.broadcast_to(data.exposure, data.values.shape)[
-                0, self._sites
-            ]
+            exposure = np.broadcast_to(data.exposure, data.values.shape)
+            self._extras["exposure"] = exposure[0, self._sites]
         if data.covariates is not None:
             self._extras["covariates"] = data.covariates.T[self._sites]
-        for method, n_given in (emission.log_prob, 2), (emission.fit, 3):
+        for method, n_arguments in (emission.log_prob, 2), (emission.fit, 3):
             try:
-                signature(method).bind(*range(n_given), **self._extras)
+                signature(method).bind(*range(n_arguments), **self._extras)
             except TypeError as error:
                 raise TypeError(
                     f"The emission's {method.__name__} cannot be called: {error}."
                 ) from None
 
+    def declare(self) -> Parameters:
+        """Read the names and shapes off an estimate, since the user declares none."""
+        params = self._latest
+        if params is None:
+            labels = np.arange(self.data.graph.n_sites) % self.n_classes
+            params = self.update(as_state(self.data.graph, labels), None, {})
+        parameters = {}
+        for name, value in params.items():
+            dims = ["class", *(f"{name}_dim_{axis}" for axis in range(1, value.ndim))]
+            parameters[name] = Parameter(dict(zip(dims, value.shape, strict=True)))
+        return parameters
+
     def features(self) -> Array:
-        """Allow for the exposure and the covariates, which are only a guess at how they act."""
-        exposure = 1.0 if self.data.exposure is None else self.data.exposure
-        return without_trend(self.data.values / np.where(exposure, exposure, np.nan), self.data)
+        """Allow for the exposure and the covariates, by a guess at how they act."""
+        return without_trend(self.data.rates, self.data)
 
-    def canonical(self, params: Params) -> Params:
-        """Keep the parameters as they are."""
-        return params
+    def canonical(self, params: Params) -> tuple[Params]:
+        return (params,)
 
-    def tabulate(self, canonical: Params, base: Array, table: Array) -> float:
-        """Call ``log_prob``."""
-        logs = as_floats(
-            self._emission.log_prob(self._y, canonical, **self._extras), "The result of log_prob"
-        )
-        if logs.shape != (expected := (len(self._y), self.n_classes)):
+    def tabulate(self, canonical: tuple[Params], base: Array, table: Array) -> float:
+        logs = self._emission.log_prob(self._y, canonical[0], **self._extras)
+        logs, expected = as_floats(logs, "The result of log_prob"), (len(self._y), self.n_classes)
+        if logs.shape != expected:
             raise ValueError(f"log_prob must return shape {expected}, got {logs.shape}.")
         copy_table(base, table)
         return add_to_table(self.data.graph, table, self._sites, logs.T)
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Call ``fit``, with weights that leave no class wholly empty."""
-        shares = memberships(self.data.graph, state, self._sites, self.n_classes)
-        weights = shares.T.astype(float) + 1e-12 / len(self._y)
+        weights = memberships(self.data.graph, state, self._sites, self.n_classes)
+        weights = weights.T.astype(float) + 1e-12 / len(self._y)
         fitted = self._emission.fit(self._y, weights, fixed, **self._extras)
-        if "weights" in fitted.keys() - fixed.keys():
+        if "weights" in fitted:
             raise ValueError("The name 'weights' means the classes' own; rename that parameter.")
         result = {name: as_floats(value, name) for name, value in fitted.items()} | fixed
         for name, value in result.items():
@@ -89,10 +105,13 @@ class Custom(Family):
                     f"fit must return finite arrays with {self.n_classes} classes on the first "
                     f"axis, got {name}={value!r}."
                 )
+        self._latest = result
         return result
 
-    def class_order(self, params: Params, probabilities: Array) -> Array:
-        """Sort the classes by the mean of their data's first channel."""
-        first = self.data.values[0]
-        weights = probabilities[:, ~np.isnan(first)] + 1e-30
-        return np.argsort(weights @ first[~np.isnan(first)] / weights.sum(axis=1))
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
+        """Measure each parameter relative to its average size."""
+        columns = [
+            stack_estimates(estimates, name) / (np.abs(value).mean() or 1)
+            for name, value in reference.items()
+        ]
+        return np.concatenate([np.empty((len(estimates), self.n_classes, 0)), *columns], axis=2)

@@ -1,18 +1,21 @@
 """What the normal and Student-t families share, with one channel or many."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.observations import Data
 from pymc_potts.data.scales import bulk_range, noise_scale
-from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.base import EMPTY_CLASS, Traits
 from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.families.effects import Link
+from pymc_potts.families.parameters import POSITIVE, Condition, Parameter, Parameters, Params
+from pymc_potts.families.symbolic import PriorContext, Tensors
 from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
 from pymc_potts.kernels.intervals import IntervalSites
 from pymc_potts.kernels.states import memberships
@@ -22,6 +25,21 @@ from pymc_potts.kernels.tables import add_to_table
 SIGMA_FLOOR = 1e-3
 # Stands for an invalid σ², which a class may have while it is empty. It attracts no site.
 _INVALID = 1e120
+
+
+def _is_covariance(value: Array) -> bool:
+    scale = np.sqrt(np.abs(value.diagonal(axis1=1, axis2=2))).clip(1e-150)
+    correlation = value / (scale[:, :, None] * scale[:, None, :])
+    is_symmetric = np.allclose(correlation, correlation.mT)
+    return is_symmetric and np.linalg.eigvalsh(correlation).min() > 1e-13
+
+
+def _is_diagonal(value: Array) -> bool:
+    return not np.tril(value, -1).any()
+
+
+_COVARIANCE = Condition("symmetric and positive definite", _is_covariance)
+_DIAGONAL = Condition("diagonal", _is_diagonal)
 
 
 class _Pattern(NamedTuple):
@@ -35,10 +53,15 @@ class _Pattern(NamedTuple):
 class Elliptical(BuiltIn):
     """``mu``, with ``sigma`` for one channel or ``cov`` for many."""
 
-    options = ("covariance", "covariates", "n_components", "additive", "multiplicative")
-    link = "identity"
-    expects_zeros = False
-    reads_intervals = True
+    traits = Traits(
+        takes_covariance=True,
+        link=Link.IDENTITY,
+        bias_links=(Link.IDENTITY, Link.LOG),
+        can_be_component=True,
+        reads_intervals=True,
+        can_blur=True,
+        expects_zeros=False,
+    )
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         super().__init__(data, n_classes, covariance)
@@ -59,6 +82,16 @@ class Elliptical(BuiltIn):
             )
             for channels, sites in exact.partial_patterns()
         ]
+
+    def declare(self) -> Parameters:
+        n, k = self.data.n_channels, self.n_classes
+        n_free = {"diagonal": k * n, "full": k * n * (n + 1) // 2, "tied": n * (n + 1) // 2}
+        spread = partial(Parameter, role="spread", n_free=n_free[self.covariance])
+        mu = Parameter(self.class_and_channel, role="mean")
+        if not self.data.has_channels:
+            return {"mu": mu, "sigma": spread({"class": k}, POSITIVE)}
+        constraints = (_COVARIANCE, _DIAGONAL) if self._diagonal else (_COVARIANCE,)
+        return {"mu": mu, "cov": spread(mu.sizes | {"channel_2": n}, constraints=constraints)}
 
     @abstractmethod
     def first_tails(self) -> Params:
@@ -111,21 +144,23 @@ class Elliptical(BuiltIn):
     def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
         """Tie the covariances, or else add ``pull`` sites of their mean to each."""
         mu, cov, _ = self.canonical(params)
-        own = 0 * sizes if self.covariance == "tied" else (sizes + 1e-300) / (sizes + pull + 1e-300)
+        own_share = (
+            0 * sizes if self.covariance == "tied" else (sizes + 1e-300) / (sizes + pull + 1e-300)
+        )
         mean = np.average(cov, axis=0, weights=sizes + 1e-300)
-        return params | self.named(mu, mean + own[:, None, None] * (cov - mean))
+        return params | self.named(mu, mean + own_share[:, None, None] * (cov - mean))
 
     def starts(self, params: Params, scales: Mapping[str, Array]) -> Params:
         """Add the spreads, from each covariance's Cholesky factor."""
-        found = super().starts(params, scales)
+        starts = super().starts(params, scales)
         if "sigma_scale" not in scales:
-            return found
+            return starts
         root, scale = np.linalg.cholesky(self.canonical(params).cov), scales["sigma_scale"]
         root = root[:1] if self.covariance == "tied" else root
-        own = root.diagonal(axis1=1, axis2=2)
-        slopes = root / own[:, None, :] * scale / scale[:, None]
-        return found | {
-            "sigma_standard": own / scale,
+        sigmas = root.diagonal(axis1=1, axis2=2)
+        slopes = root / sigmas[:, None, :] * scale / scale[:, None]
+        return starts | {
+            "sigma_standard": sigmas / scale,
             "slope_standard": slopes[:, *np.tril_indices(scale.size, -1)],
         }
 
@@ -143,8 +178,8 @@ class Elliptical(BuiltIn):
         if self._intervals:
             shift += self._intervals.add_to_table(shapes, table)
         for channels, sites, kernels in self._partial:
-            logs, own_shift = kernels.log_likelihoods(shapes.of(channels))
-            shift += own_shift + add_to_table(self.data.graph, table, sites, logs)
+            logs, pattern_shift = kernels.log_likelihoods(shapes.of(channels))
+            shift += pattern_shift + add_to_table(self.data.graph, table, sites, logs)
         return shift
 
     def moments(self, state: Array, canonical: tuple[Array, ...]) -> Moments[Array]:
@@ -163,10 +198,17 @@ class Elliptical(BuiltIn):
         shapes = self.canonical(params)
         parts = [(self.data.n_channels, self.moments(state, shapes))]
         parts += [
-            (each.channels.size, self._completed(state, shapes, each)) for each in self._partial
+            (pattern.channels.size, self._completed(state, shapes, pattern))
+            for pattern in self._partial
         ]
-        size, weight = sum(m.size for _, m in parts), sum(m.weight for _, m in parts)
-        first, second = sum(m.first for _, m in parts), sum(m.second for _, m in parts)
+        size, weight = (
+            sum(moments.size for _, moments in parts),
+            sum(moments.weight for _, moments in parts),
+        )
+        first, second = (
+            sum(moments.first for _, moments in parts),
+            sum(moments.second for _, moments in parts),
+        )
         if not np.isfinite(second).all():
             raise ValueError(
                 f"y has values up to {np.nanmax(np.abs(self.data.values)):.3g}, too far from the "
@@ -178,8 +220,8 @@ class Elliptical(BuiltIn):
         if self.covariance == "tied":
             cov = np.broadcast_to(scatter.sum(axis=0) / np.sum(size), scatter.shape)
         else:
-            own = scatter / np.maximum(size, 1e-300)[:, None, None]
-            cov = np.where(used[:, None, None], own, shapes.cov)
+            class_cov = scatter / np.maximum(size, 1e-300)[:, None, None]
+            cov = np.where(used[:, None, None], class_cov, shapes.cov)
         return (
             self.named(shapes.mu + step, self._floored(cov))
             | self.next_tails(shapes, parts)
@@ -237,12 +279,8 @@ class Elliptical(BuiltIn):
         cov = self.canonical(params).cov - self._rounding
         return np.linalg.eigvalsh(cov / self._floor)[:, 0] < 1.01
 
-    def standardise(self, params: Params, reference: Params) -> Array:
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
         """Measure in units of each class's own spread."""
-        return self.standardise_each([params], reference)[0]
-
-    def standardise_each(self, estimates: list[Params], reference: Params) -> Array:
-        """Work on all at once, since on a small graph these calls outweigh the sweeps."""
         mu, cov, nu = map(np.array, zip(*map(self.canonical, estimates), strict=True))
         centre, unit, _ = self.canonical(reference)
         # A class that lies within one interval can narrow without end, and fit no better for it.
@@ -250,24 +288,6 @@ class Elliptical(BuiltIn):
         spread = cov / (2 * sd[:, :, None] * sd[:, None, :])
         columns = [(mu - centre) / sd, spread.reshape(len(mu), self.n_classes, -1)]
         return np.concatenate([*columns, 0.5 / nu[..., None]] if nu.size else columns, axis=2)
-
-    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
-        """Count each symmetric or shared entry once."""
-        n, k = self.data.n_channels, self.n_classes
-        spread = {"diagonal": k * n, "full": k * n * (n + 1) // 2, "tied": n * (n + 1) // 2}
-        counts = {"mu": k * n, "sigma": spread[self.covariance], "cov": spread[self.covariance]}
-        return sum(counts.get(name, k) for name in params if name not in fixed)
-
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        """Require positive scales."""
-        if name == "cov":
-            scale = np.sqrt(np.abs(value.diagonal(axis1=1, axis2=2))).clip(1e-150)
-            unit = value / (scale[:, :, None] * scale[:, None, :])
-            if not np.allclose(unit, unit.mT) or np.linalg.eigvalsh(unit).min() <= 1e-13:
-                return "symmetric and positive definite"
-            if self._diagonal and np.tril(value, -1).any():
-                return "diagonal"
-        return "positive" if name in ("sigma", "nu") and (value <= 0).any() else None
 
     def as_cov(self, spread: Tensor) -> Tensor:
         """Convert a matched variable's σ, or its covariance, to (K, C, C)."""
@@ -294,13 +314,11 @@ class Elliptical(BuiltIn):
         terms = -size * pt.log(variance) / 2 - (squares / 2 + move * half) / variance
         return pt.switch((variance < _INVALID) | pt.eq(size, 0), terms, -np.inf).sum()
 
-    def priors(
-        self, like: Params, held: Params, ordered: bool, **given: Tensor
-    ) -> dict[str, Tensor]:
+    def priors(self, context: PriorContext) -> Tensors:
         """Add the variance of any fine rounding to the spread that the likelihood gets."""
         import pymc as pm
 
-        parameters = super().priors(like, held, ordered, **given)
+        parameters = super().priors(context)
         if not self._rounding.any():
             return parameters
         rounding = pm.Data("rounding_variance", self._rounding)
@@ -308,14 +326,14 @@ class Elliptical(BuiltIn):
             return parameters | {"cov": parameters["cov"] + rounding}
         return parameters | {"sigma": (parameters["sigma"] ** 2 + rounding[0, 0]).sqrt()}
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def prior(self, name: str, context: PriorContext) -> Tensor:
         import pymc as pm
         import pytensor.tensor as pt
 
         n = self.data.n_channels
         centre, scale = _span(self.data)
         if name == "mu":
-            return self.location_prior(name, centre, scale, ordered, earlier)
+            return self.mean_prior(centre, scale, context)
         n_spreads = 1 if self.covariance == "tied" else self.n_classes
         free = pm.HalfNormal("sigma_standard", 0.5, shape=(n_spreads, n)) * pm.Data(
             "sigma_scale", scale
@@ -323,14 +341,14 @@ class Elliptical(BuiltIn):
         floor = pm.Data("sigma_floor", self._least_sigma) ** 2
         if name == "sigma":
             sigma = pt.broadcast_to(pt.sqrt(free**2 + floor)[:, 0], (self.n_classes,))
-            return pm.Deterministic(name, sigma, dims=self.axis)
+            return pm.Deterministic(name, sigma, dims=context.dims[name])
         cov = free[:, :, None] ** 2 * np.eye(n)
         if not self.complete.diagonal:
             root = _unit_triangles(n_spreads, n) * pm.Data("slope_scale", scale[:, None] / scale)
             root = root * free[:, None, :]
             cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
         cov = pt.broadcast_to(cov + floor[..., None] * np.eye(n), (self.n_classes, n, n))
-        return pm.Deterministic(name, cov, dims=(*self.dims, "channel_2"))
+        return pm.Deterministic(name, cov, dims=context.dims[name])
 
 
 def _span(data: Data) -> tuple[Array, Array]:

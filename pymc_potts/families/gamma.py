@@ -2,25 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import OutlierScale, Params
-from pymc_potts.families.linear import Domain, Functions, Linear
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.families.base import OutlierScale, Traits
+from pymc_potts.families.effects import Link
+from pymc_potts.families.linear import Functions, Linear
+from pymc_potts.families.parameters import POSITIVE, Parameter, Parameters, Params, stack_estimates
+from pymc_potts.families.symbolic import PriorContext, Tensors
 
 _LARGEST_SHAPE = 1e6  # the likelihood of a class of equal values is unbounded
-_POSITIVE = Domain("positive", lambda value: value > 0)
 
 
-class Gamma(Linear):
+class Gamma(Linear, name="gamma"):
     """Mean ``mu``, and variance ``mu² / shape``."""
 
-    name = "gamma"
-    options = ("covariates", "n_components", "multiplicative")
-    link = "log"
-    domains: ClassVar = {"mu": _POSITIVE, "shape": _POSITIVE}
+    traits = Traits(link=Link.LOG, bias_links=(Link.LOG,), can_be_component=True)
+
+    def declare(self) -> Parameters:
+        return {
+            "mu": Parameter(self.class_and_channel, POSITIVE, role="mean"),
+            "shape": Parameter(self.class_and_channel, POSITIVE, role="spread"),
+        }
 
     def check_data(self, values: Array) -> None:
         if (values <= 0).any():
@@ -59,10 +64,10 @@ class Gamma(Linear):
         logs = self.features()
         return OutlierScale(replace(self.data, values=logs), -np.nansum(logs, axis=0))
 
-    def standardise(self, params: Params, reference: Params) -> Array:
-        params, unit = self.by_channel(params), self.by_channel(reference)
-        means = np.log(params["mu"] / unit["mu"]) * np.sqrt(unit["shape"])
-        return np.hstack([means, np.log(params["shape"]) / 2])
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
+        unit = self.by_channel(reference)
+        means = np.log(stack_estimates(estimates, "mu") / unit["mu"]) * np.sqrt(unit["shape"])
+        return np.concatenate([means, np.log(stack_estimates(estimates, "shape")) / 2], axis=2)
 
     def at_floor(self, params: Params) -> Array:
         return (self.by_channel(params)["shape"] > 0.99 * _LARGEST_SHAPE).any(axis=1)
@@ -73,22 +78,20 @@ class Gamma(Linear):
 
         return {GammaRV: "full"}
 
-    def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
+    def name_arguments(self, *arguments: Tensor) -> Tensors:
         shape, scale = arguments
         return {"mu": shape * scale, "shape": shape}
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def prior(self, name: str, context: PriorContext) -> Tensor:
         import pymc as pm
 
         if name == "shape":
-            return pm.LogNormal(name, 1.5, 2, dims=self.dims)
+            return pm.LogNormal(name, 1.5, 2, dims=context.dims[name])
         logs = self.features()
         low, high = np.nanmin(logs, axis=1), np.nanmax(logs, axis=1)
-        return self.location_prior(
-            name, (low + high) / 2, (high - low).clip(1), ordered, earlier, pm.math.exp
-        )
+        return self.mean_prior((low + high) / 2, (high - low).clip(1), context)
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Gamma, {"alpha": by_site["shape"], "beta": by_site["shape"] / by_site["mu"]}
+        return pm.Gamma, {"alpha": arguments["shape"], "beta": arguments["shape"] / arguments["mu"]}

@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.observations import Data
-from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.base import EMPTY_CLASS
 from pymc_potts.families.built_in import BuiltIn
+from pymc_potts.families.parameters import Condition, Params
+from pymc_potts.families.symbolic import NEVER, Tensors
 from pymc_potts.kernels.linear import Terms
-
-_NEVER = -1e30  # a log-probability that stays finite when multiplied by a feature of 0
 
 
 class Functions(NamedTuple):
@@ -23,17 +23,8 @@ class Functions(NamedTuple):
     gammaln: Callable[[Any], Any]
 
 
-class Domain(NamedTuple):
-    """The values that a parameter may take."""
-
-    words: str
-    holds: Callable[[Any], Any]  # element by element, for arrays and tensors
-
-
 class Linear(BuiltIn):
     """log p(y | class) = Σ coefficient × term, plus a constant. Channels are independent."""
-
-    domains: ClassVar[dict[str, Domain]]  # of each parameter
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         super().__init__(data, n_classes, covariance)
@@ -68,7 +59,7 @@ class Linear(BuiltIn):
         """Give what measures the amount of data, from sums with the terms on the first axis."""
 
     @abstractmethod
-    def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
+    def name_arguments(self, *arguments: Tensor) -> Tensors:
         """Convert the arguments of the PyMC operation to this family's parameters."""
 
     @cached_property
@@ -77,7 +68,11 @@ class Linear(BuiltIn):
 
     def by_channel(self, params: Params) -> Params:
         """Give this family's parameters with shape (K, C)."""
-        return {k: v.reshape(self.n_classes, -1) for k, v in params.items() if k in self.domains}
+        return {
+            name: params[name].reshape(self.n_classes, -1)
+            for name in self.parameters
+            if name in params
+        }
 
     def canonical(self, params: Params) -> tuple[Array]:
         """Give the coefficients. A log stays finite, so that no site is left without a class."""
@@ -91,12 +86,17 @@ class Linear(BuiltIn):
         import pytensor.tensor as pt
 
         def log(x: Tensor) -> Tensor:
-            return pt.switch(x > 0, pt.log(pt.switch(x > 0, x, 1.0)), _NEVER)
+            return pt.switch(x > 0, pt.log(pt.switch(x > 0, x, 1.0)), NEVER)
 
         params = self.name_arguments(*map(self.by_class, arguments))
-        valid = pt.all([self.domains[name].holds(value) for name, value in params.items()], axis=0)
+        domains = {name: cast(Condition, self.parameters[name].domain) for name in params}
+        valid = pt.all([domains[name].holds(value) for name, value in params.items()], axis=0)
         coefficients = self.coefficients(params, Functions(log, pt.gammaln))
-        return (pt.concatenate([pt.switch(valid, each, _NEVER) for each in coefficients], axis=1),)
+        return (
+            pt.concatenate(
+                [pt.switch(valid, coefficient, NEVER) for coefficient in coefficients], axis=1
+            ),
+        )
 
     def tabulate(self, canonical: tuple[Array], base: Array, table: Array) -> float:
         """Multiply the terms by the coefficients."""
@@ -111,21 +111,17 @@ class Linear(BuiltIn):
         import pytensor.tensor as pt
 
         total = (canonical[0] * statistics[0]).sum()
-        return pt.switch(total > _NEVER / 1e6, total, -np.inf)
+        return pt.switch(total > NEVER / 1e6, total, -np.inf)
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
         """Estimate from the sums. At the start, an empty class gets the overall estimate."""
         sums = np.stack(np.hsplit(self._terms.sums(state, self.n_classes), len(self.totals)))
         overall = self.totals[:, None] / self.data.graph.n_sites
         used = self.sizes(sums) > EMPTY_CLASS * self.sizes(overall)
-        found = self.estimate(np.where(used, sums, overall), self.by_channel(fixed), params is None)
+        sums = np.where(used, sums, overall)
+        estimates = self.estimate(sums, self.by_channel(fixed), is_first=params is None)
         if params is not None:
-            found = {k: np.where(used, found[k], old) for k, old in self.by_channel(params).items()}
-        return {
-            k: v[:, 0] if v.shape[1] == len(self.dims) == 1 else v for k, v in found.items()
-        } | fixed
-
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        """Check the parameter's domain."""
-        domain = self.domains.get(name)
-        return domain.words if domain and not domain.holds(value).all() else None
+            for name, old in self.by_channel(params).items():
+                estimates[name] = np.where(used, estimates[name], old)
+        shapes = {name: parameter.shape for name, parameter in self.parameters.items()}
+        return {name: value.reshape(shapes[name]) for name, value in estimates.items()} | fixed

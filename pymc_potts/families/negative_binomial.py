@@ -5,16 +5,24 @@ Only nonzero counts have the first and last terms. The middle one is smooth in t
 exposure, so its sum over many channels is interpolated from a few exposures.
 """
 
-from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.observations import Data, Group
-from pymc_potts.families.base import EMPTY_CLASS, Params
+from pymc_potts.families.base import EMPTY_CLASS
 from pymc_potts.families.built_in import OneClass
 from pymc_potts.families.counts import Counted
+from pymc_potts.families.parameters import (
+    POSITIVE,
+    SAME_IN_EVERY_CLASS,
+    Parameter,
+    Parameters,
+    Params,
+)
+from pymc_potts.families.symbolic import PriorContext, Tensors
 from pymc_potts.kernels.counts import add_count_logs, add_count_sums
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
@@ -23,13 +31,12 @@ ALPHA_RANGE = (1e-3, 1e5)
 _FEW_CHANNELS = 4
 
 
-class NegativeBinomial(Counted):
+class NegativeBinomial(Counted, name="negative-binomial"):
     """Mean ``mu × exposure``, and variance ``mean + mean² / alpha``.
 
     The classes share ``alpha``.
     """
 
-    name = "negative-binomial"
     is_sufficient = False
     is_slow = True
 
@@ -51,6 +58,13 @@ class NegativeBinomial(Counted):
         self._kind_count, channels = np.divmod(pairs, data.n_channels)
         self._kind_channel = channels.astype(int)
 
+    def declare(self) -> Parameters:
+        sizes, n_channels = self.class_and_channel, self.data.n_channels
+        return {
+            "mu": Parameter(sizes, POSITIVE, role="mean"),
+            "alpha": Parameter(sizes, POSITIVE, (SAME_IN_EVERY_CLASS,), n_free=n_channels),
+        }
+
     def canonical(self, params: Params) -> tuple[Array, Array]:
         mu, alpha = (params[name].reshape(self.n_classes, -1) for name in ("mu", "alpha"))
         return mu, alpha[0]
@@ -64,9 +78,9 @@ class NegativeBinomial(Counted):
 
         logs, channels = np.zeros((self._sites.size, len(mu))), self.counts.gaps.indices
         add_count_logs(*self._for_kernels(mu, alpha), logs)
-        y, own = self._kind_count, alpha[self._kind_channel]
+        y, kind_alpha = self._kind_count, alpha[self._kind_channel]
         constants = self.counts.by_site(
-            (gammaln(y + own) - gammaln(own) - gammaln(y + 1))[self._kind]
+            (gammaln(y + kind_alpha) - gammaln(kind_alpha) - gammaln(y + 1))[self._kind]
         )
         of_zeros = np.einsum("c,kcj->kj", alpha, np.log1p((mu / alpha)[..., None] * self._nodes))
         of_gaps = alpha[channels] * np.log1p((mu / alpha)[:, channels] * self._gap_exposure)
@@ -90,9 +104,9 @@ class NegativeBinomial(Counted):
         at_gaps = _zero_derivatives(mu[:, channels] * self._gap_exposure, alpha[channels])
         np.subtract.at(sums, channels, np.moveaxis(at_gaps * weights[:, self._gap_sites], 2, 0))
         times = np.bincount(self._kind, weights.sum(axis=0).repeat(np.diff(self._entries[0])))
-        y, own = self._kind_count, alpha[self._kind_channel]
+        y, kind_alpha = self._kind_count, alpha[self._kind_channel]
         slope, curve = (
-            np.bincount(self._kind_channel, times * (f(y + own) - f(own)), alpha.size)
+            np.bincount(self._kind_channel, times * (f(y + kind_alpha) - f(kind_alpha)), alpha.size)
             for f in (digamma, lambda x: polygamma(1, x))
         )
         count_shares, count_curves = by_count
@@ -128,9 +142,9 @@ class NegativeBinomial(Counted):
         """Take one step in ``alpha`` for all the classes."""
         _, alpha = self.canonical(previous)
         slope, curve = np.zeros((2, alpha.size))
-        for (family, own), shares in zip(classes, weights.astype(float), strict=True):
+        for (family, class_params), shares in zip(classes, weights.astype(float), strict=True):
             *_, own_slope, own_curve = family._derivatives(
-                shares[None], family.canonical(own)[0], alpha
+                shares[None], family.canonical(class_params)[0], alpha
             )
             slope, curve = slope + own_slope, curve + own_curve
         params = super().joined(classes, weights, previous)
@@ -146,16 +160,6 @@ class NegativeBinomial(Counted):
     def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:
         inverse = np.average(1 / params["alpha"], axis=0, weights=sizes + 1e-300)
         return params | {"alpha": np.broadcast_to(1 / inverse, params["alpha"].shape).copy()}
-
-    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
-        return params["mu"].size * ("mu" not in fixed) + self.data.n_channels * (
-            "alpha" not in fixed
-        )
-
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        if name == "alpha" and np.ptp(value, axis=0).any():
-            return "the same for every class"
-        return "positive" if name in ("mu", "alpha") and (value <= 0).any() else None
 
     def statistics(self, state: Array, canonical: tuple[Array, Array]) -> tuple[Array, ...]:
         """Give the density and its gradient at these very parameters."""
@@ -202,38 +206,37 @@ class NegativeBinomial(Counted):
             )
 
         alpha, p = arguments
-        logs = [log for each in operands(p, Sigmoid) for log in operands(each, ps.Sub)]
-        found = [value for each in logs for value in operands(each, ps.Log)]
-        is_match = len(found) == 2 and bare(found[0]) is bare(alpha) and found[1].ndim == p.ndim
-        return [found[1], alpha] if is_match else None
+        logs = [log for operand in operands(p, Sigmoid) for log in operands(operand, ps.Sub)]
+        logged = [value for operand in logs for value in operands(operand, ps.Log)]
+        is_match = len(logged) == 2 and bare(logged[0]) is bare(alpha) and logged[1].ndim == p.ndim
+        return [logged[1], alpha] if is_match else None
 
     def from_arguments(self, *arguments: Tensor) -> tuple[Tensor, Tensor] | None:
         mu, alpha = arguments
         return (self.by_class(mu), self.by_class(alpha)[0]) if alpha.type.shape[0] == 1 else None
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def prior(self, name: str, context: PriorContext) -> Tensor:
         import pymc as pm
 
         if name == "mu":
-            return self.rate_prior(name, ordered, earlier)
-        return pm.LogNormal(name, 2, 2, dims=self.dims[1:])
+            return self.rate_prior(context)
+        return pm.LogNormal(name, 2, 2, dims=context.dims[name][1:])
 
-    def priors(
-        self, like: Params, held: Params, ordered: bool, **given: Tensor
-    ) -> dict[str, Tensor]:
-        shared = {"alpha": held["alpha"][0]} if "alpha" in held else {}
-        parameters = super().priors(like, held | shared, ordered, **given)
+    def priors(self, context: PriorContext) -> Tensors:
+        """Give ``alpha`` one row, which every class shares."""
+        shared = {"alpha": context.held["alpha"][0]} if "alpha" in context.held else {}
+        parameters = super().priors(replace(context, held=context.held | shared))
         return parameters | {"alpha": parameters["alpha"][None]}
 
-    def at_sites(self, parameters: dict[str, Tensor], z: Tensor, group: Group) -> dict[str, Tensor]:
+    def at_sites(self, parameters: Tensors, z: Tensor, group: Group) -> Tensors:
         by_class = self.of_channels(parameters, group.channels)
         return {"mu": by_class["mu"][z], "alpha": by_class["alpha"][0]} | self.exposure_at(group)
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        mu = by_site["mu"] * by_site["exposure"] if "exposure" in by_site else by_site["mu"]
-        return pm.NegativeBinomial, {"mu": mu, "alpha": by_site["alpha"]}
+        mu = arguments["mu"] * arguments["exposure"] if "exposure" in arguments else arguments["mu"]
+        return pm.NegativeBinomial, {"mu": mu, "alpha": arguments["alpha"]}
 
 
 def _next_alpha(alpha: Array, slope: Array, curve: Array) -> Array:

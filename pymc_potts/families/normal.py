@@ -1,18 +1,17 @@
 """Normal noise."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import OutlierScale, Params
+from pymc_potts.aliases import Array, Tensor
+from pymc_potts.families.base import OutlierScale
 from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.families.parameters import Params
+from pymc_potts.families.symbolic import Tensors
 from pymc_potts.kernels.elliptical import Moments, Shapes
 
 
-class Normal(Elliptical):
+class Normal(Elliptical, name="normal"):
     """Mean ``mu``, with ``sigma`` or ``cov``."""
-
-    name = "normal"
 
     def outlier_scale(self) -> OutlierScale:
         return OutlierScale(self.data)
@@ -42,12 +41,12 @@ class Normal(Elliptical):
         mu, spread = arguments
         return self.by_class(mu), self.as_cov(spread)
 
-    def arguments(self, parameters: dict[str, Tensor]) -> dict[str, Tensor]:
+    def arguments(self, parameters: Tensors) -> Tensors:
         if self.covariance == "diagonal" and "cov" in parameters:
             return {"mu": parameters["mu"], "sigma": parameters["cov"].diagonal(0, 1, 2).sqrt()}
         return parameters
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        return pm.Normal if "sigma" in by_site else pm.MvNormal, dict(by_site)
+        return pm.Normal if "sigma" in arguments else pm.MvNormal, dict(arguments)

@@ -1,17 +1,27 @@
 """Voxels that may hold two tissues, and whose class is the one that they hold more of."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise, permutations
 from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.observations import Data
-from pymc_potts.families.base import Params, check_shares
+from pymc_potts.families.base import StandIn, Traits
+from pymc_potts.families.effects import Link
 from pymc_potts.families.mixture import Mixture
 from pymc_potts.families.normal import Normal
+from pymc_potts.families.parameters import (
+    SAME_IN_EVERY_CLASS,
+    Parameters,
+    Params,
+    declare_shares,
+    stack_estimates,
+)
+from pymc_potts.families.symbolic import ObservedGroup, PriorContext, Tensors
 from pymc_potts.kernels.smoothing import neighbour_sums
 
 _LEVELS = (np.arange(4) + 0.5) / 8  # the lesser tissue's share, which is uniform up to a half
@@ -24,7 +34,7 @@ _FIRST_STEPS = 8
 _PRIOR_SHARE = 0.01
 
 
-class PartialVolume(Mixture):
+class PartialVolume(Mixture, name="partial-volume"):
     """Pure tissues have means ``mu``, and one noise ``sigma`` or ``cov``.
 
     ``mixing[k, l]`` is the share of class k's sites that also hold l, or are pure if l is k. With
@@ -32,10 +42,16 @@ class PartialVolume(Mixture):
     tissue.
     """
 
-    name = "partial-volume"
-    options = ("covariance", "additive", "multiplicative")
-    expects_zeros = False
-    reads_intervals = True
+    traits = Traits(
+        takes_covariance=True,
+        bias_links=(Link.IDENTITY, Link.LOG),
+        reads_intervals=True,
+        expects_zeros=False,
+        simpler_family="normal",
+        maps={"fractions": "class"},
+        volume_map="fractions",
+        needs_first_fit=True,
+    )
 
     def __init__(self, data: Data, n_classes: int, covariance: str) -> None:
         if covariance == "diagonal" and data.n_channels > 1:
@@ -48,13 +64,24 @@ class PartialVolume(Mixture):
                 "classes."
             )
         n_pairs = 2 * (n_classes - 1) if data.n_channels == 1 else n_classes * (n_classes - 1)
-        super().__init__(Normal(data, n_classes + n_pairs * _LEVELS.size, "tied"), n_classes)
+        self._tissues = Normal(data, n_classes + n_pairs * _LEVELS.size, "tied")
+        super().__init__(self._tissues, n_classes)
         # The means that the ready-made model takes its pairs from.
         self._declared: Array = np.arange(n_classes)
 
     @cached_property
     def _pure(self) -> Normal:
         return Normal(self.data, self.n_classes, "tied")
+
+    def declare(self) -> Parameters:
+        n_pairs = (self.n_components - self.n_classes) // _LEVELS.size
+        parameters = dict(self._pure.parameters)
+        name = "cov" if self.data.has_channels else "sigma"
+        constraints = (SAME_IN_EVERY_CLASS, *parameters[name].constraints)
+        parameters[name] = replace(parameters[name], constraints=constraints)
+        return parameters | {
+            "mixing": declare_shares(self.n_classes, "class_2", self.n_classes, n_pairs)
+        }
 
     def _kinds(self, mu: Any) -> tuple[Array, Array, Array]:
         """Give each component's class, its other tissue, and its (M, K) fractions."""
@@ -65,25 +92,26 @@ class PartialVolume(Mixture):
                 np.ravel(mu if isinstance(mu, np.ndarray) else self._declared), kind="stable"
             )
             pairs = [pair for low, high in pairwise(order) for pair in ((low, high), (high, low))]
-        own, other = np.hstack(
+        major, minor = np.hstack(
             [np.tile(np.arange(k), (2, 1)), np.repeat(pairs, _LEVELS.size, axis=0).T]
         )
         lesser = np.append(np.zeros(k), np.tile(_LEVELS, len(pairs)))[:, None]
-        return own, other, (1 - lesser) * np.eye(k)[own] + lesser * np.eye(k)[other]
+        return major, minor, (1 - lesser) * np.eye(k)[major] + lesser * np.eye(k)[minor]
 
     def fractions(self, params: Mapping[str, Any]) -> Array:
         """Give each component's share of each tissue."""
         return self._kinds(params["mu"])[2]
 
-    def expected_fractions(self, params: Params, shares: Array) -> Array:
-        """Give (n_sites, K) fractions, from each site's probability of each component.
+    def site_map(self, name: str, params: Params, probabilities: Array) -> Array:
+        """Give each tissue's expected share of each site.
 
         Labels tell a site's neighbours only which tissue it has most of. So where its own value
         leaves doubt, a linear Bayes step moves it towards their fractions.
         """
         fractions, graph = self.fractions(params), self.data.graph
-        mean = shares @ fractions
-        doubt = shares @ (fractions**2).sum(axis=1) - (mean**2).sum(axis=1)
+        chances = self.component_probabilities(params, probabilities)
+        mean = chances @ fractions
+        doubt = chances @ (fractions**2).sum(axis=1) - (mean**2).sum(axis=1)
         sums = neighbour_sums(graph, mean.T).T
         totals = sums.sum(axis=1, keepdims=True)
         gap = np.where(totals > 0, sums / totals.clip(1e-30) - mean, 0)
@@ -92,14 +120,16 @@ class PartialVolume(Mixture):
         return mean + (doubt / spread)[:, None] * gap
 
     def split(self, params: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        own, other, fractions = self._kinds(params["mu"])
-        shares = params["mixing"][own, other] * np.where(own == other, 1, 1 / _LEVELS.size) + 1e-12
-        proportions = shares[None] * (own == np.arange(self.n_classes)[:, None])
+        major, minor, fractions = self._kinds(params["mu"])
+        shares = (
+            params["mixing"][major, minor] * np.where(major == minor, 1, 1 / _LEVELS.size) + 1e-12
+        )
+        proportions = shares[None] * (major == np.arange(self.n_classes)[:, None])
         name = "cov" if self.data.has_channels else "sigma"
         mu = (params["mu"].T[..., None, :] * fractions).sum(axis=-1).T
         return proportions / proportions.sum(axis=1, keepdims=True), {
             "mu": mu,
-            name: params[name][0 * own],
+            name: params[name][0 * major],
         }
 
     def update(self, state: Array, params: Params | None, fixed: Params) -> Params:
@@ -111,9 +141,9 @@ class PartialVolume(Mixture):
             for _ in range(_FIRST_STEPS):
                 params = self.update(state, params, {})
             return params
-        (own, other, fractions), k = self._kinds(params["mu"]), self.n_classes
+        (major, minor, fractions), k = self._kinds(params["mu"]), self.n_classes
         free, counts = self.update_components(state, params, {})
-        (means, cov, _), sizes = self.components.canonical(free), counts.sum(axis=0) + 1e-9
+        (means, cov, _), sizes = self._tissues.canonical(free), counts.sum(axis=0) + 1e-9
         weighted = fractions.T * sizes
         mu = (
             fixed["mu"].reshape(k, -1)
@@ -122,7 +152,7 @@ class PartialVolume(Mixture):
         )
         misfit = means - fractions @ mu
         noise = np.tile(cov[0] + (misfit.T * sizes) @ misfit / sizes.sum(), (k, 1, 1))
-        mixing = np.bincount(own * k + other, sizes, k * k).reshape(k, k) + self._prior_counts(
+        mixing = np.bincount(major * k + minor, sizes, k * k).reshape(k, k) + self._prior_counts(
             params["mu"]
         )
         return (
@@ -131,27 +161,15 @@ class PartialVolume(Mixture):
             | fixed
         )
 
-    def stand_in(self) -> tuple[Data, str, str]:
-        return self.data, "normal", "tied"
+    def stand_in(self) -> StandIn:
+        return StandIn(self.data, "normal", "tied")
 
-    def dims_of(self, name: str, ndim: int) -> tuple[str, ...]:
-        return ("class", "class_2") if name == "mixing" else self._pure.dims_of(name, ndim)
-
-    def standardise(self, params: Params, reference: Params) -> Array:
-        return np.hstack([self._pure.standardise(params, reference), 2 * np.sqrt(params["mixing"])])
+    def standardise(self, estimates: list[Params], reference: Params) -> Array:
+        mixing = 2 * np.sqrt(stack_estimates(estimates, "mixing"))
+        return np.concatenate([self._pure.standardise(estimates, reference), mixing], axis=2)
 
     def at_floor(self, params: Params) -> Array:
         return self._pure.at_floor(params)
-
-    def n_parameters(self, params: Params, fixed: Collection[str]) -> int:
-        own = {name: value for name, value in params.items() if name != "mixing"}
-        n_pairs = (self.components.n_classes - self.n_classes) // _LEVELS.size
-        return self._pure.n_parameters(own, fixed) + n_pairs * ("mixing" not in fixed)
-
-    def check_parameter(self, name: str, value: Array) -> str | None:
-        if name in ("sigma", "cov") and np.ptp(value, axis=0).any():
-            return "the same for every class"
-        return check_shares(value) if name == "mixing" else self._pure.check_parameter(name, value)
 
     def _prior_counts(self, mu: Array) -> Array:
         allowed = self._allowed(mu)
@@ -162,21 +180,17 @@ class PartialVolume(Mixture):
         allowed[self._kinds(mu)[:2]] = 1
         return allowed
 
-    def priors(
-        self, like: Params, held: Params, ordered: bool, **given: Tensor
-    ) -> dict[str, Tensor]:
+    def priors(self, context: PriorContext) -> Tensors:
         """Give ``mixing`` its Dirichlet prior on the pairs that may mix."""
         import pymc as pm
         import pytensor.tensor as pt
 
-        self._declared = like["mu"]
-        parameters = self._pure.priors(
-            {k: v for k, v in like.items() if k != "mixing"}, held, ordered
-        )
-        if "mixing" in held:
-            return parameters | {"mixing": pt.constant(held["mixing"])}
-        allowed = self._allowed(like["mu"])
-        counts = 1 + self._prior_counts(like["mu"])[allowed > 0]
+        self._declared = context.estimates["mu"]
+        parameters = self._pure.priors(context)
+        if "mixing" in context.held:
+            return parameters | {"mixing": pt.constant(context.held["mixing"])}
+        allowed = self._allowed(self._declared)
+        counts = 1 + self._prior_counts(self._declared)[allowed > 0]
         parts = pm.Gamma("mixing_standard", counts, counts)
         shares = parts[(allowed.cumsum() - 1).astype(int).reshape(allowed.shape)] * allowed
         mixing = pm.Deterministic(
@@ -188,3 +202,21 @@ class PartialVolume(Mixture):
         allowed = self._allowed(params["mu"])
         parts = (params["mixing"] * allowed.sum(axis=1, keepdims=True))[allowed > 0] + 1e-3
         return self._pure.starts(params, scales) | {"mixing_standard": parts}
+
+    def report_maps(
+        self, parameters: Tensors, z: Tensor, groups: list[ObservedGroup], dims: tuple[str, ...]
+    ) -> None:
+        """Add each site's fractions, and their expected sums over the sites with data."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        proportions, fractions = self.split(parameters)[0], self.fractions(parameters)
+        site_fractions = self.posterior_shares(parameters, z, groups) @ fractions
+        site_fractions = site_fractions.reshape((*self.data.graph.shape, -1))
+        pm.Deterministic("fractions", site_fractions, dims=(*dims, "class"))
+
+        sites = np.concatenate([observed.group.sites for observed in groups], axis=None)
+        labels = z.ravel()[pt.constant(sites)]
+        sizes = pt.eq(labels, np.arange(self.n_classes)[:, None]).sum(axis=1)
+        class_fractions = (proportions[:, :, None] * fractions).sum(axis=1)
+        pm.Deterministic("volumes", (sizes[:, None] * class_fractions).sum(axis=0), dims="class")

@@ -1,25 +1,26 @@
 """Poisson counts."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.sparse import Counts, SparseData
-from pymc_potts.families.base import Params
 from pymc_potts.families.counts import Counted
-from pymc_potts.families.linear import Domain, Functions, Linear
+from pymc_potts.families.linear import Functions, Linear
+from pymc_potts.families.parameters import NOT_NEGATIVE, Parameter, Parameters, Params
+from pymc_potts.families.symbolic import PriorContext, Tensors
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
 
-class Poisson(Counted, Linear):
+class Poisson(Counted, Linear, name="poisson"):
     """Counts with mean ``rate × exposure``."""
 
-    name = "poisson"
-    domains: ClassVar = {"rate": Domain("at least 0", lambda rate: rate >= 0)}
+    def declare(self) -> Parameters:
+        return {"rate": Parameter(self.class_and_channel, NOT_NEGATIVE, role="mean")}
 
     def arranged_terms(self) -> tuple[Any, Array]:
         if isinstance(self.data, SparseData):
@@ -39,7 +40,7 @@ class Poisson(Counted, Linear):
             y, exposure = self.counts.known.data, self.counts.exposure_of(self.counts.known)
             return self.counts.by_site(xlogy(y, exposure) - gammaln(y + 1))[sites]
         y, exposure = (
-            each[:, sites] for each in np.broadcast_arrays(self.data.values, self.exposure)
+            rows[:, sites] for rows in np.broadcast_arrays(self.data.values, self.exposure)
         )
         return np.nansum(xlogy(y, exposure) - gammaln(y + 1), axis=0)
 
@@ -63,17 +64,17 @@ class Poisson(Counted, Linear):
 
         return {PoissonRV: "full"}
 
-    def name_arguments(self, *arguments: Tensor) -> dict[str, Tensor]:
+    def name_arguments(self, *arguments: Tensor) -> Tensors:
         return {"rate": arguments[0]}
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
-        return self.rate_prior(name, ordered, earlier)
+    def prior(self, name: str, context: PriorContext) -> Tensor:
+        return self.rate_prior(context)
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        rate = by_site["rate"]
-        return pm.Poisson, {"mu": rate * by_site["exposure"] if "exposure" in by_site else rate}
+        rate = arguments["rate"]
+        return pm.Poisson, {"mu": rate * arguments["exposure"] if "exposure" in arguments else rate}
 
 
 class _SparseTerms:

@@ -1,23 +1,25 @@
 """Student's t noise, whose heavy tails absorb outliers."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.families.base import Params
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.families.elliptical import Elliptical
+from pymc_potts.families.parameters import POSITIVE, Parameter, Parameters, Params
+from pymc_potts.families.symbolic import PriorContext, Tensors
 from pymc_potts.kernels.elliptical import Moments, Shapes
 
 NU_RANGE = (1.0, 100.0)
 
 
-class StudentT(Elliptical):
+class StudentT(Elliptical, name="student-t"):
     """Centre ``mu``, with ``sigma`` or ``cov``, and ``nu`` degrees of freedom."""
 
-    name = "student-t"
     is_sufficient = False
+
+    def declare(self) -> Parameters:
+        return super().declare() | {"nu": Parameter({"class": self.n_classes}, POSITIVE)}
 
     def first_tails(self) -> Params:
         return {"nu": np.full(self.n_classes, 5.0)}
@@ -77,18 +79,20 @@ class StudentT(Elliptical):
             return None  # independent t channels are not a multivariate t
         return self.by_class(mu), self.as_cov(spread), self.by_class(nu)[:, 0]
 
-    def prior(self, name: str, ordered: bool, earlier: Mapping[str, Tensor]) -> Tensor:
+    def prior(self, name: str, context: PriorContext) -> Tensor:
         import pymc as pm
 
-        return (
-            pm.Gamma(name, 2, 0.1, dims=self.axis)
-            if name == "nu"
-            else super().prior(name, ordered, earlier)
-        )
+        if name == "nu":
+            return pm.Gamma(name, 2, 0.1, dims=context.dims[name])
+        return super().prior(name, context)
 
-    def distribution(self, by_site: Mapping[str, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def distribution(self, arguments: Tensors) -> tuple[Any, dict[str, Any]]:
         import pymc as pm
 
-        if "cov" not in by_site:
-            return pm.StudentT, dict(by_site)
-        return pm.MvStudentT, {"nu": by_site["nu"], "mu": by_site["mu"], "scale": by_site["cov"]}
+        if "cov" not in arguments:
+            return pm.StudentT, dict(arguments)
+        return pm.MvStudentT, {
+            "nu": arguments["nu"],
+            "mu": arguments["mu"],
+            "scale": arguments["cov"],
+        }

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, Layout, arrange, whole_groups
 from pymc_potts.jit import interruptible, kernel
 

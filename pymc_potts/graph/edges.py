@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse, spatial
 
+from pymc_potts.aliases import Array
 from pymc_potts.checks import (
     MAX_EDGE_TYPES,
     MAX_EDGES,
     MAX_SITES,
-    Array,
     as_count,
     as_floats,
     as_indices,
     check_limit,
 )
-from pymc_potts.graph.axes import Axis, axes_of
-from pymc_potts.graph.lattice import Edges, refuse_random_weights
-from pymc_potts.graph.places import Places
+from pymc_potts.containers.axes import Axis, positions_of
+from pymc_potts.containers.reading import read
+from pymc_potts.graph.lattice import Edges, Places, refuse_random_weights
 
 type EdgeList = tuple[int, Edges]  # the number of sites, and the edges
 
@@ -68,37 +68,16 @@ def from_pairs(edges: Any, n_sites: Any, weights: Any, types: Any = None) -> Edg
     return size, Edges(pairs, weights[keep], types[keep])
 
 
-def _nodes(network: Any) -> list[Any]:
-    """List a networkx graph's nodes in site order. Nodes named 0 … n−1 keep their numbers."""
-    return sorted(network) if set(network) == set(range(len(network))) else list(network)
-
-
-def ids_of(adjacency: Any) -> tuple[Axis, ...]:
-    """Give the ids of the sites that :func:`from_matrix` reads, if they have any."""
-    import pandas as pd
-
-    if hasattr(adjacency, "is_directed"):
-        ids = _nodes(adjacency)
-    elif type(adjacency).__module__.startswith("libpysal"):
-        ids = adjacency.unique_ids if hasattr(adjacency, "unique_ids") else adjacency.id_order
-    else:
-        return axes_of(adjacency)[:1]
-    return () if ids is None else (Axis(None, pd.Index(ids)),)
-
-
-def from_matrix(adjacency: Any) -> EdgeList:
-    """Read a symmetric matrix, a networkx graph or libpysal weights."""
-    refuse_random_weights(adjacency)
-    if hasattr(adjacency, "is_directed"):
-        import networkx
-
-        adjacency = networkx.to_scipy_sparse_array(adjacency, nodelist=_nodes(adjacency))
-    elif type(adjacency).__module__.startswith("libpysal"):
-        adjacency = adjacency.sparse
-    elif hasattr(adjacency, "columns") and set(adjacency.columns) == set(adjacency.index):
-        adjacency = adjacency[adjacency.index]
-    if not sparse.issparse(adjacency):
-        adjacency = as_floats(adjacency, "The adjacency matrix")
+def from_matrix(container: Any) -> tuple[int, Edges, tuple[Axis, ...]]:
+    """Read a symmetric matrix or another library's graph, with any ids of its sites."""
+    refuse_random_weights(container)
+    name = "The adjacency matrix"
+    labelled = read(container, name)
+    indexes = [axis.index for axis in labelled.axes if axis.index is not None]
+    if len(indexes) == 2 and not labelled.is_sparse:  # Its columns may be in another order.
+        positions = positions_of(*indexes)
+        labelled = labelled if positions is None else labelled.taken(positions, 1)
+    adjacency = labelled.values if labelled.is_sparse else labelled.floats(name)
     if adjacency.ndim != 2 or adjacency.shape[0] != adjacency.shape[1]:
         raise ValueError(f"The adjacency matrix must be square, got shape {adjacency.shape}.")
     check_limit(adjacency.shape[0], MAX_SITES, "sites")
@@ -113,7 +92,8 @@ def from_matrix(adjacency: Any) -> EdgeList:
             "are not: use binary weights, or symmetrise them."
         )
     upper = sparse.triu(matrix, 1, format="coo")
-    return from_pairs(np.stack(upper.coords, axis=1), matrix.shape[0], upper.data)
+    n_sites, edges = from_pairs(np.stack(upper.coords, axis=1), matrix.shape[0], upper.data)
+    return n_sites, edges, labelled.axes[:1]
 
 
 def from_coordinates(

@@ -8,12 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_potts.checks import MAX_EDGES, MAX_SITES, Array, as_floats, check_limit
-from pymc_potts.graph.axes import Axis, align, axes_of
+from pymc_potts.aliases import Array
+from pymc_potts.checks import MAX_EDGES, MAX_SITES, check_limit
+from pymc_potts.containers.axes import Axis
+from pymc_potts.containers.frame import Frame
+from pymc_potts.containers.labelled import Labelled
+from pymc_potts.containers.reading import adapter_for, is_list, read
 from pymc_potts.graph.colouring import coloured_layout
-from pymc_potts.graph.lattice import Edges, Lattice, as_grid_shape, as_mask, stacked
+from pymc_potts.graph.lattice import Edges, Lattice, Places, as_grid_shape, as_mask, stacked
 from pymc_potts.graph.layout import Layout, whole_groups
-from pymc_potts.graph.places import Places, affine_of, check_affine, voxels
 
 
 class Graph:
@@ -84,8 +87,12 @@ class Graph:
             The distance between sites along each axis. An edge then weighs 1 / its length.
         """
         shape = as_grid_shape(shape)
-        axes, places = axes_of(mask), Places(affine=affine_of(mask))
-        mask = None if mask is None else _read_only(as_mask(voxels(mask), shape))
+        axes: tuple[Axis, ...] = ()
+        places = Places()
+        if mask is not None:
+            labelled = read(mask, "mask")
+            axes, places = labelled.axes, Places(affine=labelled.affine)
+            mask = _read_only(as_mask(labelled, shape))
         source = Lattice.checked(shape, mask, connectivity, periodic, spacing)
         return cls(shape, source, mask, axes, places)
 
@@ -100,9 +107,10 @@ class Graph:
             and any others are numbered in the order of ``a.nodes``. Data with an index are aligned
             with the ids of the nodes, weights or rows.
         """
-        from pymc_potts.graph.edges import from_matrix, ids_of
+        from pymc_potts.graph.edges import from_matrix
 
-        return cls._from_edge_list(*from_matrix(a), ids_of(a))
+        n_sites, edges, axes = from_matrix(a)
+        return cls((n_sites,), edges, axes=axes)
 
     @classmethod
     def from_edges(
@@ -124,7 +132,8 @@ class Graph:
         """
         from pymc_potts.graph.edges import from_pairs
 
-        return cls._from_edge_list(*from_pairs(edges, n_sites, weights, types))
+        n_sites, source = from_pairs(edges, n_sites, weights, types)
+        return cls((n_sites,), source)
 
     @classmethod
     def from_points(
@@ -150,8 +159,10 @@ class Graph:
         """
         from pymc_potts.graph.edges import from_coordinates
 
-        axes = axes_of(xy)[:1]
-        groups = align(groups, axes, "groups", "xy")
+        xy = read(xy, "xy")
+        axes = xy.axes[:1]
+        if groups is not None:
+            groups = read(groups, "groups").aligned(axes, "groups", "xy").values
         n_sites, edges, places = from_coordinates(xy, n_neighbors, radius, groups)
         return cls((n_sites,), edges, axes=axes, places=places)
 
@@ -181,16 +192,13 @@ class Graph:
 
         Anything but such a list is returned as it is.
         """
-        if not (self.parts and isinstance(values, list | tuple)) or all(map(np.isscalar, values)):
+        if not self.is_list_of_parts(values):
             return values
-        if len(values) != len(self.parts):
-            raise ValueError(
-                f"{name} lists {len(values)} images, but the graph joins {len(self.parts)}."
-            )
+        self.check_n_parts(values, name)
         rows = []
         for number, (part, image) in enumerate(zip(self.parts, values, strict=True)):
             label = f"{name}[{number}]"
-            array = as_floats(part.aligned(image, label), label)
+            array = part.aligned(image, label)
             is_full_size = array.shape[: len(part.full_shape)] == part.full_shape
             n_site_axes = len(part.full_shape) if is_full_size else 1
             rows.append(part.at_sites(array, label, max(array.ndim - n_site_axes, 0)))
@@ -199,12 +207,35 @@ class Graph:
             raise ValueError(f"The images of {name} differ in their last axes: {trailing_shapes}.")
         return np.concatenate(rows)
 
-    def aligned(self, values: Any, name: str) -> Any:
-        """Put labelled per-site input in the order of the sites, or check its affine."""
-        check_affine(values, self.places.affine, name, "the graph's mask")
-        return align(
-            self.concatenate(voxels(values), name), self.axes, name, "the graph", to_graph=True
-        )
+    def is_list_of_parts(self, values: Any) -> bool:
+        """Say whether this is a union, and some input lists images and not numbers."""
+        return bool(self.parts) and is_list(values) and not all(map(np.isscalar, values))
+
+    def check_n_parts(self, images: Any, name: str) -> None:
+        """Require a list to have an image for each part of a union."""
+        if len(images) != len(self.parts):
+            raise ValueError(
+                f"{name} lists {len(images)} images, but the graph joins {len(self.parts)}."
+            )
+
+    def in_site_order(self, labelled: Labelled, name: str) -> Labelled:
+        """Align an input's axes with the sites' ids or coordinates, and check its affine."""
+        labelled.check_affine(self.places.affine, name, "the graph's mask")
+        return labelled.aligned(self.axes, name, "the graph", to_graph=True)
+
+    def aligned(self, values: Any, name: str, frame: Frame | None = None) -> Array:
+        """Read any per-site input as floats in the sites' order, with NaN where it is missing.
+
+        If the data's ``frame`` labels the sites, the input is aligned with that.
+        """
+        frame = frame or Frame()
+        if frame.parts and self.is_list_of_parts(values):
+            self.check_n_parts(values, name)
+            values = [
+                part.aligned(image, name) for part, image in zip(frame.parts, values, strict=True)
+            ]
+        labelled = frame.aligned(self.concatenate(values, name), name)
+        return (labelled if frame.axes else self.in_site_order(labelled, name)).floats(name)
 
     @cached_property
     def starts(self) -> Array:
@@ -223,10 +254,6 @@ class Graph:
             result[sites] = number
         return result
 
-    @classmethod
-    def _from_edge_list(cls, n_sites: int, edges: Edges, axes: tuple[Axis, ...] = ()) -> Self:
-        return cls((n_sites,), edges, axes=axes)
-
     @property
     def grid(self) -> Lattice | None:
         """The geometry of a lattice, or None for any other graph."""
@@ -237,7 +264,7 @@ class Graph:
         """The values of :attr:`edge_ends`, :attr:`weights` and :attr:`edge_types`."""
         check_limit(self.n_edges, MAX_EDGES, "edges")
         source = self._source
-        edges, weights, types = source.edges() if isinstance(source, Lattice) else source
+        edges, weights, types, *_ = source.edges() if isinstance(source, Lattice) else source
         ends = np.zeros((2, whole_groups(len(edges))), np.int32)
         ends[:, : len(edges)] = edges.T
         return _read_only(ends), _read_only(weights), _read_only(types)
@@ -267,7 +294,8 @@ class Graph:
         """The length of a vector ``beta``."""
         if self.parts:
             return max(part.n_edge_types for part in self.parts)
-        return self.grid.n_types if self.grid else int(self.edge_types.max(initial=0)) + 1
+        n_present = 0 if self.grid else int(self.edge_types.max(initial=0)) + 1
+        return max(self._source.n_types, n_present)
 
     @property
     def n_edges(self) -> int:
@@ -423,7 +451,7 @@ def _disjoint_edges(parts: tuple[Graph, ...]) -> Edges:
 
 def as_graph(graph: Any) -> Graph:
     """Check that the user passed a graph, which may be networkx's or libpysal's."""
-    if any(kind.__module__.startswith(("networkx.", "libpysal.")) for kind in type(graph).__mro__):
+    if adapter_for(type(graph)).is_graph:
         return Graph.from_adjacency(graph)
     if not isinstance(graph, Graph):
         raise TypeError(

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pymc_potts.checks import MAX_SITES, Array, as_count, as_floats, check_limit, is_tensor
+from pymc_potts.aliases import Array
+from pymc_potts.checks import MAX_SITES, as_count, as_floats, check_limit
+from pymc_potts.containers.reading import is_tensor, read
 from pymc_potts.graph.layout import Layout, arrange, whole_groups
 from pymc_potts.jit import interruptible, kernel
 
@@ -19,12 +21,21 @@ _SPARSEST_GRID = 0.05
 _MOST_STACKING_GROWTH = 4
 
 
+class Places(NamedTuple):
+    """Where the sites lie in space, as far as their source said."""
+
+    points: Array | None = None  # (n_sites, coordinates)
+    groups: tuple[Array, ...] = ()  # the points of each slide
+    affine: Array | None = None  # from a lattice's indices to millimetres
+
+
 class Edges(NamedTuple):
     """Each edge once, with the smaller site first."""
 
     pairs: Array  # (E, 2)
     weights: Array
     types: Array  # uint8
+    n_types: int = 1  # at least, since a part of a graph may lack some
 
 
 @dataclass(frozen=True, eq=False)
@@ -280,7 +291,7 @@ def refuse_random_weights(weights: Any) -> None:
 
 def as_mask(mask: Any, shape: tuple[int, ...]) -> Array:
     """Copy a mask as booleans that are True on the sites to keep."""
-    values = np.ma.filled(np.asanyarray(mask), 0)
+    values = np.ma.filled(np.asanyarray(read(mask, "mask").values), 0)
     values = values.reshape(shape) if values.shape == (*shape, 1) and len(shape) == 3 else values
     if values.shape != shape:
         raise ValueError(f"mask has shape {values.shape}, but the lattice has shape {shape}.")

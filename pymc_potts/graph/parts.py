@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.lattice import Edges, Lattice
 
@@ -44,10 +44,10 @@ def neighbourhoods(
     numbers[sites] = np.arange(sites.size)
     pairs = numbers[graph.edges]
     inside = pairs.min(axis=1) >= 0
-    edges = Edges(pairs[inside], graph.weights[inside], graph.edge_types[inside])
-    part = Graph((sites.size,), edges)
-    part.n_edge_types = graph.n_edge_types
-    return part, sites
+    edges = Edges(
+        pairs[inside], graph.weights[inside], graph.edge_types[inside], graph.n_edge_types
+    )
+    return Graph((sites.size,), edges), sites
 
 
 def without_edges(n_sites: int) -> Graph:

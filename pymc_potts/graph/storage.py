@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array
-from pymc_potts.graph.axes import Axis
+from pymc_potts.aliases import Array
+from pymc_potts.containers.axes import Axis
 from pymc_potts.graph.graph import Graph
-from pymc_potts.graph.lattice import Edges, Lattice, cropped
-from pymc_potts.graph.places import Places
+from pymc_potts.graph.lattice import Edges, Lattice, Places, cropped
 
 
 def as_groups(graph: Graph) -> dict[str, Any]:

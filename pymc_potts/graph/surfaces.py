@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 
 _DEGREES = {1: 6, 2: 5, 3: 4}  # the highest total degree, by the number of axes

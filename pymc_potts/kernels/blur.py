@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import float32
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.blocks import over_blocks

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.blocks import colour_spans, is_threaded, over_colours
 from pymc_potts.kernels.clusters import swap_clusters, swendsen_wang

@@ -3,7 +3,7 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, Layout, whole_groups
 from pymc_potts.jit import inlined, interruptible, kernel
 from pymc_potts.kernels.lane_math import exp

@@ -6,7 +6,7 @@ entry for each stored count. ``mu`` has shape (channels, K), and m is ``mu`` tim
 
 import math
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import kernel
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32, float64
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout, unconnected
 from pymc_potts.jit import inlined, kernel

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.elliptical import Moments, Shapes, whiteners

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import interruptible, kernel
 
 

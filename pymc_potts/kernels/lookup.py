@@ -7,7 +7,7 @@ boost takes few distinct values, so it is looked up in a table that fits in a re
 import numpy as np
 from numba import float32, int32, uint8
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, VOID, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.conditionals import Couplings

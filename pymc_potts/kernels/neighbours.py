@@ -3,7 +3,7 @@
 import numpy as np
 from numba import float32, int32, uint8
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.simd import Lanes, cast, gather, load, store, where

@@ -8,7 +8,7 @@ first pieces are *curves*: quartics in t, with ``TERMS`` coefficients for each c
 import numpy as np
 from numba import float64
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import kernel

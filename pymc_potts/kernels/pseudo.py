@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.blocks import over_blocks

@@ -6,7 +6,7 @@ Each block of sites owns its streams, so results do not depend on the number of 
 import numpy as np
 from numba import float32, int32
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.simd import Lanes, cast, load, store, view

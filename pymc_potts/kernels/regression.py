@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import float64
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, VOID, Layout
 from pymc_potts.jit import kernel

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import kernel

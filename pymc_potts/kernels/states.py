@@ -5,7 +5,7 @@ A *state* is either one label for each slot, or class probabilities of shape (K,
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import VOID
 from pymc_potts.jit import kernel

@@ -2,7 +2,7 @@
 
 from numba import float32, int32, uint8
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import Layout
 from pymc_potts.jit import inlined, kernel
 from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make_scratch

@@ -9,7 +9,7 @@ log-likelihoods, for uses other than sweeps.
 import numpy as np
 from numba import float32, float64
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
 from pymc_potts.jit import inlined, kernel

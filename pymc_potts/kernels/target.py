@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, whole_groups
 from pymc_potts.kernels.blocks import over_blocks

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.pseudo import PseudoLikelihood, by_pair, by_strength, by_type
 from pymc_potts.kernels.statistics import pair_weights

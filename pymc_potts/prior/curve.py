@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_betas, is_tensor
+from pymc_potts.aliases import Array
+from pymc_potts.checks import as_betas
+from pymc_potts.containers.reading import is_tensor
 from pymc_potts.graph import Graph
 from pymc_potts.prior.interaction import Interaction, critical_scale
 from pymc_potts.progress import progress

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.states import site_colours
 from pymc_potts.kernels.sweeps import MODE

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.prior.curve import Knot, LogNormalizer, Piece
 from pymc_potts.prior.interaction import Interaction

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pymc_potts.checks import Array, as_betas, as_floats
+from pymc_potts.aliases import Array
+from pymc_potts.checks import as_betas, as_floats
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.target import Target
 

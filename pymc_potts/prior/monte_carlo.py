@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.graph import Graph, digest
 from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.statistics import pair_weights

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from pymc_potts.checks import Array, as_betas, as_n_classes, check_choice
+from pymc_potts.aliases import Array
+from pymc_potts.checks import as_betas, as_n_classes, check_choice
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.prior.curve import LogNormalizer
 from pymc_potts.prior.exact import ExactNormalizer

@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import get_numba_type, numba_funcify, numba_njit
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 
 class PythonOp(Op):

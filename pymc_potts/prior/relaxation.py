@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.target import Target

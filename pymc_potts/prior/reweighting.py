@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 _FEWEST_EFFECTIVE = 50  # the effective sample size that an estimate needs
 _LARGEST_VARIANCE = 0.1  # of the log ratio of two anchors' normalisers, if they count as linked

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.equilibrium import ordered_chain
 from pymc_potts.prior.interaction import Interaction, critical_scale

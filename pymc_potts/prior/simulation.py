@@ -6,15 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_potts.checks import (
-    MAX_CELLS,
-    Array,
-    Seed,
-    as_count,
-    as_n_classes,
-    check_choice,
-    check_limit,
-)
+from pymc_potts.aliases import Array, Seed
+from pymc_potts.checks import MAX_CELLS, as_count, as_n_classes, check_choice, check_limit
 from pymc_potts.graph.graph import Graph, as_graph
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.tables import flat_table
 from pymc_potts.kernels.transfer import FrontierSteps, plan_frontier, transfer

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 
 def match_clusters(gain: Array) -> Array:
@@ -27,7 +27,7 @@ def match_costs(boundaries: Array, costs: Array) -> Array:
     finite = np.where(np.isinf(costs), 10 * np.abs(costs[np.isfinite(costs)]).max() + 1, costs)
     same = np.arange(len(costs))
     options = {"partial_guess": np.column_stack([same, same]), "rng": np.random.default_rng(0)}
-    found = quadratic_assignment(boundaries, finite, method="2opt", options=options)
+    best = quadratic_assignment(boundaries, finite, method="2opt", options=options)
     return (
-        found.col_ind if found.fun < np.vdot(boundaries, finite) - 1e-9 * boundaries.sum() else same
+        best.col_ind if best.fun < np.vdot(boundaries, finite) - 1e-9 * boundaries.sum() else same
     )

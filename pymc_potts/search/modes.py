@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import CLEAR, Array
-from pymc_potts.families.base import Params
+from pymc_potts.aliases import Array
+from pymc_potts.checks import CLEAR
+from pymc_potts.families.parameters import Params
 from pymc_potts.search.matching import match_clusters
 from pymc_potts.search.paired import is_clearly_better
 from pymc_potts.search.proposals import changes, class_moments
@@ -48,9 +49,9 @@ def find_modes(
     for _ in range(2 * n_classes):
         best = modes[0]
         promising = (
-            each
-            for each in changes(features, best.labels, n_classes, rng)
-            if max(each.gain, 0) >= _PROMISING * each.loss
+            proposal
+            for proposal in changes(features, best.labels, n_classes, rng)
+            if max(proposal.gain, 0) >= _PROMISING * proposal.loss
         )
         for change in islice(promising, _TRIALS):
             modes = ranked([*modes, run(change.labels)])

@@ -2,7 +2,8 @@
 
 import math
 
-from pymc_potts.checks import CLEAR, Array
+from pymc_potts.aliases import Array
+from pymc_potts.checks import CLEAR
 
 
 def is_clearly_better(scores: Array, than: Array) -> bool:

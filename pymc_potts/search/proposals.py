@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.data.clusters import cluster
 from pymc_potts.kernels.smoothing import local_means, neighbour_sums
 from pymc_potts.search.starts import Features
@@ -64,10 +64,10 @@ def class_moments(
 ) -> tuple[Array, Array, Array]:
     """Give each class's size, and the (K, C) means and variances of its features, at some sites."""
     sites = features.sites if sites is None else sites
-    own, points = labels[sites], features.raw[:, sites].astype(float)
-    sizes = np.bincount(own, minlength=n_classes)
+    classes, points = labels[sites], features.raw[:, sites].astype(float)
+    sizes = np.bincount(classes, minlength=n_classes)
     means, squares = (
-        np.transpose([np.bincount(own, row, n_classes) for row in points**power])
+        np.transpose([np.bincount(classes, row, n_classes) for row in points**power])
         / sizes.clip(1)[:, None]
         for power in (1, 2)
     )
@@ -96,20 +96,22 @@ def _splits(
         if sites.size < 8:
             continue
         points, every, scores = raw[:, sites], np.arange(sites.size), ~draws[sites]
-        found = []
+        candidates = []
         for view in blurred[0][:-1], blurred[1][:-1], blurred[1][-1:]:
             side = cluster([view.take(sites, 1)], every, 2, rng)[0] == 1
-            found.append((2 * _gain(points[:, scores], side[scores], pays_entropy=False), side))
+            candidates.append(
+                (2 * _gain(points[:, scores], side[scores], pays_entropy=False), side)
+            )
         local = near[:, sites]
         worst = local[:, [(local**2).sum(axis=0).argmax()]]
         for side in (
             cluster([points], every, 2, rng)[0] == 1,
             (local * worst).sum(axis=0) > (worst**2).sum() / 2,
         ):
-            found.append((_gain(points, side, pays_entropy=True), side))
+            candidates.append((_gain(points, side, pays_entropy=True), side))
         splits += [
             _Split(gain, k, min(sites[side], sites[~side], key=len))
-            for gain, side in sorted(found, key=lambda each: -each[0])[:2]
+            for gain, side in sorted(candidates, key=lambda entry: -entry[0])[:2]
         ]
     return splits
 
@@ -134,13 +136,13 @@ def _merges(features: Features, labels: Array, n_classes: int) -> list[tuple[flo
     support = neighbour_sums(features.graph, labels == np.arange(n_classes)[:, None])[
         :, features.sites
     ]
-    own, points = labels[features.sites], features.raw[:, features.sites]
+    classes, points = labels[features.sites], features.raw[:, features.sites]
     merges = []
     for _, a, b in _closest_pairs(features, labels, n_classes)[: 2 * n_classes]:
-        both = np.flatnonzero((own == a) | (own == b))
+        both = np.flatnonzero((classes == a) | (classes == b))
         spatial = _gain(points[:, both], support[a, both] > support[b, both], pays_entropy=False)
         merges.append(
-            (max(spatial, _gain(points[:, both], own[both] == a, pays_entropy=True), 0), a, b)
+            (max(spatial, _gain(points[:, both], classes[both] == a, pays_entropy=True), 0), a, b)
         )
     return sorted(merges)
 
@@ -158,7 +160,7 @@ def changes(
         if split.of not in (a, b) or split.gain > loss
     ]
     tried = set()
-    for _, loss, a, b, split in sorted(pairings, key=lambda each: -each[0]):
+    for _, loss, a, b, split in sorted(pairings, key=lambda entry: -entry[0]):
         if (a, b, split.of) not in tried:
             tried.add((a, b, split.of))
             new = np.where(labels == b, a, labels)

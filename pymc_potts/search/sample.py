@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.data.clusters import cluster
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.kmeans import nearest
@@ -38,11 +38,14 @@ def patch_centres(features: Features, n_classes: int, rng: np.random.Generator) 
     return np.concatenate([sample[one_of_each], sample[sample.size - n_random :], [oddest]])
 
 
-def worst_fit(features: Features, means: Array, variances: Array) -> tuple[int, Array]:
-    """Give the site whose surroundings the classes explain least, and every site's misfit."""
+def feature_misfit(features: Features, means: Array, variances: Array) -> Array:
+    """Say how badly some classes explain each site's surroundings, by squared distances."""
     closest, distances = nearest(features.raw, means.astype(np.float32))
-    # Capping a site's own misfit lets a region outweigh one wild value.
-    misfit = np.minimum(distances / variances.sum(axis=1).astype(np.float32)[closest], 100)
-    known = features.known.any(axis=0)
-    ((around,),) = local_means(features.graph, (misfit * known)[None], known[None], [2])
-    return int(around.argmax()), around
+    misfit = distances / variances.sum(axis=1).astype(np.float32)[closest]
+    return local_misfit(features.graph, misfit, features.known.any(axis=0), cap=100, n_steps=2)
+
+
+def local_misfit(graph: Graph, misfit: Array, counted: Array, cap: float, n_steps: int) -> Array:
+    """Average the misfit round each site. Capping it lets a region outweigh one wild value."""
+    capped = np.fmin(misfit, cap) * counted
+    return local_means(graph, capped[None], counted[None], [n_steps])[0][0]

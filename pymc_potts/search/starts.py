@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.data.clusters import cluster
 from pymc_potts.data.scales import bulk_range, medians, noise_scale, winsorised
 from pymc_potts.graph import Graph

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.prior.reweighting import Pool
 
 # These distances are in standard deviations of the parameters given the labels.

@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
-from pymc_potts.checks import Array
 from pymc_potts.kernels.bridge import cross_bridge
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.statistics import class_sizes

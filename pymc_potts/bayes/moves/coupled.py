@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.reader.local import Colour
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled
-from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.sweeps import KEEP

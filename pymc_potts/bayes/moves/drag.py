@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import Conditional, Density
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import name_of
-from pymc_potts.checks import Array
 from pymc_potts.kernels.bridge import cross_bridge
 
 DRAG_STEPS = 24

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import NOT_FINITE, Conditional
 from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covariance
 from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors, Place
@@ -21,7 +22,6 @@ from pymc_potts.bayes.moves.drag import DRAG_STEPS, Drag
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
-from pymc_potts.checks import Array
 from pymc_potts.kernels.target import Target, affinities
 from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length

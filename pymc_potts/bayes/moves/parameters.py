@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.compat import Nuts
 from pymc_potts.bayes.density import NOT_FINITE, Conditional, Evaluation
 from pymc_potts.bayes.gaps import Gaps, InGaps, log_gaps, narrow_gaps
@@ -21,7 +22,6 @@ from pymc_potts.bayes.moves.base import Move, acceptance
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.warmup import Clock
-from pymc_potts.checks import Array
 from pymc_potts.jit import kernel
 
 _SUFFICIENT_REACH = 1.3  # Reflections that reach this far mix well with only occasional NUTS.

@@ -1,28 +1,21 @@
 """Start a chain's labels from the data, and scatter its parameters round their mode."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.compat import chain_number
-from pymc_potts.bayes.first_fit import FEWEST_SITES, segmentations
 from pymc_potts.bayes.mode import at_mode, scattered
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.windows import with_stand_ins
 from pymc_potts.bayes.reader.collapsed import Collapsed
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
+from pymc_potts.bayes.rivals import search_segmentations
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import inputs_of, name_of
-from pymc_potts.checks import Array
-from pymc_potts.data.observations import Data
-from pymc_potts.em import pipeline
-from pymc_potts.em.arguments import read_request
-from pymc_potts.em.model import HiddenPotts
-from pymc_potts.families.components import Components
+from pymc_potts.families.base import Family
 from pymc_potts.kernels.tables import read_table
 from pymc_potts.search.matching import match_clusters, sum_by_cluster
-from pymc_potts.search.starts import Features, single_start
 
 _LARGEST_OPTIMISED = 50  # A variable with more values than this for each class keeps its start.
 
@@ -56,9 +49,9 @@ class Start(Move):
         for potts in reading.sampled:
             if potts.name not in chosen:
                 state.chains[potts.name].set_labels(self._labels(potts, state, chosen))
-            if hints := potts.spec.hints:
+            if record := potts.spec.record:
                 unset = smooth.keys() - chosen
-                starts = {name: value for name, value in hints.values.items() if name in unset}
+                starts = {name: value for name, value in record.starts.items() if name in unset}
                 state = state.moved(starts)
         if reading.smooth:
             state = self._fitted(state)
@@ -83,16 +76,18 @@ class Start(Move):
         best, features = logs.argmax(axis=1), variable.features()
         fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
         coupled = variable.general is not None and variable.general.coupled is not None
-        can_search = features or variable.spec.hints
+        can_search = features or variable.spec.record
         needs_search = variable.parents or coupled
         user_start_fits = fits and variable.parents & chosen
         if not can_search or not needs_search or user_start_fits:
             return best
-        if (hints := variable.spec.hints) and hints.segmentations:
-            return hints.segmentations[chain_number(state.rng) % len(hints.segmentations)]
+        if (record := variable.spec.record) and record.segmentations:
+            return record.segmentations[chain_number(state.rng) % len(record.segmentations)]
         values = np.concatenate(features)
         if variable.name not in self._rivals:
-            self._rivals[variable.name] = rival_segmentations(variable, values)
+            self._rivals[variable.name] = search_segmentations(
+                graph, n_classes, values, _only_family(variable)
+            )
         rivals = self._rivals[variable.name]
         clusters = _in_order(rivals[chain_number(state.rng) % len(rivals)], values[0], n_classes)
         # Matching by the mean, not the sum, keeps the clusters in the order of the class means.
@@ -129,27 +124,9 @@ def _in_order(clusters: Array, values: Array, n_classes: int) -> Array:
     return np.argsort(np.argsort(sums / sizes.clip(1)))[clusters]
 
 
-def rival_segmentations(variable: PottsVariable, features: Array) -> list[Array]:
-    """Give the labels of ``fit_em``'s best mode, and of each that scores about as well."""
-    graph, k = variable.graph, variable.spec.n_classes
-    rng = np.random.default_rng(0)  # Chains in different processes must get the same list.
-    model = HiddenPotts(Data(graph, features, None, 0), k, "normal", "diagonal", np.zeros((1, k)))
+def _only_family(variable: PottsVariable) -> Family | None:
+    """Give the family of a variable's data, if one family describes them all."""
     likelihoods = [*variable.collapsed.values(), *variable.slow]
     if len(likelihoods) == 1 and isinstance(likelihoods[0], Collapsed):
-        family = likelihoods[0].family
-        if isinstance(family, Components):
-            components = family.components
-            model = replace(
-                model,
-                data=components.data,
-                emission=components.name,
-                n_components=components.n_classes,
-            )
-        else:
-            model = replace(model, data=family.data, emission=family.name)
-    if model.data.observed.sum() < FEWEST_SITES:
-        return [single_start(Features(graph, features), k, rng)]
-    request = read_request(
-        model.recorded(), max_iter=100, boundaries="sharp", beta=None if graph.n_edges else 0
-    )
-    return segmentations(pipeline.fit(request, rng), is_ordered=True)
+        return likelihoods[0].family
+    return None

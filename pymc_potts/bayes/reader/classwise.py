@@ -12,8 +12,8 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor, unflatten_index_variables
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, reads, tensors
-from pymc_potts.checks import Array, Tensor
 
 
 class NotClasswise(Exception):

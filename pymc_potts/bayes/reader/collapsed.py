@@ -11,18 +11,19 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.mixture import MixtureRV
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
-from pymc_potts.checks import Array, Tensor
-from pymc_potts.data.observations import MAX_CHANNELS, Data
+from pymc_potts.data.observations import MAX_CHANNELS, Data, ValueKind
 from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
-from pymc_potts.families.base import Matchable
 from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.families.components import MAX_COMPONENTS, Components
-from pymc_potts.families.registry import families
+from pymc_potts.families.effects import Link
+from pymc_potts.families.spec import family_matching
+from pymc_potts.families.symbolic import Matchable
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.states import as_state
 
@@ -67,9 +68,8 @@ def observations(model: pm.Model, rv: Tensor) -> Array:
 
 
 def _family_of(op: Any) -> type[BuiltIn]:
-    for kind in families().values():
-        if issubclass(kind, BuiltIn) and type(op) in kind.distributions():
-            return kind
+    if kind := family_matching(op):
+        return kind
     raise NotClasswise(f"no family matches its distribution, {getattr(op, 'name', op)}")
 
 
@@ -94,9 +94,9 @@ def match_distribution(
     arguments = kind.natural_arguments(model.replace_rvs_by_values(list(op.dist_params(rv.owner))))
     if arguments is None:
         raise NotClasswise("it is not written in terms of its mean")
-    if "exposure" in kind.options:
+    if kind.traits.takes_exposure:
         arguments[0], exposure = split_exposure(arguments[0], reader, y)
-    if kind.link == "identity":
+    if kind.traits.link is Link.IDENTITY:
         arguments[-2], y = _split_offset(arguments[-2], reader, y)
     sites, by_class = reader.together(_with_batch_axes(op, arguments))
     family = kind(
@@ -128,7 +128,7 @@ def _match_mixture(
         shared.append(argument[(0,) * n_leading])
     if (
         not kind.is_sufficient
-        or kind.kind == "categories"
+        or not kind.traits.can_be_component
         or proportions.ndim != 2
         or y.ndim != sites.ndim + op.ndim_supp
     ):
@@ -155,9 +155,11 @@ def _as_data(
     if exposure is not None:
         exposure = np.nan_to_num(by_site(exposure, sites, graph.n_sites))
         exposure = exposure[:1] if (exposure == exposure[:1]).all() else exposure
-    data = Data(graph, by_site(y, sites, graph.n_sites), exposure, -1)
+    data = Data(
+        graph, by_site(y, sites, graph.n_sites), kind.traits.kind, exposure, channel_axis=-1
+    )
     if (
-        kind.kind == "counts"
+        kind.traits.kind is ValueKind.COUNTS
         and data.n_channels > MOST_DENSE_CHANNELS
         and (exposure is None or len(exposure) == 1)
     ):

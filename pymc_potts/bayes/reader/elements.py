@@ -16,9 +16,9 @@ from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.symbolic import describe, is_random, reads, value_ancestors
-from pymc_potts.checks import Array, Tensor
 
 # Each observation's position along some leading axes. On a broadcast axis it is the scalar 0.
 type Index = tuple[Any, ...]

@@ -13,6 +13,7 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Sum
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.local import find_colours
 from pymc_potts.bayes.reader.tags import FREE, Coupled, Tagger, site_tags
 from pymc_potts.bayes.spec import PottsSpec
@@ -27,7 +28,6 @@ from pymc_potts.bayes.symbolic import (
     tensors,
     value_ancestors,
 )
-from pymc_potts.checks import Array, Tensor
 
 
 class GeneralLikelihood:

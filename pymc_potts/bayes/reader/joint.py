@@ -10,13 +10,13 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.density import statistics_at
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.roles import is_imputed, is_potts
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Interpreted, Point, is_random, name_of, reads
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.class_axes import ClassAxes, renamed
 from pymc_potts.kernels.statistics import table_total
 from pymc_potts.kernels.tables import make_table

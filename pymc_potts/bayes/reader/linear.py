@@ -20,6 +20,7 @@ from pytensor.tensor.random.basic import NormalRV
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, SpecifyShape
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.collapsed import by_site, observations, split_exposure
 from pymc_potts.bayes.reader.factors import simplified
@@ -28,7 +29,6 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.reader.tags import Coupled, site_tags
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Interpreted, Point, describe, is_random, value_ancestors
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.data.scales import thinned
 from pymc_potts.kernels.regression import Columns
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.reader.tags import FREE, Coupled, Tagger
-from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.colouring import greedy_colours
 from pymc_potts.kernels.states import site_colours

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.graph import Graph
 from pymc_potts.kernels.pieces import TERMS, arranged

@@ -7,13 +7,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, TabulatedPrior
 from pymc_potts.bayes.reader.dims import without_dims
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.symbolic import Options, Point, evaluate, name_of, reads
-from pymc_potts.checks import Tensor
 from pymc_potts.prior.interaction import Interaction
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.collapsed import match_distribution, observations
 from pymc_potts.bayes.reader.reduced import Reduced
@@ -13,7 +14,6 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.recorded import Recorded
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.blend import Blend
 from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.statistics import table_total
@@ -38,7 +38,7 @@ class RecordedFamily(Reduced):
         if not np.array_equal(evaluate([classes])[0], np.arange(k)):
             raise NotClasswise("its labels are not the Potts variable's own")
         y = observations(model, rv)
-        own = recorded.own(parts)
+        own = recorded.class_distribution(parts)
         self._family, self.canonical = match_distribution(
             model, own, y, prior, point, recorded.margins
         )

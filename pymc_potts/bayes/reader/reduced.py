@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled
-from pymc_potts.checks import Array, Tensor
 
 _MOST_REPLICATES = 32
 

@@ -9,11 +9,11 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.distribution import PottsRV
 from pymc_potts.bayes.normalizers import Normalizer, PottsParameters, choose_normalizer
 from pymc_potts.bayes.spec import PottsSpec
 from pymc_potts.bayes.symbolic import inputs_of, is_random, name_of
-from pymc_potts.checks import Tensor
 
 
 def is_potts(variable: Variable) -> bool:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pymc as pm
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.collapsed import match_family, observations
 from pymc_potts.bayes.reader.linear import LinearMean
@@ -13,7 +14,6 @@ from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior, is_potts
 from pymc_potts.bayes.reader.tabulated import Interpolated
 from pymc_potts.bayes.symbolic import Options, Point, name_of, reads
-from pymc_potts.checks import Tensor
 
 
 def reduce_likelihood(

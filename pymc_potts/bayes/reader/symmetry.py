@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.reader.joint import INVALID_POINT, JointDensity, Renaming, has_same_prior
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, inputs_of, name_of
-from pymc_potts.checks import Array
 from pymc_potts.data.class_axes import UNCHANGED, ClassAxes, possible_axes, renamed
 from pymc_potts.data.symmetry import Symmetry
 from pymc_potts.kernels.chain import Chain

@@ -16,6 +16,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor.math import Sum
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.elements import RowRewriter
 from pymc_potts.bayes.reader.factors import simplified
@@ -31,7 +32,6 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, reads
 from pymc_potts.bayes.warmup import Clock
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.pieces import TERMS, sum_pieces, tabulate_pieces
 
 _TOLERANCE = 0.05  # nats, with no credit for errors that cancel

@@ -21,8 +21,8 @@ from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.signal.conv import AbstractConvolveNd
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.symbolic import Point, describe, evaluate, is_random, name_of, tensors
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.families._interval_op import IntervalLogProbability
 
 FREE = -1

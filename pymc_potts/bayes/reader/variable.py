@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.reader.classwise import NotClasswise
 from pymc_potts.bayes.reader.factors import GeneralLikelihood
@@ -26,10 +27,11 @@ from pymc_potts.bayes.symbolic import (
     name_of,
     reads,
 )
-from pymc_potts.checks import Array, Tensor, as_indices
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.checks import as_indices
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table
+from pymc_potts.kernels.target import Target
 from pymc_potts.prior.interaction import Interaction, as_costs
 
 
