@@ -14,7 +14,8 @@ def test_outliers_have_the_documented_density_and_its_maximum():
     y[[5, 15, 16, 44], 0] = 1e9, -6, 40, 12
     fit = pp.fit_em(y, 2, method="exact", beta=0.9, tol=1e-7, random_seed=0)
     share, centre, width = (
-        fit.estimates.added_params[f"outlier_{name}"].ravel() for name in ("share", "centre", "width")
+        fit.estimates.added_params[f"outlier_{name}"].ravel()
+        for name in ("share", "centre", "width")
     )
 
     def log_likelihood(x):
