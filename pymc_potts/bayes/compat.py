@@ -19,8 +19,8 @@ from pymc.logprob.abstract import _logprob
 from pymc.sampling.mcmc import assign_step_methods, instantiate_steppers
 from pymc.step_methods.compound import BlockedStep, CompoundStep, StepMethodState
 
+from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.symbolic import Options, Point
-from pymc_potts.checks import Tensor
 
 # The public ``Distribution.logp`` is not given the Op, which holds a Potts variable's graph.
 register_logp = _logprob.register

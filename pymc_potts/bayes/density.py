@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.rewrites import before_gradient
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Options, Point, inputs_of, name_of
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.calls import Call, callback, in_order, interruption
 from pymc_potts.kernels.cycle.density import BoundDensity, log_density, subtract_log_z
 from pymc_potts.prior.curve import LogNormalizer

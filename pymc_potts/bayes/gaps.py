@@ -8,9 +8,9 @@ near 0, and is linear from about one deviation up.
 import numpy as np
 from pymc.distributions.transforms import Ordered
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.gaussian import LogDensity, curvature
 from pymc_potts.bayes.reader.reading import Reading
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.cycle.density import BoundDensity, Gaps, density_in_gaps, from_gaps, to_gaps
 

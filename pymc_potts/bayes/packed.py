@@ -15,8 +15,8 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.symbolic import Lookup, Options, compile_function, inputs_of, name_of
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.graph.graph import digest
 from pymc_potts.kernels.calls import Call
 

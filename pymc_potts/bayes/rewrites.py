@@ -22,7 +22,7 @@ from pytensor.tensor.basic import Split
 from pytensor.tensor.math import Sum
 from pytensor.tensor.rewriting.math import local_batched_matmul_to_core_matmul_with_reshape
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.graph import digest
 
 _LARGEST = 10_000  # Past this many values, PyTensor's sum in memory order repays its compilation.

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.cycle.sums import bind_table
 from pymc_potts.kernels.cycle.targets import BoundTarget, if_valid

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.state import State, Windowing
 from pymc_potts.bayes.symbolic import Point
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, callback, in_order
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.cycle.scalars import fill_bits

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 
 _LOWEST_LOG_WEIGHT = -30  # lower ones are raised to this, which is negligible beside the largest
 

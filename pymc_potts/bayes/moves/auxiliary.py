@@ -7,13 +7,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import Statistics, statistics_at
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.targets import Tabulation, bind_prior
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, Repeated, in_order
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.cycle.exchange import (

@@ -8,11 +8,11 @@ variables"; Karagiannis and Andrieu, 2013).
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import Density
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.targets import bind_conditional
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call
 from pymc_potts.kernels.cycle.drag import block_gain, drag, follow, in_random_order
 from pymc_potts.kernels.cycle.exchange import Proposal, at_position

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import NOT_FINITE, Conditional, Density
 from pymc_potts.bayes.gaussian import covariance_from, curvature, score_covariance
 from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors
@@ -24,7 +25,6 @@ from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import name_of
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
 from pymc_potts.kernels.cycle import exchange
 from pymc_potts.kernels.cycle.vectors import copy_values, if_changed
@@ -170,7 +170,7 @@ class Exchange(Move):
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
         self._priors = ExchangePriors(reading)
-        self._density = reading.density(reading.exchanged)  # It lacks these priors' own terms.
+        self._density = reading.exchanged_density
 
     @staticmethod
     def applies(reading: Reading) -> bool:

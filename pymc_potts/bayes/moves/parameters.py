@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 from pymc.step_methods.step_sizes import DualAverageAdaptation
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.density import NOT_FINITE, Conditional, Density
 from pymc_potts.bayes.gaps import in_gaps, log_gaps, narrow_gaps
 from pymc_potts.bayes.gaussian import (
@@ -22,7 +23,6 @@ from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.warmup import Clock
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
 from pymc_potts.kernels.cycle import nuts
 from pymc_potts.kernels.cycle.density import Gaps, evaluate_current

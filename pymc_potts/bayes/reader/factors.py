@@ -13,6 +13,7 @@ from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import All, Sum
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.local import find_colours
 from pymc_potts.bayes.reader.tags import FREE, Coupled, Tagger, site_tags
@@ -29,7 +30,6 @@ from pymc_potts.bayes.symbolic import (
     value_ancestors,
 )
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.cycle.sums import add_terms_by_site
 

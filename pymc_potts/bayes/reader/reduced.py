@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.calls import Call
 
 _MOST_REPLICATES = 32

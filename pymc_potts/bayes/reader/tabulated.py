@@ -16,6 +16,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor.math import Sum
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.elements import RowRewriter
@@ -33,7 +34,6 @@ from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Compiled, Options, Point, reads
 from pymc_potts.bayes.warmup import Clock
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array, Tensor
 from pymc_potts.kernels.calls import Call, callback, in_order
 from pymc_potts.kernels.cycle.histogram import allow_a_class, bind_histogram, bind_points_table
 from pymc_potts.kernels.cycle.targets import require

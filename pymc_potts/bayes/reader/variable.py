@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.density import Statistics
 from pymc_potts.bayes.packed import Packed
 from pymc_potts.bayes.reader.classwise import NotClasswise
@@ -28,12 +29,13 @@ from pymc_potts.bayes.symbolic import (
     shapes_of,
 )
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.checks import Array, Tensor, as_indices
+from pymc_potts.checks import as_indices
 from pymc_potts.kernels.calls import Call
 from pymc_potts.kernels.chain import Chain, Target
 from pymc_potts.kernels.cycle.sums import bind_agreement, bind_class_sizes, bind_one_hot
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table
+from pymc_potts.kernels.target import Target
 from pymc_potts.prior.interaction import Interaction, as_costs
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import Call, routine, run
 from pymc_potts.kernels.cycle.vectors import assign

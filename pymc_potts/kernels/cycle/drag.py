@@ -2,7 +2,7 @@
 
 import math
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import routine, run
 from pymc_potts.kernels.cycle.exchange import Proposal

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32, float64
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph.layout import LANES, whole_groups
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import Call, routine, run

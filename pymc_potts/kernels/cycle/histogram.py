@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.kernels import pieces
 from pymc_potts.kernels.blocks import bind_over_blocks

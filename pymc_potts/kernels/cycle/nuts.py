@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import routine, run
 from pymc_potts.kernels.cycle.density import BoundDensity

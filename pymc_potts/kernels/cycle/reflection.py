@@ -7,7 +7,7 @@ tuning shortens the move to a Langevin step.
 
 import math
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.kernels.calls import routine, run
 from pymc_potts.kernels.cycle.density import BoundDensity
 from pymc_potts.kernels.cycle.scalars import acceptance, fill_normal, uniform

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import routine
 

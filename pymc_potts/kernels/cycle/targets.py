@@ -10,15 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES
 from pymc_potts.kernels.blocks import bind_over_blocks, is_large
 from pymc_potts.kernels.bridge import cross_bridge
 from pymc_potts.kernels.calls import Call, callback, either, in_order, interruption, routine, run
 from pymc_potts.kernels.chain import Chain
-from pymc_potts.kernels.cycle.clusters import swendsen_wang_kernel
 from pymc_potts.kernels.conditionals import LARGEST_UNSHIFTED
+from pymc_potts.kernels.cycle.clusters import swendsen_wang_kernel
 from pymc_potts.kernels.cycle.scalars import uniform
 from pymc_potts.kernels.cycle.sums import bind_agreement, bind_table_total
 from pymc_potts.kernels.lane_math import exp

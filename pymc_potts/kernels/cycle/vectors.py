@@ -1,6 +1,6 @@
 """Arithmetic on short vectors, in place. These loops compile far faster than NumPy's operators."""
 
-from pymc_potts.checks import Array
+from pymc_potts.aliases import Array
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.calls import routine, run
 
