@@ -63,6 +63,11 @@ class PottsParameters(NamedTuple):
         return (self.beta * (statistic * self.affinities).sum(axis=(1, 2))).sum()
 
 
+def _index(numbers: Array) -> Tensor:
+    """Wrap an index, since PyTensor would walk through a NumPy array in Python."""
+    return pt.constant(np.ascontiguousarray(numbers))
+
+
 @dataclass(frozen=True)
 class Normalizer(ABC):
     """How one Potts variable's density is normalised."""
@@ -109,8 +114,8 @@ class Normalizer(ABC):
 
     def _energy(self, z: Tensor, parameters: PottsParameters) -> Tensor:
         graph, (beta, field, costs) = self.spec.graph, parameters
-        first, second = z[graph.edges[:, 0]], z[graph.edges[:, 1]]
-        rows = np.arange(graph.n_sites) if field.type.shape[0] != 1 else 0
+        first, second = z[_index(graph.edges[:, 0])], z[_index(graph.edges[:, 1])]
+        rows = pt.arange(graph.n_sites) if field.type.shape[0] != 1 else 0
         field_energy = field[rows, z].sum()
         if parameters.is_plain:
             return beta * (pt.eq(first, second) * graph.weights.copy()).sum() + field_energy
@@ -120,7 +125,9 @@ class Normalizer(ABC):
     def _by_edge(self, beta: Tensor) -> Tensor:
         """Give each edge's β times its weight."""
         graph = self.spec.graph
-        return (beta[graph.edge_types.astype(int)] if beta.ndim else beta) * graph.weights.copy()
+        return (
+            beta[_index(graph.edge_types.astype(int))] if beta.ndim else beta
+        ) * graph.weights.copy()
 
 
 class Tabulated(Normalizer):
@@ -171,13 +178,13 @@ class Pseudo(Normalizer):
 
     def log_density(self, z: Tensor, parameters: PottsParameters) -> Tensor:
         graph, (beta, field, costs) = self.spec.graph, parameters
-        near, far = np.concatenate([graph.edges, graph.edges[:, ::-1]]).T
+        near, far = map(_index, np.concatenate([graph.edges, graph.edges[:, ::-1]]).T)
         blank = pt.zeros((graph.n_sites, self.spec.n_classes))[near, z[far]]
         energy = blank.inc(pt.tile(self._by_edge(beta), 2))
         if not parameters.is_plain:
             forbidden = blank.inc(1.0) @ pt.isinf(costs) > 0
             energy = pt.switch(forbidden, -1e30, energy @ parameters.affinities)
-        return pt.special.log_softmax(energy + field, axis=1)[np.arange(graph.n_sites), z].sum()
+        return pt.special.log_softmax(energy + field, axis=1)[pt.arange(graph.n_sites), z].sum()
 
 
 def choose_normalizer(spec: PottsSpec, parameters: PottsParameters) -> Normalizer:

@@ -1,4 +1,4 @@
-"""PyTensor functions that write their outputs into one vector, so that compiled code can call them."""
+"""PyTensor functions that write their outputs into one vector, for compiled code to call."""
 
 import math
 from collections.abc import Sequence

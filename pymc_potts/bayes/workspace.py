@@ -57,7 +57,7 @@ class Workspace:
         self._seed_streams()
 
     def take_labels(self, name: str, labels: Array, n_classes: int) -> bool:
-        """Set a variable's labels, and say whether they were integers of the right shape and range."""
+        """Set a variable's labels, and say whether they were valid integers of its shape."""
         chain, (_, copy) = self.chains[name], self.labels(name)
         if labels.shape != copy.shape or labels.dtype.kind not in "iub":
             return False
@@ -165,9 +165,9 @@ class Workspace:
         arrays = self._values | arrays | dict(given or {})
         values = [arrays[name] for name in function.names]
         dtypes = [self._dtypes.get(name, arrays[name].dtype) for name in function.names]
-        if dtypes == [value.dtype for value in values]:
-            if call := function.bind(result, [*leading, *values]):
-                return call
+        needs_no_cast = dtypes == [value.dtype for value in values]
+        if needs_no_cast and (call := function.bind(result, [*leading, *values])):
+            return call
         self.uses_python = True
         return callback(lambda: function.fill(result, [*leading, *map(np.asarray, values, dtypes)]))
 

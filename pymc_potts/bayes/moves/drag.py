@@ -37,20 +37,17 @@ def can_drag(reading: Reading) -> bool:
     return potts.graph.n_sites <= _MOST_SITES and not is_coupled
 
 
-def bind_drag(
-    reading: Reading, exchanged: Density, proposal: Proposal, workspace: Workspace
-) -> Call:
+def bind_drag(reading: Reading, proposal: Proposal, workspace: Workspace) -> Call:
     """Bind the move. Its ``history``, with a past position in each row, must then be updated."""
     (potts,) = reading.sampled
     chain, dragged = workspace.chains[potts.name], workspace.spare_chain(potts.name)
     old, new = bind_conditional(potts, workspace), bind_conditional(potts, workspace)
     ends, step = (old.target, new.target), np.zeros(workspace.position.size)
-    blocks = [exchanged, reading.smooth_density] if reading.smooth else [exchanged]
     return drag(
         proposal=proposal,
         history=np.zeros((1, step.size)),
         step=step,
-        gain_given_labels=bind_gain_given_labels(blocks, step, workspace),
+        gain_given_labels=bind_gain_given_labels(reading.blocks, step, workspace),
         follow=follow(
             tabulate_old=at_position(workspace.position, proposal.old_position, old.update),
             tabulate_new=new.update,

@@ -109,9 +109,7 @@ class _Updates:
         )
         self.drag = None
         if can_drag(reading):
-            self.drag = bind_drag(
-                reading, density, self._proposal(_bridge_steps(density)), workspace
-            )
+            self.drag = bind_drag(reading, self._proposal(_bridge_steps(density)), workspace)
         self.steps = Repeated(in_order(settle, self.step))
         self.drags = Repeated(in_order(settle, self.drag))
 

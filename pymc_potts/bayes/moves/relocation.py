@@ -38,11 +38,8 @@ class Relocation(NamedTuple):
     def bind(self, reading: Reading, workspace: Workspace) -> Call:
         """Bind the move. Its ``usual_range`` and ``is_tuning`` must then be updated."""
         (potts,), position = reading.potts, workspace.position
-        chain, sizes, log_density = (
-            workspace.chains[potts.name],
-            np.zeros(potts.spec.n_classes),
-            in_order(),
-        )
+        chain, sizes = workspace.chains[potts.name], np.zeros(potts.spec.n_classes)
+        log_density = in_order()
         for block in reading.blocks:
             density = block.bind(workspace)
             log_density = total(log_density, in_order(density.refresh, density.evaluate))

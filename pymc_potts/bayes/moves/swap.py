@@ -3,7 +3,7 @@
 When spread or another channel tells two classes apart, their ordered means cannot cross without
 every label changing at once, so the means stay pinned together. This move renames the two classes
 in the labels and in every parameter but the ordered one. It is its own inverse, so it is accepted
-with the ratio of the densities.
+with the ratio of the densities. On a small graph, the move of ``relocation.py`` runs too.
 """
 
 import math
@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from pymc_potts.aliases import Array
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.relocation import find_relocation
 from pymc_potts.bayes.reader.joint import JointDensity, Renaming, has_same_prior
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.symmetry import LABELS, SymmetryFinder, are_equal, transposition
@@ -20,6 +22,7 @@ from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.data.symmetry import symmetry_to_stats
+from pymc_potts.kernels.calls import Call
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.progress import log
 
@@ -37,12 +40,13 @@ class _Swaps:
     swaps: dict[tuple[str, int], Renaming] = field(default_factory=dict)
     traded: dict[str, frozenset[int]] = field(default_factory=dict)
     stats: dict[str, Any] = field(default_factory=dict)  # of the variables that have traded
+    usual_range: Array = field(default_factory=lambda: np.zeros(1))  # of the ordered values
 
 
 class Swap(Move):
     """Looks for pinned classes while tuning, swaps them, and records what ``relabel`` needs."""
 
-    bound: Workspace
+    bound: tuple[Workspace, Call | None]
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -53,6 +57,9 @@ class Swap(Move):
         }
         with np.errstate(all="ignore"):
             self.symmetries = {name: finder.symmetry() for name, finder in self._finders.items()}
+            name, finder = next(iter(self._finders.items()))
+            may_swap = self._may_swap(name)
+            self._relocation = find_relocation(self._joint, finder) if may_swap else None
         self._stats: dict[str, Any] = {}
         for name, symmetry in self.symmetries.items():
             self._stats |= symmetry_to_stats(symmetry, name)
@@ -64,6 +71,10 @@ class Swap(Move):
     def prepare(self, state: State) -> State:
         if Swap not in state.memory:
             state.memory[Swap] = _Swaps()
+        _, relocate = self.bound
+        if relocate:
+            usual_range = state.memory[Swap].usual_range
+            relocate.update(usual_range=usual_range, is_tuning=state.clock.tuning)
         if state.clock.refits:
             with np.errstate(all="ignore"):
                 for name in filter(self._may_swap, self._variables):
@@ -116,12 +127,15 @@ class Swap(Move):
                 return moved, -np.inf
         return moved, float(np.fmax(self._joint.total(moved) - jacobian, -np.inf))
 
-    def bind(self, workspace: Workspace) -> None:
-        self.bound = workspace
+    def bind(self, workspace: Workspace) -> Call | None:
+        relocate = self._relocation.bind(self.reading, workspace) if self._relocation else None
+        self.bound = workspace, relocate
+        return relocate
 
     def finish(self, state: State) -> State:
+        workspace, _ = self.bound
         # Python evaluates a swap, which would be most of the time of a small model's draw.
-        if not state.clock.every(math.ceil(self.bound.n_cycles / _FEW_CYCLES)):
+        if not state.clock.every(math.ceil(workspace.n_cycles / _FEW_CYCLES)):
             return state
         memory = state.memory[Swap]
         for (name, low), plan in memory.swaps.items():

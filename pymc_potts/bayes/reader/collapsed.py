@@ -18,7 +18,7 @@ from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
 from pymc_potts.bayes.workspace import Workspace
-from pymc_potts.data.observations import MAX_CHANNELS, Data
+from pymc_potts.data.observations import MAX_CHANNELS, Data, ValueKind
 from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
 from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.families.components import MAX_COMPONENTS, Components

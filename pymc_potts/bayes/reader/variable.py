@@ -31,7 +31,7 @@ from pymc_potts.bayes.symbolic import (
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.checks import as_indices
 from pymc_potts.kernels.calls import Call
-from pymc_potts.kernels.chain import Chain, Target
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.cycle.sums import bind_agreement, bind_class_sizes, bind_one_hot
 from pymc_potts.kernels.statistics import class_sizes
 from pymc_potts.kernels.tables import blank_table, make_table

@@ -22,7 +22,7 @@ class BoundDensity(NamedTuple):
 
 
 class Spline(NamedTuple):
-    """log Z as a quartic on each interval, which follows the tangent beyond ``low`` and ``high``."""
+    """log Z as a quartic on each interval, and as the tangent beyond ``low`` and ``high``."""
 
     low: float
     high: float

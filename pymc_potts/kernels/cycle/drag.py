@@ -43,7 +43,7 @@ def in_random_order(first: int, second: int, seed: Array) -> float:
 def follow(
     tabulate_old: int, tabulate_new: int, allow_the_same: int, fork: int, work: int, rise: int
 ) -> float:
-    """Drag a copy of the labels. Give the bridge's work, less the rise in energy had they stayed."""
+    """Drag a copy of the labels. Give the work, less the rise in energy had they stayed."""
     if not (run(tabulate_old) and run(tabulate_new)):
         return -math.inf
     run(fork)

@@ -59,7 +59,7 @@ def relocate(
     old_labels: Array,
     scratch: Array,
 ) -> None:
-    """Do one Metropolis step. ``ordered`` is a part of ``position``, and ``scratch`` has two rows."""
+    """Do one Metropolis step. ``ordered`` is a part of ``position``. ``scratch`` has two rows."""
     log_jacobian = _decode(values, ordered, is_positive)
     if is_tuning:
         usual_range[0] += _LEARNING_RATE * (values[-1] - values[0] - usual_range[0])
