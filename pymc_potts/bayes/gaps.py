@@ -14,7 +14,9 @@ from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.cycle.density import BoundDensity, Gaps, density_in_gaps, from_gaps, to_gaps
 
-_NARROW = 8.0  # deviations given the labels, below which a gap may come near 0
+# A gap of more deviations than this, given the labels, keeps its log. It cannot come near 0, and
+# its classes are too far apart for one to empty and let the gap grow severalfold.
+_NARROW = 100.0
 
 
 def in_gaps(density: BoundDensity, gaps: Gaps) -> tuple[BoundDensity, list[Call]]:
@@ -45,7 +47,7 @@ def log_gaps(reading: Reading) -> list[int]:
 
 
 def narrow_gaps(density: LogDensity, q: Array, candidates: list[int]) -> Gaps:
-    """Choose the gaps that are within a few deviations of 0, with those deviations."""
+    """Choose the gaps that are narrow, with their deviations."""
     scales = np.array([_deviation(density, q, index) for index in candidates])
     is_narrow = (np.exp(q[candidates]) < _NARROW * scales) & np.isfinite(scales)
     return Gaps(np.array(candidates, int)[is_narrow], scales[is_narrow])
