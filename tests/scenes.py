@@ -8,6 +8,8 @@ from scipy import ndimage, stats
 
 import pymc_potts as pp
 from pymc_potts.bayes.state import State
+from pymc_potts.kernels.calls import callback, in_order
+from pymc_potts.kernels.cycle.density import BoundDensity
 
 BLOBS = np.digitize(
     ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(60, 60)), 4), [-0.03, 0.03]
@@ -47,6 +49,21 @@ def state_at(reading, point, draw=0):
     chains = {each.name: each.chain(point, rng) for each in reading.potts}
     state = State.detached({k: v for k, v in point.items() if k not in chains}, chains, rng)
     return state.at(state.clock._replace(draw=draw))
+
+
+def bound_density(function, start):
+    """Present a function that gives a log density and its gradient to the compiled moves."""
+    position, values = np.array(start, float), np.zeros(1 + len(start))
+
+    def evaluate():
+        values[0], values[1:] = function(position)
+        return values[0]
+
+    evaluate()
+    nothing = in_order()
+    return BoundDensity(
+        position, values, np.zeros(1, bool), nothing, callback(evaluate), nothing, nothing
+    )
 
 
 def declared(values, fill=-7.0, dims=("y", "x")):

@@ -61,18 +61,15 @@ def is_maximising() -> bool:
     return any(frame.f_code.co_name == "find_MAP" for frame in _calling_frames())
 
 
-def draws_to_be_stored() -> int:
-    """Count the draws of every variable that a calling ``pm.sample`` will hold, or give 0.
+def arguments_of_sample() -> Mapping[str, Any]:
+    """Give the arguments of a calling ``pm.sample``, or nothing if there is none.
 
-    PyMC never tells a step the number of chains, or which variables are stored.
+    PyMC never tells a step the number of chains or of cores, or which variables are stored.
     """
     for frame in _calling_frames():
-        arguments = frame.f_locals
-        is_sample = {"chains", "draws", "tune", "var_names"} <= arguments.keys()
-        if is_sample and arguments["var_names"] is None:
-            n_tune = 1000 if arguments["tune"] is None else arguments["tune"]
-            return int(arguments["chains"] * (arguments["draws"] + n_tune))
-    return 0
+        if {"chains", "cores", "draws", "tune", "var_names"} <= frame.f_locals.keys():
+            return dict(frame.f_locals)
+    return {}
 
 
 def copy_without_initvals(model: pm.Model) -> pm.Model:

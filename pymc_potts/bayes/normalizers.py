@@ -125,9 +125,8 @@ class Normalizer(ABC):
     def _by_edge(self, beta: Tensor) -> Tensor:
         """Give each edge's β times its weight."""
         graph = self.spec.graph
-        return (
-            beta[_index(graph.edge_types.astype(int))] if beta.ndim else beta
-        ) * graph.weights.copy()
+        by_edge = beta[_index(graph.edge_types.astype(int))] if beta.ndim else beta
+        return by_edge * graph.weights.copy()
 
 
 class Tabulated(Normalizer):

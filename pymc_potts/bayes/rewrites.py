@@ -87,13 +87,13 @@ def _slices(_: Any, node: Any) -> Any:
     return [values[*before, start:stop] for start, stop in pairwise(map(int, bounds))]
 
 
-def before_gradient(outputs: list[Any]) -> list[Any]:
+def before_gradient(outputs: list[Any]) -> Any:
     """Do PyMC's rewrites, and turn a stack of matrices times one vector into a single product.
 
     PyTensor does the second only after differentiating, which leaves a slow sum of small products.
     """
     merge_stack = dfs_rewriter(local_batched_matmul_to_core_matmul_with_reshape)
-    return list(rewrite_graph(rewrite_pregrad(outputs), include=(), custom_rewrite=merge_stack))
+    return rewrite_graph(rewrite_pregrad(outputs), include=(), custom_rewrite=merge_stack)
 
 
 def quick_to_compile(mode: Any) -> Mode:

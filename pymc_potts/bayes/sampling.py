@@ -8,6 +8,7 @@ from typing import Any
 
 import pymc as pm
 import xarray as xr
+from pymc.initial_point import make_initial_point_fns_per_chain
 from pymc.pytensorf import resolve_backend_compile_kwargs
 from pymc.stats.convergence import log_warnings, run_convergence_checks
 
@@ -19,8 +20,8 @@ from pymc_potts.bayes.compat import (
 )
 from pymc_potts.bayes.reader.reading import default_point
 from pymc_potts.bayes.reader.roles import is_claimed, is_potts
-from pymc_potts.bayes.step import PottsGibbs
-from pymc_potts.bayes.symbolic import as_plain, evaluate, reads
+from pymc_potts.bayes.step import PottsGibbs, runs_in_parallel
+from pymc_potts.bayes.symbolic import Point, as_plain, evaluate, reads
 from pymc_potts.data.label_file import LabelFile
 from pymc_potts.progress import log
 
@@ -132,11 +133,20 @@ def _with_our_step(model: pm.Model, kwargs: dict[str, Any]) -> dict[str, Any]:
     options = resolve_backend_compile_kwargs(kwargs.get("backend"), kwargs.get("compile_kwargs"))
     claimed.sort(key=model.value_vars.index)
     step = PottsGibbs(claimed, model=model, compile_kwargs=options, **nuts)
+    if runs_in_parallel(kwargs):
+        step.rehearse(_first_start(model, kwargs.get("initvals")), kwargs.get("tune"))
     if users_steps is None:
         users_steps = []
     elif not isinstance(users_steps, Sequence):
         users_steps = [users_steps]
     return kwargs | {"step": [*users_steps, step]}
+
+
+def _first_start(model: pm.Model, initvals: Any) -> Point:
+    """Give the point at which ``pm.sample`` starts its first chain."""
+    overrides = initvals[0] if isinstance(initvals, Sequence) else initvals
+    (start,) = make_initial_point_fns_per_chain(model=model, overrides=overrides, chains=1)
+    return start(0)
 
 
 def _small_variables(model: pm.Model, labels: list[Tensor]) -> list[str]:

@@ -19,7 +19,7 @@ from pymc_potts.bayes.moves.windows import NormalizerWindows
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State, Windowing
 from pymc_potts.bayes.symbolic import Point, name_of
-from pymc_potts.bayes.warmup import Clock, build_warm_up
+from pymc_potts.bayes.warmup import Clock, WarmUp, build_warm_up
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, in_order
 
@@ -92,8 +92,7 @@ class Schedule:
         for potts in self.reading.potts:
             potts.load_labels(point, workspace)
         others = {name: value for name, value in point.items() if name not in chains}
-        warm_up = build_warm_up(progress.n_tune, uses_exchange=bool(self.reading.exchanged))
-        clock = Clock(warm_up, progress.draw, tuning)
+        clock = Clock(self._warm_up(progress.n_tune), progress.draw, tuning)
         state = State(others, chains, progress.windows, progress.memory, clock, rng, evaluated={})
         for move in self.moves:
             state = move.prepare(state)
@@ -110,6 +109,15 @@ class Schedule:
         progress = Progress(progress.n_tune, progress.draw + 1, state.windows, state.memory)
         labels = {name: workspace.give_labels(name) for name in chains if name in point}
         return point | state.point | labels, progress, stats
+
+    def approach(self, point: Point, n_tune: int) -> None:
+        """Run a chain up to its first exact draw, for the sake of the caches that this fills."""
+        progress, rng = Progress(n_tune), np.random.default_rng(0)
+        for _ in range(self._warm_up(n_tune).adaptation.start + 1):
+            point, progress, _ = self.draw(point, progress, n_tune > 0, rng)
+
+    def _warm_up(self, n_tune: int) -> WarmUp:
+        return build_warm_up(n_tune, uses_exchange=bool(self.reading.exchanged))
 
     def __str__(self) -> str:
         """Say which route each variable got, and why."""

@@ -1,7 +1,8 @@
 """The step method that ``pm.sample`` assigns."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pymc as pm
@@ -11,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from pymc_potts.aliases import Tensor
-from pymc_potts.bayes.compat import StatefulStep, draws_to_be_stored, model_being_sampled
+from pymc_potts.bayes.compat import StatefulStep, arguments_of_sample, model_being_sampled
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.roles import is_claimed, is_potts
 from pymc_potts.bayes.schedule import Progress, Schedule
@@ -22,6 +23,7 @@ from pymc_potts.progress import log
 
 # Past this many labels in a trace, PyMC's checks take minutes and the labels gigabytes.
 _MANY_LABELS = 5 * 10**7
+_DEFAULT_TUNE = 1000  # as in pm.sample
 
 
 def _data_digests(model: pm.Model) -> list[str]:
@@ -31,11 +33,20 @@ def _data_digests(model: pm.Model) -> list[str]:
     return [digest(variable.get_value(borrow=True)) for variable in shared]
 
 
+def _n_tune(tune: int | None) -> int:
+    return _DEFAULT_TUNE if tune is None else tune
+
+
+def runs_in_parallel(arguments: Mapping[str, Any]) -> bool:
+    """Say whether these arguments of ``pm.sample`` may give each chain its own process."""
+    return 1 not in (arguments.get("cores"), arguments.get("chains"))
+
+
 class PottsGibbs(StatefulStep):
     """Sample Potts labels, and the continuous variables around them.
 
     ``pm.sample`` assigns this step by itself. Labels get Gibbs sweeps and cluster updates from a
-    table that is read off the model's graph. Continuous variables get PyMC's NUTS, on sufficient
+    table that is read off the model's graph. Continuous variables get NUTS, on sufficient
     statistics where the likelihood is a common one, or the exchange algorithm where the
     normaliser is unknown. Print the step to see which route each variable got, and why.
 
@@ -46,7 +57,9 @@ class PottsGibbs(StatefulStep):
     model : pymc.Model, optional
         By default, the model of the enclosing ``with`` block.
     **nuts
-        Options of ``pymc.NUTS``, such as ``target_accept``.
+        These options of ``pymc.NUTS``: ``target_accept``, ``max_treedepth``,
+        ``early_max_treedepth``, ``Emax``, ``step_scale``, ``adapt_step_size``, ``gamma``, ``k`` and
+        ``t0``.
     """
 
     name = "nuts"  # This makes pm.sample pass on target_accept= and nuts={...}.
@@ -81,13 +94,29 @@ class PottsGibbs(StatefulStep):
         for move in self.schedule.moves:
             self.stats_dtypes_shapes |= move.stat_types()
         self.stats_dtypes = [{name: dtype for name, (dtype, _) in self.stats_dtypes_shapes.items()}]
+        if arguments := arguments_of_sample():
+            self._warn_of_many_labels(arguments)
+            if runs_in_parallel(arguments):
+                self.rehearse(self.schedule.reading.point, arguments["tune"])
+
+    def _warn_of_many_labels(self, arguments: Mapping[str, Any]) -> None:
         n_sites = sum(potts.graph.n_sites for potts in self.schedule.reading.sampled)
-        n_labels = draws_to_be_stored() * n_sites
-        if n_labels > _MANY_LABELS:
+        n_labels = arguments["chains"] * (arguments["draws"] + _n_tune(arguments["tune"])) * n_sites
+        if arguments["var_names"] is None and n_labels > _MANY_LABELS:
             log.info(
                 "pm.sample will hold %.1f GB of labels and check every site; pp.sample takes the "
                 "same arguments and does neither.", 8e-9 * n_labels,
             )  # fmt: skip
+
+    def rehearse(self, point: Point, tune: int | None) -> None:
+        """Start a chain and discard it, before chains run in parallel.
+
+        That compiles, searches and tabulates once, where each process would otherwise do the same.
+        The chains' draws do not depend on it.
+        """
+        # A real chain meets any error again, and PyMC then reports it in its usual way.
+        with suppress(Exception), interruptible():
+            self.schedule.approach(point, _n_tune(tune))
 
     def _read(self, reading: Reading) -> None:
         with reading.model:

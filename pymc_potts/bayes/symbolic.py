@@ -110,7 +110,7 @@ def shapes_of(outputs: Sequence[Tensor], point: Point) -> list[tuple[int, ...]]:
     """Give the shapes of expressions. Only those whose type does not say are evaluated."""
     unknown = [output for output in outputs if None in output.type.shape]
     values = dict(zip(unknown, evaluate(unknown, point), strict=True)) if unknown else {}
-    return [values.get(output, output.type).shape for output in outputs]
+    return [values[output].shape if output in values else output.type.shape for output in outputs]
 
 
 def compile_function(inputs: list[Any], outputs: list[Any], options: Options) -> Any:

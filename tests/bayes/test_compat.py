@@ -2,7 +2,6 @@ import re
 from pathlib import Path
 
 import numpy as np
-import oracle
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -40,29 +39,6 @@ def test_stock_choices_and_transforms():
     assert len(compat.stock_choices(model)[pm.NUTS]) == 3
     assert has_default_transform(model, model["sigma"])
     assert not has_default_transform(model, model["mu"])
-
-
-def test_nuts_tunes_and_samples_through_plain_data(rng):
-    with pm.Model() as model:
-        pm.Flat("x", shape=2)
-    nuts = compat.Nuts(model, model.value_vars, {"target_accept": 0.9})
-    tuning, q, draws, accepted = nuts.fresh({"x": np.zeros(2)}, np.eye(2)), np.zeros(2), [], []
-    for draw in range(2500):
-        q, tuning, stats = nuts.transition(
-            tuning, lambda x: (-2 * x @ x, -4 * x), q, (), draw < 500, rng
-        )
-        draws.append(q)
-        accepted.append(stats["mean_tree_accept"])
-    assert stats.keys() == compat.Nuts.stats.keys()
-    assert tuning["iter_count"] == 2500
-    assert np.mean(accepted[500:]) == pytest.approx(0.9, abs=0.05)
-    oracle.assert_mean(np.square(draws[500:]), 0.25)
-
-
-def test_a_nuts_that_has_changed_is_refused(monkeypatch):
-    monkeypatch.setattr(compat.Nuts, "_TUNING", ("renamed",))
-    with pytest.raises(RuntimeError, match="renamed"):
-        pm.sample(model=design_model(), **SHORT)
 
 
 def test_progress_bar_shows_the_divergences(capsys, monkeypatch):

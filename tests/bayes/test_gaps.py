@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 from oracle import assert_mean
 from scenes import (
     ONE_CHAIN,
+    bound_density,
 )
 from scipy import optimize
 
 import pymc_potts as pp
-from pymc_potts.bayes.gaps import Gaps
+from pymc_potts.bayes.gaps import in_gaps
+from pymc_potts.kernels.cycle.density import Gaps
 
 ORDERED = pm.distributions.transforms.ordered
 HALVES = np.indices((30, 30))[1] // 15
@@ -38,15 +40,23 @@ def test_two_regions_with_one_mean_take_either_order_without_divergences(rng):
 
 @given(st.floats(-25, 4), st.floats(0.01, 3))
 def test_the_coordinates_of_a_gap_keep_its_density(log_gap, scale):
-    gaps, q = Gaps(np.array([1]), np.array([scale])), np.array([0.3, log_gap])
-    u = gaps.coordinates(q)
-    np.testing.assert_allclose(gaps.position(u), q, atol=1e-9)
+    q = np.array([0.3, log_gap])
+    plain = bound_density(lambda q: (-q @ q / 2, -q), q)
+    converted, _ = in_gaps(plain, Gaps(np.array([1]), np.array([scale])))
+    converted.refresh()
+    u = converted.position.copy()
 
     def density(u):
-        q = gaps.position(u)
-        return gaps.converted(u, -q @ q / 2, -q)
+        converted.position[:] = u
+        return converted.evaluate(), converted.values[1:].copy()
 
-    slope = optimize.approx_fprime(u, lambda u: gaps.position(u)[1], 1e-5)[1]
+    def position(u):
+        converted.position[:] = u
+        converted.commit()
+        return plain.position.copy()
+
+    np.testing.assert_allclose(position(u), q, atol=1e-9)
+    slope = optimize.approx_fprime(u, lambda u: position(u)[1], 1e-5)[1]
     assert density(u)[0] == pytest.approx(np.log(slope) - q @ q / 2, abs=1e-3)
     np.testing.assert_allclose(
         density(u)[1], optimize.approx_fprime(u, lambda u: density(u)[0], 1e-6), atol=1e-3

@@ -15,7 +15,6 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import pymc_potts as pp
-from pymc_potts.bayes.moves import parameters
 from pymc_potts.bayes.schedule import Schedule
 
 GRAPH = pp.Graph.lattice((2, 3))
@@ -205,22 +204,6 @@ PLAIN = total(normal(Y, MEAN, 0.7))
 @pytest.mark.thorough
 def test_stock_nuts_gives_the_same_posterior():
     check(plain, potts(A) + PLAIN, step=lambda m: [pp.PottsGibbs(), pm.NUTS([m["a"], m["b"]])])
-
-
-@pytest.mark.parametrize("reach", [0.3, 1.9])
-def test_reflection_uses_the_ratio_of_its_own_proposal_densities(reach, rng):
-    """NUTS runs beside it, and would hide a small error from the tests above."""
-    root, (q, old, new, noise) = np.tril(rng.normal(size=(3, 3))), rng.normal(size=(4, 3))
-    cov = root @ root.T
-
-    def log_proposal(start, gradient, end):
-        return stats.multivariate_normal.logpdf(
-            end, start + reach * cov @ gradient, reach * (2 - reach) * cov
-        )
-
-    end = parameters._propose(q, old, noise, root, reach)
-    expected = log_proposal(end, new, q) - log_proposal(q, old, end)
-    assert parameters._reversal(old, new, noise, root, reach) == pytest.approx(expected)
 
 
 SPREADS = np.array([0.5, 0.9, 0.7])

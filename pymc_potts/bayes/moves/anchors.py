@@ -14,7 +14,9 @@ from pymc_potts.kernels.cycle.exchange import PooledDraws, StackedAnchors
 from pymc_potts.prior.reweighting import Pool
 
 SPACING = 2.2  # between anchors, in standard deviations of the parameters given the labels
-NO_DRAWS = PooledDraws.padded(*map(np.empty, [0, 0, (0, 0), 0, (0, 0)]))
+NO_DRAWS = PooledDraws.padded(
+    np.empty(0), np.empty(0), np.empty((0, 0)), np.empty(0), np.empty((0, 0))
+)
 
 
 class Anchor(NamedTuple):

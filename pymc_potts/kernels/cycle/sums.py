@@ -64,7 +64,7 @@ def _scatter(
     are_valid = True
     for site in range(slots.size):
         state[np.uint32(slots[site])] = labels[site]
-        are_valid &= np.uint64(labels[site]) < np.uint64(n_classes)
+        are_valid &= 0 <= labels[site] < n_classes
     for ghost in range(ghosts.size):
         state[ghosts[ghost]] = state[sources[ghost]]
     return are_valid

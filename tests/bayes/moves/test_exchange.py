@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 import pymc_potts as pp
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
+from pymc_potts.kernels.calls import callback, in_order
 
 SHAPE = (40, 7)
 GRAPH = pp.Graph.lattice(SHAPE)
@@ -23,12 +24,14 @@ def test_beta_and_a_field_match_quadrature(per_site, rng, monkeypatch):
     x = rng.normal(size=SHAPE) if per_site else np.ones(())
     unit = np.stack([0 * x, x], axis=-1)
     z = pp.simulate(GRAPH, 2, 0.6, field=0.2 * unit, random_seed=0)
-    calls, exchange = [], ExchangePriors.exchange
-    monkeypatch.setattr(
-        ExchangePriors,
-        "exchange",
-        lambda *args: calls.append(args[1].clock.tuning) or exchange(*args),
-    )
+    calls, bind_exchange = [], ExchangePriors.bind_exchange
+
+    def counted(priors, workspace, *arguments):
+        exchange, runs = bind_exchange(priors, workspace, *arguments)
+        note = callback(lambda: calls.append(workspace.state().clock.tuning))
+        return in_order(note, exchange), runs
+
+    monkeypatch.setattr(ExchangePriors, "bind_exchange", counted)
     with pm.Model():
         pp.Potts(
             "z", pm.Uniform("beta", 0, 1.2), 2, field=pm.Normal("h", 0, 0.3) * unit, observed=z
