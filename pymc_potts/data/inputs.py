@@ -27,6 +27,7 @@ class Inputs(NamedTuple):
     field: Any = None
     exposure: Any = None
     covariates: Any = None
+    labels: Any = None
 
     @classmethod
     def given(cls, y: Any, graph: Any = None, mask: Any = None, **others: Any) -> Self:
@@ -39,9 +40,20 @@ class Inputs(NamedTuple):
         return not is_list(self.y) and read(self.y, "y").is_lazy
 
     @property
+    def has_bands(self) -> bool:
+        """Whether ``y`` is one raster with an axis of bands."""
+        return not is_list(self.y) and read(self.y, "y").band_axis is not None
+
+    def read_as(self, kind: ValueKind) -> Self:
+        """Take the last axis as the channels, if such values always have some."""
+        if kind is not ValueKind.PROBABILITIES or self.channel_axis is not None:
+            return self
+        return self if self.has_bands or self.graph else self._replace(channel_axis=-1)
+
+    @property
     def per_site(self) -> dict[str, Any]:
         """The arguments besides ``y`` that may have a value for each site."""
-        return {name: getattr(self, name) for name in ("field", "exposure", "covariates")}
+        return {name: getattr(self, name) for name in ("field", "exposure", "covariates", "labels")}
 
     @property
     def fills(self) -> Array:
@@ -102,8 +114,7 @@ class DataForm:
         """Give new inputs the old channel axis and ``nodata``, unless they have their own."""
         if self.has_exposure and inputs.exposure is None:
             raise ValueError("The fit had an exposure, so new counts need one too.")
-        has_bands = not is_list(inputs.y) and read(inputs.y, "y").band_axis is not None
-        if inputs.channel_axis is None and not has_bands:
+        if inputs.channel_axis is None and not inputs.has_bands:
             inputs = inputs._replace(channel_axis=self.channel_axis)
         return inputs._replace(nodata=self.nodata) if inputs.nodata is None else inputs
 

@@ -21,6 +21,7 @@ class ValueKind(Enum):
     NUMBERS = "numbers"
     COUNTS = "counts"
     CATEGORIES = "categories"
+    PROBABILITIES = "probabilities"
 
 
 class Group(NamedTuple):
@@ -42,6 +43,7 @@ class Data:
     frame: Frame = field(default_factory=Frame)
     notes: tuple[str, ...] = ()  # what was done to the values, in words
     covariates: Array | None = None  # (covariates, n_sites)
+    known_labels: Array | None = None  # with -1 where there is none
     levels: Array | None = None  # what categorical values are the numbers of
     channel_names: Names = ()
     covariate_names: Names = ()
@@ -121,6 +123,7 @@ class Data:
             exposure=kept(self.exposure),
             covariates=kept(self.covariates),
             margins=None if self.margins is None else self.margins.take(sites, axis=2),
+            known_labels=None if self.known_labels is None else self.known_labels[sites],
             frame=Frame(),
             notes=(),
         )

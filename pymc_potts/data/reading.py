@@ -26,6 +26,7 @@ _MOST_CHANNELS = {
     ValueKind.NUMBERS: MAX_CHANNELS,
     ValueKind.COUNTS: MAX_COUNT_CHANNELS,
     ValueKind.CATEGORIES: 1,
+    ValueKind.PROBABILITIES: MAX_CHANNELS,
 }
 
 
@@ -120,7 +121,7 @@ def _read_image(inputs: Inputs, form: DataForm) -> Data:
     rows = graph.at_sites(aligned.floats("y"), "y", int(has_channels))
     values = np.array(rows.T, order="C", ndmin=2)
 
-    may_guess = not fills.size and form.kind is not ValueKind.CATEGORIES
+    may_guess = not fills.size and form.kind in (ValueKind.NUMBERS, ValueKind.COUNTS)
     notes = blank_guessed_gaps(values) if may_guess else ()
     blank_fills(values, fills, y.fill_tolerance)
     if has_channels and channel_axis in (None, len(shape) - 1):
@@ -189,6 +190,20 @@ def _check_not_empty(data: Data) -> None:
         raise ValueError("All the data are missing (NaN).")
     if not isinstance(data, SparseData) and (empty := np.isnan(data.values).all(axis=1)).any():
         raise ValueError(f"All the data are missing (NaN) in channel {empty.argmax()}.")
+
+
+def with_known_labels(data: Data, labels: Any, n_classes: int) -> Data:
+    """Read the labels that the user knows, if there are any."""
+    if labels is None:
+        return data
+    values = np.nan_to_num(data.at_sites(labels, "labels"), nan=-1, posinf=np.inf, neginf=-np.inf)
+    is_wrong = (values < -1) | (values >= n_classes) | (values != np.floor(values))
+    if is_wrong.any():
+        raise ValueError(
+            f"labels must be whole numbers from 0 to {n_classes - 1}, with -1 or NaN where the "
+            f"class is unknown, got {values[is_wrong][0]:g}."
+        )
+    return replace(data, known_labels=values.astype(np.int8)) if values.max() >= 0 else data
 
 
 def _read_exposure(exposure: Any, data: Data) -> Array:

@@ -21,6 +21,7 @@ from pymc_potts.search.paired import is_clearly_better
 # Where an interaction comes from, in the words of ``fit.smoothing``.
 ESTIMATED = "estimated"
 CHOSEN = "chosen by held-out sites"
+BY_LABELS = "chosen by known labels"
 FOR_DOMAINS = "set for domains"
 HELD = "held"
 

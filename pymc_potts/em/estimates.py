@@ -13,7 +13,7 @@ from pymc_potts.data.channels import resized_for
 from pymc_potts.data.fills import blank_undeclared_fills, guess_note
 from pymc_potts.data.inputs import DataForm, Inputs
 from pymc_potts.data.observations import Data
-from pymc_potts.data.reading import read_data
+from pymc_potts.data.reading import read_data, with_known_labels
 from pymc_potts.data.recording import find_recording
 from pymc_potts.data.tiles import TileLayout, Tiles, read_tiles
 from pymc_potts.em.model import HiddenPotts, read_field
@@ -74,6 +74,7 @@ class Estimates:
         if inputs.graph is None:
             inputs = inputs._replace(graph=self._graph_for(inputs.y, inputs.channel_axis))
         data = read_data(inputs, self.form, may_be_empty=is_tile)
+        data = with_known_labels(data, inputs.labels, self.n_classes)
         self.form.check_matches(data)
         check_beta_shape(data.graph, np.shape(self.beta), "The fit's beta")
         if self.spec.traits.reads_intervals:
@@ -83,7 +84,7 @@ class Estimates:
             earlier = self.form.recording
             data = data.recorded(earlier.extended(recording) if earlier else recording)
         field = self._field_for(data) if inputs.field is None else inputs.field
-        spec = replace(self.spec, has_outliers=False)
+        spec = replace(self.spec, has_outliers=False, unlabelled_weight=1.0)
         return HiddenPotts(data, self.n_classes, spec, read_field(data, field, self.n_classes))
 
     def _field_for(self, data: Data) -> Array:

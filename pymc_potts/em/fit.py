@@ -31,6 +31,7 @@ def fit_em(
     *,
     graph: Graph | None = None,
     mask: Any = None,
+    labels: Any = None,
     method: str = "auto",
     emission: str | Emission = "normal",
     covariance: str = "full",
@@ -70,6 +71,10 @@ def fit_em(
         By default, the first-order lattice of the data's shape.
     mask : array_like, optional
         In place of a graph, the sites of that lattice to keep. A list of images takes a list.
+    labels : array_like, optional
+        Known classes, with −1 or NaN elsewhere. They are held, number the classes and teach the
+        emission. With ``method="auto"`` they also choose the smoothing, and how much the data and
+        the other sites weigh.
     method : str
         ``"auto"`` is ``"gibbsian"``, unless mixed sites, another strength or a cost for each
         pair of classes predict held-out sites clearly better. The others are ``"gibbsian"``,
@@ -78,7 +83,8 @@ def fit_em(
     emission : str or Emission
         The likelihood of a site's data given its class: ``"normal"``, ``"student-t"``, ``"gamma"``,
         ``"poisson"``, ``"negative-binomial"``, ``"bernoulli"``, ``"categorical"`` or
-        ``"partial-volume"``.
+        ``"partial-volume"``. With ``"probabilities"``, channel k of ``y`` is a classifier's
+        probability of class k.
     covariance : {"full", "diagonal", "tied"}
         ``"tied"`` shares one σ or covariance matrix between the classes.
     beta : float or array_like of shape (graph.n_edge_types,), optional
@@ -132,8 +138,8 @@ def fit_em(
     Returns
     -------
     EMFit
-        Classes are sorted by their first channel's mean, unless ``field``, ``costs``, ``start`` or
-        ``fixed`` tells them apart.
+        Classes are sorted by their first channel's mean, unless ``labels``, ``field``, ``costs``,
+        ``start``, ``fixed`` or the emission tells them apart.
 
     Warns
     -----
@@ -155,7 +161,8 @@ def fit_em(
         field=field,
         exposure=exposure,
         covariates=covariates,
-    )
+        labels=labels,
+    ).read_as(spec.traits.kind)
 
     def fit_in_memory(inputs: Inputs, seed: Seed) -> EMFit:
         plan = read_plan(

@@ -17,8 +17,12 @@ from pymc_potts.kernels.sweeps import DRAW, KEEP, MODE
 from pymc_potts.kernels.tables import blank_table
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.coordinates import Coordinates
+from pymc_potts.prior.interaction import critical_scale
 
 _RAMP = (0.4, 0.55, 0.75, 1.0)
+_DISORDERED = 0.7  # critical values, at which an annealed run starts
+_STAGES = 8  # of its cooling
+_ANNEALED_RUNS = 4
 _ROUNDS = 5  # of tabulating and drawing, for a likelihood that reads the neighbours' labels
 
 
@@ -54,7 +58,7 @@ class LabelStep(ABC):
         needs: Literal["nothing", "score", "statistics"] = "nothing",
     ) -> None:
         self.model, self.coordinates, self._needs = model, coordinates, needs
-        self.graph = model.graph
+        self.graph, self._rng = model.graph, rng
         self.chain = Chain(self.graph, labels, rng)
         self.table = blank_table(self.graph, model.n_classes)
         self.q = blank_table(self.graph, model.n_classes)
@@ -117,6 +121,30 @@ def anneal(chain: Chain, target: Target, n_sweeps: int) -> None:
     """Raise β to the target's in steps, since a strong one would freeze noisy labels in place."""
     for share in _RAMP:
         chain.gibbs(target.with_beta(share * target.beta), n_sweeps // len(_RAMP))
+
+
+def annealed_chain(target: Target, rng: np.random.Generator, n_stage: int) -> Chain:
+    """Cool a chain from below the transition, however strong the target is.
+
+    Each stage has some sweeps and a cluster update, which moves whole regions.
+    """
+    critical = critical_scale(target.graph, len(target.table))
+    first_share = min(1.0, _DISORDERED * critical / (abs(target.beta) or 1))
+    chain = Chain.disordered(target, rng)
+    for share in np.geomspace(first_share, 1, _STAGES):
+        stage = target.with_beta(share * target.beta)
+        chain.gibbs(stage, n_stage)
+        chain.update_clusters(stage)
+    return chain
+
+
+def annealed_average(
+    target: Target, mean: Array, rng: np.random.Generator, n_runs: int, n_sweeps: int
+) -> None:
+    """Average the class probabilities of independent annealed runs, which depend on no start."""
+    n_stage = n_sweeps // (_STAGES + 2)
+    for run in range(n_runs):
+        annealed_chain(target, rng, n_stage).average(target, mean, n_stage, run * n_stage)
 
 
 class Responsibilities(LabelStep):
@@ -191,6 +219,10 @@ class GibbsDraws(LabelStep):
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""
         n_draws = int(np.clip(self.sites_at_the_end / self.graph.n_sites, 20, 2000))
+        if self.model.may_freeze:
+            target, n_sweeps = self._tabulate(estimate).target, int(np.clip(n_draws, 80, 300))
+            annealed_average(target, self.q, self._rng, _ANNEALED_RUNS, n_sweeps)
+            return self.q
         n_rounds = max(_ROUNDS, n_draws // _ROUNDS) if self.model.family.reads_neighbours else 1
         for done in range(n_rounds):
             size = n_draws // n_rounds

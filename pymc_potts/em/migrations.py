@@ -60,6 +60,7 @@ def _from_format_1(tree: xr.DataTree) -> xr.Dataset:
 
 def _from_format_2(model: xr.Dataset) -> xr.Dataset:
     added = {"format": FORMAT, "has_outliers": 0, "is_blurred": 0}
+    added |= {"data_weight": 1, "unlabelled_weight": 1}
     if model.attrs["n_covariates"]:
         added["covariates"] = 1
     return model.assign_attrs(added | model.attrs)

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_potts.aliases import Array
 from pymc_potts.data.inputs import DataForm, Inputs
 from pymc_potts.data.observations import Data
-from pymc_potts.data.reading import read_data
+from pymc_potts.data.reading import read_data, with_known_labels
 from pymc_potts.data.recording import find_recording
 from pymc_potts.families.base import Family, Traits
 from pymc_potts.families.parameters import Params
@@ -42,6 +42,7 @@ class HiddenPotts:
     ) -> "HiddenPotts":
         """Read the user's data, and check them against the emission."""
         data = read_data(inputs, DataForm(spec.traits.kind, levels))
+        data = with_known_labels(data, inputs.labels, n_classes)
         spec.check_data(data)
         field = read_field(data, inputs.field, n_classes)
         return cls(data, n_classes, spec, field).with_recording()
@@ -75,8 +76,8 @@ class HiddenPotts:
 
     @cached_property
     def family(self) -> Family:
-        """That emission, with any mixed sites and outliers."""
-        return self.spec.blend(self.classes)
+        """That emission, with any mixed sites, outliers, discount and known labels."""
+        return self.spec.blend(self.classes, self.data.known_labels)
 
     @property
     def can_blur(self) -> bool:
@@ -89,11 +90,23 @@ class HiddenPotts:
         return self.with_parts(has_outliers=self.classes.outlier_scale() is not None)
 
     def with_parts(self, **parts: Any) -> "HiddenPotts":
-        """Set ``has_outliers`` or ``is_blurred``, without arranging the data again."""
-        model = replace(self, spec=replace(self.spec, **parts))
+        """Set parts of the spec, such as ``has_outliers``, without arranging the data again."""
+        return self._with_same_classes(spec=replace(self.spec, **parts))
+
+    def with_labels(self, known: Array | None) -> "HiddenPotts":
+        """Do the same for the known labels."""
+        return self._with_same_classes(data=replace(self.data, known_labels=known))
+
+    def _with_same_classes(self, **changes: Any) -> "HiddenPotts":
+        model = replace(self, **changes)
         if "classes" in vars(self):
             vars(model)["classes"] = self.classes
         return model
+
+    @property
+    def may_freeze(self) -> bool:
+        """Whether the smoothing may be so much stronger than the data that a chain cannot move."""
+        return self.spec.data_weight < 1 or not self.classes.parameters
 
     @cached_property
     def field_table(self) -> Array:
@@ -155,4 +168,9 @@ class HiddenPotts:
 def read_field(data: Data, field: Any, n_classes: int) -> Array:
     """Check the user's field against the data, and give each row a largest value of 0."""
     values = as_field(data.graph, field, n_classes, data)
+    if (known := data.known_labels) is not None:
+        sites = np.flatnonzero(known >= 0)
+        is_forbidden = np.isneginf(values[sites if len(values) > 1 else 0, known[sites]])
+        if is_forbidden.any():
+            raise ValueError(f"field forbids the known label of site {sites[is_forbidden][0]}.")
     return values - values.max(axis=1, keepdims=True)

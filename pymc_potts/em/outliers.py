@@ -54,6 +54,7 @@ def _gain(
     model: HiddenPotts, params: Params, fixed: Params, interaction: Interaction, labels: Array
 ) -> float:
     """Compare with the classes alone, as they are or after a step in which they may widen."""
+    model = model.with_labels(None).with_parts(data_weight=1.0)
     graph, family = model.graph, model.family
     inner = cast(Wrapper, family).inner
     chain = Chain(graph, labels, np.random.default_rng(0))

@@ -16,13 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_potts.aliases import Array, Seed
+from pymc_potts.aliases import MAX_CLASSES, Array, Seed
 from pymc_potts.data.inputs import Inputs
 from pymc_potts.data.tiles import TileLayout, Tiles
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.tiled import tiled_maps
+from pymc_potts.em.training import can_teach
 from pymc_potts.families.parameters import Params
 from pymc_potts.graph import Graph
 from pymc_potts.parallel import threads
@@ -32,6 +33,7 @@ _SIDE = {1: 10_000, 2: 96, 3: 24}  # of a patch, by the number of axes
 _PATCHES = 48
 _MOST_SURVEYED = 512  # tiles, for the random patches
 _OFFERS = 2  # from each tile
+_LABELLED_PATCHES = 128  # at most
 _ADDED = 4  # in each round
 _WORST_SITE = 20.0  # nats, at which one site's misfit is capped
 
@@ -44,9 +46,11 @@ def fit_in_chunks(fitter: Fitter, tiles: Tiles, rng: np.random.Generator) -> EMF
 
     started, layout, seed = time.perf_counter(), tiles.layout, int(rng.integers(2**63))
     suspects = tiles.array.to_delayed().ravel().tolist()  # the tiles that may hold another class
-    patches = _random_patches(suspects, layout, seed, rng)
+    patches = _random_patches(suspects, layout, seed, rng) + _labelled_patches(
+        suspects, layout, rng
+    )
     fit = _fit_patches(fitter, patches, layout, seed)
-    for _ in range(fit.n_classes):
+    for _ in range(fit.n_classes if _may_lack_a_class(fit) else 0):
         judge = _Judge.of(fit, layout)
         worst = max(judge.misfit(patch).max() for patch in patches)
         bar = min(WORSE * worst, (worst + _WORST_SITE) / 2 + 1e-3)
@@ -78,6 +82,51 @@ def _fit_patches(fitter: Fitter, patches: list[Array], layout: TileLayout, seed:
         return fitter(layout.inputs(rows, Graph.union(map(layout.graph, patches))), seed)
 
 
+def _may_lack_a_class(fit: EMFit) -> bool:
+    """Say whether the classes come from the patches, and not from labels or a classifier."""
+    assert fit.segmentation is not None
+    return bool(fit.estimates.params) and not can_teach(fit.segmentation.model)
+
+
+def _labelled_patches(
+    tiles: list[Any], layout: TileLayout, rng: np.random.Generator
+) -> list[Array]:
+    """Cut patches round the known labels, taking each class's in turn."""
+    import dask
+
+    if "labels" not in layout.columns:
+        return []
+    # Only the labels are sent back, until the patches have been chosen.
+    centres = dask.compute(*(dask.delayed(_covering_sites)(tile, layout) for tile in tiles))
+    offers = np.array([(number, *centre) for number, some in enumerate(centres) for centre in some])
+    offers = rng.permutation(offers.reshape(-1, 3).astype(int))
+    turns = np.empty(len(offers), int)
+    for k in np.unique(offers[:, 2]):
+        turns[offers[:, 2] == k] = np.arange(np.sum(offers[:, 2] == k))
+    chosen = offers[np.argsort(turns, kind="stable")[:_LABELLED_PATCHES]].tolist()
+    return list(
+        dask.compute(*(dask.delayed(_cut)(tiles[number], site) for number, site, _ in chosen))
+    )
+
+
+def _covering_sites(tile: Array, layout: TileLayout) -> list[tuple[int, int]]:
+    """List sites, with their classes, whose patches between them hold a tile's known labels."""
+    labels, centres = np.nan_to_num(tile[..., layout.columns["labels"]], nan=-1), []
+    is_left = labels >= 0
+    # The rarest classes go first, so that each has patches of its own.
+    classes, sizes = np.unique(labels[is_left], return_counts=True)
+    for k in classes[np.argsort(sizes)[:MAX_CLASSES]]:
+        for site in np.flatnonzero(is_left & (labels == k)).tolist():
+            if is_left.flat[site]:
+                centres.append((site, int(k)))
+                is_left[_patch_round(tile, site)] = False
+    return centres
+
+
+def _cut(tile: Array, site: int) -> Array:
+    return tile[_patch_round(tile, site)].copy()
+
+
 def _patch_round(tile: Array, site: int) -> tuple[slice, ...]:
     shape = np.array(tile.shape[:-1])
     sides = np.minimum(shape, _SIDE[shape.size])
@@ -94,7 +143,7 @@ def _survey(tile: Array, layout: TileLayout, n_patches: int, seed: list[int]) ->
     y = tile[..., layout.columns["y"]].reshape(math.prod(tile.shape[:-1]), -1)
     sites = np.flatnonzero((~np.isnan(y) & ~np.isin(y, layout.fills)).any(axis=1))
     centres = np.random.default_rng(seed).choice(sites, min(n_patches, sites.size), replace=False)
-    return _Survey(sites.size, [tile[_patch_round(tile, site)].copy() for site in centres])
+    return _Survey(sites.size, [_cut(tile, site) for site in centres])
 
 
 def _random_patches(

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from pymc_potts.aliases import Array
+from pymc_potts.data.scales import thinned
 from pymc_potts.em.auto import CHOSEN, ESTIMATED, HELD, Candidate, choose
 from pymc_potts.em.bias.stages import first_bias, improved_bias
 from pymc_potts.em.convergence import Estimate
@@ -19,10 +21,12 @@ from pymc_potts.em.plan import FitPlan
 from pymc_potts.em.report import FinishedRun, make_fit
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.start import class_shares, estimate_from, labels_from, name_clusters
+from pymc_potts.em.training import can_teach, choose_by_labels, taught
 from pymc_potts.families.parameters import Params, dims_of, reordered, without
 from pymc_potts.graph.surfaces import smooth_surfaces
 from pymc_potts.prior.interaction import Interaction
 from pymc_potts.progress import progress
+from pymc_potts.search.matching import match_clusters, sum_by_cluster
 from pymc_potts.search.modes import Mode
 from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.starts import Features, single_start
@@ -48,7 +52,7 @@ def run_plan(plan: FitPlan, rng: np.random.Generator) -> EMFit:
     """Fit a checked plan."""
     if plan.model.traits.field_link is None:
         return _fit_corrected(plan, rng)
-    started, model = time.perf_counter(), plan.model
+    started, model = time.perf_counter(), plan.model.with_labels(None)
     surfaces = smooth_surfaces(model.graph)
     bias = first_bias(model, surfaces, plan.start_labels, rng)
     fit = _fit_corrected(plan.corrected(bias), rng)
@@ -68,6 +72,10 @@ def _fit_corrected(plan: FitPlan, rng: np.random.Generator) -> EMFit:
     started = time.perf_counter()
     with progress(f"Fitting {plan.method}", plan.progressbar) as report:
         report("finding a start")
+        if plan.may_weigh and plan.model.graph.n_edges and can_teach(plan.model):
+            start = choose_by_labels(replace(plan, model=_with_any_outliers(plan)), rng)
+            if start is not None:
+                return _converge(plan, start, {}, [], rng, started, report)
         best, *rivals = _first_guesses(plan, rng)
         fit = _finish(plan, best, rng, started, report)
     if not rivals or best.indistinct:
@@ -83,29 +91,47 @@ def _fit_corrected(plan: FitPlan, rng: np.random.Generator) -> EMFit:
     )
 
 
+def _with_any_outliers(plan: FitPlan) -> HiddenPotts:
+    """Allow for outliers if some values are far from the classes that the known labels teach."""
+    model, fixed = plan.model.allowing_outliers(), plan.given.fixed
+    if not model.spec.has_outliers:
+        return model
+    params = taught(model, cast(Array, model.data.known_labels), fixed)
+    return model.with_parts(has_outliers=has_far_values(model, params, fixed))
+
+
 def _first_guesses(plan: FitPlan, rng: np.random.Generator) -> list[_FirstGuess]:
     """Start where the user says, or else from the best mode and from each of its rivals."""
     model = plan.model.allowing_outliers()
     has_start = plan.start_labels is not None or bool(plan.given.distinct)
-    if has_start or not (plan.search or plan.n_init > 1 or plan.method == "auto"):
+    has_start = has_start or can_teach(model) or not model.classes.parameters
+    may_search = plan.search or plan.n_init > 1 or plan.method == "auto"
+    if has_start or not (may_search or model.data.known_labels is not None):
         return [_without_search(plan, model, rng)]
-    exploration = explore(model, plan.given.fixed, rng, plan.search, plan.n_init, plan.n_jobs)
+    exploration = explore(
+        model.with_labels(None), plan.given.fixed, rng, plan.search, plan.n_init, plan.n_jobs
+    )
     explorer, guesses = exploration.explorer, []
     for mode in exploration.modes:
-        mode = _renamed_for_costs(mode, explorer, plan.coordinates.rest.costs)
+        mode = _with_users_names(mode, explorer, plan)
         indistinct = tuple(explorer.indistinct(mode))
         guesses.append(_FirstGuess(model, mode.params, None, exploration, mode, indistinct))
     return guesses
 
 
-def _renamed_for_costs(mode: Mode, explorer: Explorer, costs: Array | None) -> Mode:
-    """Rename a mode's classes to suit the user's costs, keeping them in order where that ties."""
-    model, coordinates = explorer.model, explorer.coordinates
-    if costs is None or model.field.any():
+def _with_users_names(mode: Mode, explorer: Explorer, plan: FitPlan) -> Mode:
+    """Rename a mode's classes to suit known labels or costs, and sort them where that ties."""
+    model, coordinates, costs = explorer.model, explorer.coordinates, plan.coordinates.rest.costs
+    known = plan.model.data.known_labels
+    if model.classes.names_classes or (known is None and (costs is None or model.field.any())):
         return mode
     one_hot = mode.labels == np.arange(model.n_classes)[:, None]
     ranks = np.argsort(model.family.class_order(mode.params, one_hot))
-    new_class = name_clusters(model, ranks[mode.labels], costs=costs)[ranks]
+    if known is None:
+        new_class = name_clusters(model, ranks[mode.labels], costs=costs)[ranks]
+    else:
+        params = plan.model.spec.used(mode.params)
+        new_class = _classes_of_known_sites(plan.model, params, known, ranks)
     old_class = np.argsort(new_class)
     matrix = coordinates.interaction(mode.theta).cost_matrix(model.n_classes)
     return mode._replace(
@@ -116,17 +142,39 @@ def _renamed_for_costs(mode: Mode, explorer: Explorer, costs: Array | None) -> M
     )
 
 
+def _classes_of_known_sites(
+    model: HiddenPotts, params: Params, known: Array, ranks: Array
+) -> Array:
+    """Give each known class the cluster that suits its sites, and the others the rest in order."""
+    from scipy.special import softmax
+
+    sites = thinned(np.flatnonzero(known >= 0))
+    logs, _ = model.unconnected(sites).classes.log_likelihoods(params)
+    shares = sum_by_cluster(known[sites], softmax(logs, axis=1)).T
+    new_class = match_clusters(shares / shares.sum(axis=0).clip(1))
+    spare = np.flatnonzero(~np.isin(new_class, known[sites]))
+    new_class[spare[np.argsort(ranks[spare])]] = np.sort(new_class[spare])
+    return new_class
+
+
 def _without_search(plan: FitPlan, model: HiddenPotts, rng: np.random.Generator) -> _FirstGuess:
-    labels, interaction = plan.start_labels, plan.coordinates.rest
-    if labels is None:
+    interaction, known = plan.coordinates.rest, model.data.known_labels
+    if plan.start_labels is not None:
+        labels, params = plan.start_labels, _first_params(model, plan.start_labels)
+    elif known is not None and can_teach(model):
+        labels, params = known, taught(model, known, plan.given.fixed)
+    elif not model.classes.parameters:
+        labels, params = np.full(model.graph.n_sites, -1), {}
+    else:
         labels = single_start(Features(model.graph, model.family.features()), model.n_classes, rng)
         labels = name_clusters(model, labels, plan.given, interaction.costs)[labels]
-    params = _first_params(model, labels) | plan.given.start
+        params = _first_params(model, labels)
+    params |= plan.given.start
     if labels.min() < 0:
         labels = np.where(labels < 0, labels_from(model, params, interaction, rng), labels)
     if plan.method != "auto":
         return _FirstGuess(model, params, labels)
-    explorer = Patches(model, plan.given.fixed, rng).explorer()
+    explorer = Patches(model.with_labels(None), plan.given.fixed, rng).explorer()
     mode = explorer.run(labels if explorer.sites is None else labels[explorer.sites], rng, params)
     exploration = Exploration(explorer, [mode], noise_range(explorer.features, mode.labels))
     return _FirstGuess(model, params, labels, exploration, mode)
@@ -151,16 +199,28 @@ def _finish(
     report: Callable[[str], None] = lambda _: None,
 ) -> EMFit:
     """Choose the model, and run the method on all of its sites."""
-    started, given = started or time.perf_counter(), plan.given
+    started = started or time.perf_counter()
     report("choosing the smoothing")
     start, spare_params = _final_start(plan, guess, rng)
-    model, smoothing, estimate = start.model, start.smoothing, start.estimate
+    indistinct = list(guess.indistinct) if plan.method == "auto" else []
+    return _converge(plan, start, spare_params, indistinct, rng, started, report)
+
+
+def _converge(
+    plan: FitPlan,
+    start: Candidate,
+    spare_params: Params,
+    indistinct: list[tuple[int, int]],
+    rng: np.random.Generator,
+    started: float,
+    report: Callable[[str], None],
+) -> EMFit:
+    """Do the final run, and gather its results."""
+    model, smoothing, estimate, given = start.model, start.smoothing, start.estimate, plan.given
     if plan.method == "independent":
         shares = class_shares(start.labels, model.n_classes)
         estimate = estimate._replace(weights=shares if given.weights is None else given.weights)
 
-    is_auto = plan.method == "auto"
-    indistinct = list(guess.indistinct) if is_auto else []
     settings = Settings(
         method=METHODS[plan.method],
         coordinates=start.coordinates,
@@ -172,7 +232,11 @@ def _finish(
     )
     outcome = run_em(model, settings, start.labels, estimate, rng, report)
     largest = np.abs(outcome.estimate.theta).max(initial=0)
-    if is_auto and smoothing == ESTIMATED and largest > 0.99 * start.coordinates.largest:
+    if (
+        plan.method == "auto"
+        and smoothing == ESTIMATED
+        and largest > 0.99 * start.coordinates.largest
+    ):
         smoothing = CHOSEN  # It stopped at the most that held-out sites allowed.
     run = FinishedRun(model, settings, outcome, smoothing, indistinct, spare_params, started)
     return make_fit(plan, run, rng)
@@ -200,7 +264,8 @@ def _final_start(
             coordinates, smoothing = replace(part.coordinates, graph=model.graph), part.smoothing
             params, theta = part.estimate.params, part.estimate.theta
         interaction = part.coordinates.interaction(part.estimate.theta)
-        labels = part.labels if explorer.sites is None else labels
+        if explorer.sites is None and model.data.known_labels is None:
+            labels = part.labels
         has_heavy = model.spec.has_outliers and has_heavy_tails(
             part.model, part.estimate.params, fixed, interaction, part.labels
         )

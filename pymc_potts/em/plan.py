@@ -30,6 +30,7 @@ class FitPlan:
     learns_interaction: bool
     may_learn_pairs: bool  # if nothing says what interaction to learn
     may_blur: bool  # whether boundaries may hold mixed sites
+    may_weigh: bool  # whether known labels may choose the smoothing and the weights
     given: GivenValues
     start_labels: Array | None  # with -1 where there is none
     search: bool
@@ -98,6 +99,7 @@ def read_plan(
         learns_interaction=beta is None,
         may_learn_pairs=interaction is None and costs is None and isinstance(coordinates, Strength),
         may_blur=boundaries == "auto",
+        may_weigh=method == "auto" and isinstance(coordinates, Strength),
         given=GivenValues.read(model, fixed, start_values, has_weights=method == "independent"),
         start_labels=start_labels,
         search=bool(search),

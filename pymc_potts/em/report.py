@@ -75,9 +75,7 @@ def make_fit(plan: FitPlan, run: FinishedRun, rng: np.random.Generator) -> EMFit
     class_params = {name: params[name] for name in params if name in model.classes.parameters}
     spare_params = {name: value[order] for name, value in run.spare_params.items()}
     estimates = Estimates(
-        spec=replace(
-            plan.spec, has_outliers=model.spec.has_outliers, is_blurred=model.spec.is_blurred
-        ),
+        spec=replace(model.spec, settings=plan.spec.settings),
         method=plan.method,
         params=class_params,
         dims=dims_of(model.classes.parameters),

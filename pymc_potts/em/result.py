@@ -94,6 +94,16 @@ class EMFit:
         return np.zeros(self.n_classes)
 
     @property
+    def data_weight(self) -> float:
+        """The share of sites whose data are taken to tell their class; 1 without labels."""
+        return self.estimates.spec.data_weight
+
+    @property
+    def unlabelled_weight(self) -> float:
+        """What an unlabelled site counts for in the estimates: 1, or 0 if they would drift."""
+        return self.estimates.spec.unlabelled_weight
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """Anything doubtful or degenerate about the fit, in words."""
         return self.estimates.notes
@@ -122,7 +132,8 @@ class EMFit:
     def smoothing(self) -> str:
         """Where β and the costs came from.
 
-        It is ``"estimated"``, ``"chosen by held-out sites"``, ``"set for domains"`` or ``"held"``.
+        It is ``"estimated"``, ``"chosen by held-out sites"``, ``"chosen by known labels"``,
+        ``"set for domains"`` or ``"held"``.
         """
         return self.run.smoothing
 
@@ -226,10 +237,10 @@ class EMFit:
         y : array_like
             New data.
         **kwargs
-            ``graph``, ``mask``, ``field``, ``exposure``, ``covariates``, ``channel_axis``,
-            ``nodata`` and ``random_seed``, as in :func:`fit_em`. The graph, field and channel axis
-            default to the fit's own, and a lattice with no mask adapts to a new size. New data get
-            a bias field of their own.
+            ``graph``, ``mask``, ``labels``, ``field``, ``exposure``, ``covariates``,
+            ``channel_axis``, ``nodata`` and ``random_seed``, as in :func:`fit_em`. The graph, field
+            and channel axis default to the fit's own, and a lattice with no mask adapts to a new
+            size. New data get a bias field of their own.
 
         Warns
         -----

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_potts.aliases import Array
-from pymc_potts.em.label_steps import anneal
+from pymc_potts.em.label_steps import anneal, annealed_chain
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.parameters import Parameter, Params, read_values, without
 from pymc_potts.kernels.chain import Chain
@@ -67,7 +67,9 @@ NOTHING_GIVEN = GivenValues()
 def are_classes_named(model: HiddenPotts, given: GivenValues, costs: Array | None) -> bool:
     """Say whether the user's input tells the classes apart, so that they must not be sorted."""
     has_values = bool(given.distinct) or given.has_unequal_weights
-    return has_values or bool(model.field.any()) or costs is not None
+    has_prior = bool(model.field.any()) or costs is not None
+    has_labels = model.data.known_labels is not None
+    return has_values or has_prior or has_labels or model.classes.names_classes
 
 
 def name_clusters(
@@ -83,6 +85,8 @@ def name_clusters(
         return _closest(estimate_from(model, labels)[name], given.start[name])
     if given.weights is not None and given.has_unequal_weights:
         return _closest(class_shares(labels, k), given.weights)
+    if model.classes.names_classes:
+        return match_clusters(_likelihoods_by_class(model, labels))
     if model.field.any():
         prior = np.exp(model.field)
         prior /= prior.sum(axis=1, keepdims=True)
@@ -90,6 +94,16 @@ def name_clusters(
     if costs is not None:
         return match_costs(class_pairs(model.graph, as_state(model.graph, labels), k), costs)
     return np.arange(k, dtype=np.uint8)
+
+
+def _likelihoods_by_class(model: HiddenPotts, labels: Array) -> Array:
+    """Give each cluster's log-likelihood under each class, once that class is fitted to it."""
+    clusters, totals = np.arange(model.n_classes), np.empty((model.n_classes,) * 2)
+    for shift in clusters:
+        classes = np.roll(clusters, shift)
+        logs, _ = model.log_likelihoods(estimate_from(model, classes[labels]))
+        totals[clusters, classes] = sum_by_cluster(labels, logs.clip(-1e30))[clusters, classes]
+    return totals
 
 
 def _closest(of_clusters: Array, of_classes: Array) -> Array:
@@ -108,6 +122,13 @@ def class_shares(labels: Array, n_classes: int) -> Array:
     return sizes / sizes.sum()
 
 
+def posterior_table(model: HiddenPotts, params: Params, weights: Array | None = None) -> Array:
+    """Tabulate the likelihood together with the field, and any class weights."""
+    table = blank_table(model.graph, model.n_classes)
+    model.family.tabulate(model.family.canonical(params), model.prior_table(weights), table)
+    return table
+
+
 def labels_from(
     model: HiddenPotts,
     params: Params,
@@ -116,9 +137,9 @@ def labels_from(
     weights: Array | None = None,
 ) -> Array:
     """Draw labels at some estimates, as a start."""
-    table = blank_table(model.graph, model.n_classes)
-    model.family.tabulate(model.family.canonical(params), model.prior_table(weights), table)
-    target = interaction.target(model.graph, table)
+    target = interaction.target(model.graph, posterior_table(model, params, weights))
+    if model.may_freeze:
+        return annealed_chain(target, rng, n_stage=4).labels()
     chain = Chain.disordered(target, rng)
     anneal(chain, target, 16)
     return chain.labels()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.aliases import Array
+from pymc_potts.data.observations import ValueKind
 from pymc_potts.data.tiles import TileLayout, Tiles
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.maps import OBSERVED, Maps, blanked, map_axes
@@ -48,6 +49,8 @@ class _TileLabeller:
     def example(self, name: str, n_columns: int) -> Array:
         """Make a map of a few sites, to learn its shape and to refuse any mismatch at once."""
         tile = np.ones((*self.layout.neighbourhood.shape, n_columns))
+        if self.estimates.form.kind is ValueKind.PROBABILITIES:
+            tile[..., self.layout.columns["y"]] /= self.estimates.n_classes
         model = self.estimates.model_of_tile(tile, self.layout)
         values = segment(self.estimates, model, np.random.default_rng(0)).site_map(name)
         return values.astype(np.float32 if values.dtype.kind == "f" else np.int8)

@@ -80,6 +80,11 @@ class Family(ABC):
     traits: ClassVar[Traits] = Traits()
     reads_neighbours = False  # whether the likelihood depends on the labels given to look_around
 
+    @property
+    def names_classes(self) -> bool:
+        """Whether the likelihood tells the classes apart, even if they trade their parameters."""
+        return False
+
     def __init_subclass__(cls, name: str | None = None, **keywords: Any) -> None:
         """Register a family under its name."""
         super().__init_subclass__(**keywords)

@@ -1,5 +1,6 @@
 """A user's own likelihood for ``fit_em``."""
 
+from functools import cached_property
 from inspect import signature
 from typing import Protocol, runtime_checkable
 
@@ -10,7 +11,14 @@ from pymc_potts.checks import as_floats
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import Family, Traits
 from pymc_potts.families.effects import Link, without_trend
-from pymc_potts.families.parameters import Parameter, Parameters, Params, stack_estimates
+from pymc_potts.families.parameters import (
+    Parameter,
+    Parameters,
+    Params,
+    dims_of,
+    reordered,
+    stack_estimates,
+)
 from pymc_potts.kernels.states import as_state, memberships
 from pymc_potts.kernels.tables import add_to_table, copy_table
 
@@ -64,13 +72,28 @@ class Custom(Family):
                     f"The emission's {method.__name__} cannot be called: {error}."
                 ) from None
 
+    @cached_property
+    def _example(self) -> Params:
+        """An estimate whose classes differ, from slices of the data in order of their size."""
+        ranks = self._y.reshape(len(self._y), -1)[:, 0].argsort().argsort()
+        labels = np.zeros(self.data.graph.n_sites, int)
+        labels[self._sites] = ranks * self.n_classes // ranks.size
+        return self.update(as_state(self.data.graph, labels), None, {})
+
+    @cached_property
+    def names_classes(self) -> bool:
+        """Try a swap and a rotation of the classes, which between them make every renaming."""
+        params, dims = self._example, dims_of(self.parameters)
+        logs, classes = self.log_likelihoods(params)[0], np.arange(self.n_classes)
+        for order in np.roll(classes, 1), np.append([1, 0], classes[2:]):
+            renamed_logs, _ = self.log_likelihoods(reordered(params, dims, order))
+            if not np.allclose(renamed_logs, logs[:, order], equal_nan=True):
+                return True
+        return False
+
     def declare(self) -> Parameters:
         """Read the names and shapes off an estimate, since the user declares none."""
-        params = self._latest
-        if params is None:
-            labels = np.arange(self.data.graph.n_sites) % self.n_classes
-            params = self.update(as_state(self.data.graph, labels), None, {})
-        parameters = {}
+        params, parameters = self._example if self._latest is None else self._latest, {}
         for name, value in params.items():
             dims = ["class", *(f"{name}_dim_{axis}" for axis in range(1, value.ndim))]
             parameters[name] = Parameter(dict(zip(dims, value.shape, strict=True)))
@@ -95,7 +118,7 @@ class Custom(Family):
         """Call ``fit``, with weights that leave no class wholly empty."""
         weights = memberships(self.data.graph, state, self._sites, self.n_classes)
         weights = weights.T.astype(float) + 1e-12 / len(self._y)
-        fitted = self._emission.fit(self._y, weights, fixed, **self._extras)
+        fitted = self._emission.fit(self._y, weights, fixed, **self._extras) or {}
         if "weights" in fitted:
             raise ValueError("The name 'weights' means the classes' own; rename that parameter.")
         result = {name: as_floats(value, name) for name, value in fitted.items()} | fixed

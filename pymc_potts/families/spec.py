@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self, cast
 
+from pymc_potts.aliases import Array
 from pymc_potts.checks import check_choice
 from pymc_potts.data.observations import Data
 from pymc_potts.families.base import FAMILIES, Family, OutlierScale, Traits
@@ -19,6 +20,7 @@ from pymc_potts.families.contaminated import Contaminated
 from pymc_potts.families.custom import Custom, Emission
 from pymc_potts.families.elliptical import Elliptical
 from pymc_potts.families.parameters import Params, without
+from pymc_potts.families.supervised import Discounted, Supervised
 from pymc_potts.families.wrapper import OPTIONS, Option
 
 OWN_EMISSION = "your own"  # what a saved fit calls an ``Emission``, which it cannot hold
@@ -61,6 +63,8 @@ class EmissionSpec:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # of options, by keyword
     has_outliers: bool = False  # see ``Contaminated``
     is_blurred: bool = False  # see ``Blurred``
+    data_weight: float = 1.0  # see ``Discounted``
+    unlabelled_weight: float = 1.0  # see ``Supervised``
 
     @classmethod
     def checked(
@@ -116,11 +120,15 @@ class EmissionSpec:
         family: Any = families()[self.family]
         return family(data, n_classes, self.covariance)
 
-    def blend(self, classes: Family) -> Family:
-        """Add any mixed sites and outliers to the result of :meth:`bind`."""
+    def blend(self, classes: Family, known_labels: Array | None) -> Family:
+        """Add any mixed sites, outliers, discount and known labels to what :meth:`bind` gave."""
         family = Blurred(cast(Elliptical, classes)) if self.is_blurred else classes
         if self.has_outliers:
             family = Contaminated(family, cast(OutlierScale, classes.outlier_scale()))
+        if self.data_weight < 1:
+            family = Discounted(family, self.data_weight)
+        if known_labels is not None:
+            family = Supervised(family, known_labels, self.unlabelled_weight)
         return family
 
     def used(self, params: Params) -> Params:
@@ -153,6 +161,8 @@ class EmissionSpec:
             "covariance": self.covariance,
             "has_outliers": int(self.has_outliers),
             "is_blurred": int(self.is_blurred),
+            "data_weight": self.data_weight,
+            "unlabelled_weight": self.unlabelled_weight,
             **self.settings,
         }
 
@@ -169,6 +179,8 @@ class EmissionSpec:
             cls.checked(family, attrs["covariance"], has_exposure=False, values=values),
             has_outliers=bool(attrs["has_outliers"]),
             is_blurred=bool(attrs["is_blurred"]),
+            data_weight=float(attrs["data_weight"]),
+            unlabelled_weight=float(attrs["unlabelled_weight"]),
         )
 
 

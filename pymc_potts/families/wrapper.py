@@ -78,6 +78,10 @@ class Wrapper(Declarable):
         """The inner family. The ready-made model takes only those that it can declare."""
         return cast(Declarable, self.inner)
 
+    @property
+    def names_classes(self) -> bool:
+        return self.inner.names_classes
+
     def inner_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Keep the inner family's parameters."""
         return without(params, *self.added)

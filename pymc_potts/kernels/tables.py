@@ -67,6 +67,17 @@ def add_to_table(graph: Graph, table: Array, sites: Array, logs: Array) -> float
     return float(top.sum())
 
 
+def add_tables(graph: Graph, logs: Array, base: Array, table: Array) -> float:
+    """Fill a table with ``base`` plus a float64 table, and give the shift taken out."""
+    total = logs + (base if base.shape[1] > LANES else base[:, :1])
+    if table.dtype == np.float64:
+        table[:] = total
+        return 0.0
+    top = total.max(axis=0)
+    np.subtract(total, top, out=table, casting="same_kind")
+    return float(graph.layout.gather(top).sum())
+
+
 def table_of_some(graph: Graph, logs: Array, visible: Array, base: Array, table: Array) -> None:
     """Fill a table with ``base``, plus a float64 table at the slots where ``visible`` is 1."""
     over_blocks(_table_of_some, graph.layout, logs, visible, base, table)

@@ -5,13 +5,16 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_potts.aliases import Array, Tensor
+from pymc_potts.bayes.ready_made.first_fit import segmentation_of
 from pymc_potts.bayes.recorded import Parts, observe_recorded
 from pymc_potts.bayes.symbolic import Point, evaluate
 from pymc_potts.data.observations import Data, Group
-from pymc_potts.data.stored_names import has_data_name
+from pymc_potts.data.stored_names import has_data_name, held_name
+from pymc_potts.em.result import EMFit
 from pymc_potts.families.parameters import Params
-from pymc_potts.families.symbolic import Declarable, ObservedGroup, PriorContext
+from pymc_potts.families.symbolic import NEVER, Declarable, ObservedGroup, PriorContext
 
+DATA_WEIGHT = "data_weight"
 _MOST_PATTERNS = 64  # of missing channels; each adds a term to compile
 
 
@@ -23,8 +26,7 @@ def declare_emission(
     The family's own data scale the priors. ``tables`` are those of any mixed sites and outliers.
     """
     parameters, groups, observed_groups = family.priors(context), _groups(data), []
-    if not data.observed.all():
-        pm.Data(has_data_name(str(z.name)), data.observed.astype(np.int8))
+    _report_gaps(data, z)
     held_logs = [pm.Data(name, table) for name, table in tables.items()]
     all_dims = (*context.site_dims, "channel") if data.has_channels else context.site_dims
     for number, group in enumerate(groups):
@@ -40,6 +42,28 @@ def declare_emission(
             distribution(name, **keywords, observed=y, dims=dims)
         observed_groups.append(ObservedGroup(group, arguments, y))
     family.report_maps(parameters, z, observed_groups, context.site_dims)
+
+
+def declare_held_emission(fit: EMFit, z: Tensor) -> None:
+    """Hold the classes at a fit's estimates, so that the data are one table of log-likelihoods."""
+    segmentation, estimates = segmentation_of(fit), fit.estimates
+    model = segmentation.model.with_labels(None)
+    _report_gaps(model.data, z)
+    held = estimates.params | ({DATA_WEIGHT: fit.data_weight} if fit.data_weight < 1 else {})
+    for name, value in held.items():
+        dims = estimates.dims.get(name, ())
+        pm.Deterministic(name, pm.Data(held_name(name), value).copy(), dims=dims)
+    logs, _ = model.log_likelihoods(segmentation.params)
+    logs = logs + np.reshape(model.family.site_constants(slice(None)), (-1, 1))
+    sites = pt.constant(np.flatnonzero(model.data.observed))
+    is_class = pt.eq(z.ravel()[sites][:, None], np.arange(model.n_classes))
+    table = pm.Data("log_likelihoods", logs[model.data.observed].clip(NEVER))
+    pm.Potential("y", (table * is_class).sum(axis=1))
+
+
+def _report_gaps(data: Data, z: Tensor) -> None:
+    if not data.observed.all():
+        pm.Data(has_data_name(str(z.name)), data.observed.astype(np.int8))
 
 
 def _groups(data: Data) -> list[Group]:

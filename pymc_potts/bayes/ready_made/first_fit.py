@@ -9,6 +9,7 @@ from pymc_potts.aliases import Array
 from pymc_potts.bayes.rivals import FEWEST_SITES
 from pymc_potts.data.sparse import SparseData
 from pymc_potts.em.adequacy import one_beta_suffices
+from pymc_potts.em.auto import BY_LABELS
 from pymc_potts.em.bias.field import with_correction
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
@@ -48,6 +49,8 @@ def first_fit(plan: FitPlan, may_hold: bool) -> EMFit | None:
     is_small, rng = plan.model.data.observed.sum() < FEWEST_SITES, np.random.default_rng(0)
     if is_small or not may_hold:
         plan = replace(plan, may_learn_pairs=False, max_iter=40)
+    if is_small:
+        plan = replace(plan, may_weigh=False)
     if is_small and not plan.model.traits.needs_first_fit:
         fit = run_plan(replace(plan, may_blur=False), rng)
         return fit if fit.estimates.spec.has_outliers else None
@@ -111,7 +114,7 @@ def without_outliers(problem: HiddenPotts, fit: EMFit | None) -> HiddenPotts:
 
 def interaction_to_hold(fit: EMFit, rest: Interaction, fixed: Params) -> Interaction | None:
     """Give the fit's interaction and say so, unless one β can be inferred."""
-    if one_beta_suffices(fit, rest, fixed, np.random.default_rng(0)):
+    if fit.smoothing != BY_LABELS and one_beta_suffices(fit, rest, fixed, np.random.default_rng(0)):
         return None
     held = fit.estimates.interaction
     log.info(

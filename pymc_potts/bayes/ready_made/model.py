@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -9,7 +10,11 @@ import pymc as pm
 
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.distribution import Potts
-from pymc_potts.bayes.ready_made.emission import declare_emission, starting_values
+from pymc_potts.bayes.ready_made.emission import (
+    declare_emission,
+    declare_held_emission,
+    starting_values,
+)
 from pymc_potts.bayes.ready_made.first_fit import (
     check_start,
     class_order,
@@ -31,6 +36,7 @@ from pymc_potts.bayes.rivals import renamed_like, segmentations
 from pymc_potts.checks import as_n_classes, check_choice
 from pymc_potts.data.inputs import Inputs
 from pymc_potts.data.observations import ValueKind
+from pymc_potts.em.auto import BY_LABELS
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.plan import FitPlan, read_plan
 from pymc_potts.em.result import EMFit
@@ -52,6 +58,7 @@ def hidden_potts_model(
     *,
     graph: Graph | None = None,
     mask: Any = None,
+    labels: Any = None,
     emission: str = "normal",
     covariance: str = "full",
     beta: Any = None,
@@ -79,7 +86,7 @@ def hidden_potts_model(
         As in :func:`fit_em`. By default β is inferred, unless one β predicts held-out sites
         clearly worse than that function's choice, which is then held. ``interaction="potts"``
         always infers it.
-    mask, boundaries, covariates, n_components, bias, channel_axis, nodata
+    mask, labels, boundaries, covariates, n_components, bias, channel_axis, nodata
         As in :func:`fit_em`.
     categories : array_like, optional
         With ``"categorical"``, every category, if ``y`` may lack some.
@@ -94,9 +101,11 @@ def hidden_potts_model(
     -------
     pymc.Model
         With ``beta``, ``z``, the emission's parameters under :func:`fit_em`'s names, and the data
-        ``y``. Classes are ordered by their first channel's mean, unless ``field``, ``costs`` or
-        ``fixed`` tells them apart, or two of those means are too close to order. Sites that lack
-        some channels are observed as ``y_1``, ``y_2`` and so on.
+        ``y``. Classes are ordered by their first channel's mean, unless ``labels``, ``field``,
+        ``costs`` or ``fixed`` tells them apart, or two of those means are too close to order. Sites
+        that lack some channels are observed as ``y_1``, ``y_2`` and so on. If known labels show
+        that the emission is poor, its parameters are held at the fit's, and ``y`` is a Potential,
+        as it is for ``"probabilities"``.
         The maps ``bias``, ``fractions`` and ``components`` are Deterministics, which
         :func:`sample` leaves out unless they are small.
 
@@ -120,7 +129,8 @@ def hidden_potts_model(
         field=field,
         exposure=exposure,
         covariates=covariates,
-    )
+        labels=labels,
+    ).read_as(spec.traits.kind)
     problem = HiddenPotts.read(inputs, as_n_classes(n_classes), spec, levels)
     if start is not None:
         check_start(start, problem)
@@ -136,6 +146,7 @@ def hidden_potts_model(
     for note in problem.data.notes:
         warnings.warn(note, stacklevel=2)
     may_hold = plan.learns_interaction and interaction is None and normalizer == "auto"
+    plan = replace(plan, may_weigh=plan.may_weigh and interaction is None)
     return _build(plan, may_hold, normalizer, start)
 
 
@@ -144,8 +155,12 @@ def _build(
 ) -> pm.Model:
     problem, coordinates, held = plan.model, plan.coordinates, plan.given.fixed
     fit = first_fit(plan, may_hold)
-    tables = held_tables(problem, segmentation_of(fit)) if fit else {}
-    chosen = interaction_to_hold(fit, coordinates.rest, held) if may_hold and fit else None
+    # The classes of such a fit hold only under its own weights, and so are not sampled again.
+    holds_classes = fit is not None and (fit.unlabelled_weight < 1 or not fit.params)
+    tables = held_tables(problem, segmentation_of(fit)) if fit and not holds_classes else {}
+    chosen = None
+    if fit and (may_hold or fit.smoothing == BY_LABELS):
+        chosen = interaction_to_hold(fit, coordinates.rest, held)
     ordered = _orders_classes(plan, fit, chosen or coordinates.rest, bool(tables))
     # Held costs and tables have the first fit's names for the classes.
     naming_fit = fit if chosen or tables else None
@@ -155,6 +170,7 @@ def _build(
         starts={},
         problem=problem.without_buffers(),
         estimates=fit.estimates if fit else None,
+        holds_classes=holds_classes,
         reports_beta=plan.learns_interaction,
         costs=coordinates.rest.costs,
     )
@@ -182,10 +198,14 @@ def _build(
             costs=costs,
             dims=site_dims,
             initval=first_labels,
+            known=problem.data.known_labels,
             record=record,
         )
         if isinstance(coordinates, Pairs):
             report_pairs(problem.graph, z, cast(Tensor, costs))
+        if fit and holds_classes:
+            declare_held_emission(fit, z)
+            return model
         family = cast(Declarable, without_outliers(problem, fit).classes)
         declare_emission(family, problem.data.dense(), z, context, tables)
     if fit:

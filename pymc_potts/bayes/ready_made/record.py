@@ -11,6 +11,7 @@ from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.distribution import PottsRV
+from pymc_potts.bayes.ready_made.emission import DATA_WEIGHT
 from pymc_potts.bayes.ready_made.first_fit import tables_under
 from pymc_potts.bayes.spec import ModelRecord
 from pymc_potts.em.estimates import Estimates
@@ -26,6 +27,7 @@ class ReadyMadeRecord(ModelRecord):
 
     problem: HiddenPotts
     estimates: Estimates | None  # of the first fit, if there was one
+    holds_classes: bool  # at that fit's estimates
     reports_beta: bool
     costs: Array | None  # the user's own, which the trace may lack
 
@@ -38,7 +40,7 @@ class ReadyMadeRecord(ModelRecord):
         return self.problem.traits.maps.keys()
 
     def image_variables(self) -> tuple[str, ...]:
-        return self._classes.image_variables
+        return () if self.holds_classes else self._classes.image_variables
 
     def interaction_variables(self, posterior: xr.Dataset) -> list[str]:
         if not (self.reports_beta and "beta" in posterior):
@@ -46,6 +48,12 @@ class ReadyMadeRecord(ModelRecord):
         return [name for name in ("beta", "costs") if name in posterior]
 
     def check_posterior(self, posterior: xr.Dataset) -> None:
+        has_held_parameters = self.holds_classes and self.estimates and self.estimates.params
+        if has_held_parameters or DATA_WEIGHT in posterior:
+            raise NotImplementedError(
+                "Known labels chose how this model weighs its data, so its classes are held and "
+                "cannot be carried over as draws. Use fit_em, and predict_proba for the new data."
+            )
         levels = self.problem.data.levels
         categories = [] if levels is None else list(levels)
         if "category" in posterior.coords and list(posterior["category"].values) != categories:
@@ -73,7 +81,7 @@ class ReadyMadeRecord(ModelRecord):
         return model_from_fgraph(graph)
 
     def for_new_image(self, model: pm.Model, given: xr.Dataset) -> NewImage:
-        if self.estimates is None:
+        if self.estimates is None or self.holds_classes:
             return NewImage({}, {})
         classes, fitted = self._classes, self.estimates.params
         means = {name: given[name].values.mean(axis=(0, 1)) for name in fitted if name in given}
