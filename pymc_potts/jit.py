@@ -1,5 +1,10 @@
-"""The decorators that compile every kernel."""
+"""The decorators that compile every kernel.
 
+A first run waits for the compiler, so they leave out the work that numba does by default and that
+no kernel needs.
+"""
+
+import gc
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,9 +12,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from filelock import FileLock
+from numba import types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
+from numba.extending import NativeValue, intrinsic, models, register_model, typeof_impl, unbox
+from numba.np.arrayobj import _empty_nd_impl, _parse_shape
 
 
 @cache
@@ -50,19 +63,173 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+class _KernelLibrary(JITCodeLibrary):
+    """A kernel's code, which LLVM optimises once, and without its wrapper for Python."""
+
+    unrolls = False
+
+    def add_ir_module(self, ir_module: Any) -> None:
+        # The wrapper only unpacks the arguments, so optimising it gains nothing.
+        if ir_module.name == "wrapper":
+            for function in ir_module.functions:
+                if not function.is_declaration:
+                    function.attributes.add("noinline")
+                    function.attributes.add("optnone")
+        super().add_ir_module(ir_module)
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        """Leave the functions to the passes over the whole module, which repeat this work."""
+        ll_module.data_layout = self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_unrolling = self.unrolls
+        builder = llvm.create_pass_builder(self.codegen._tm, options)
+        # Reference counts in a loop would keep it from being vectorised, so they are pruned first.
+        pruning = llvm.create_new_module_pass_manager()
+        pruning.add_always_inliner_pass()
+        pruning.add_sroa_pass()
+        pruning.add_instruction_combine_pass()
+        pruning.add_simplify_cfg_pass()
+        pruning.add_refprune_pass()
+        pruning.run(self._final_module, builder)
+        builder = llvm.create_pass_builder(self.codegen._tm, options)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
+
+
+class _UnrolledLibrary(_KernelLibrary):
+    unrolls = True
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's code. It runs only inside kernels, which optimise it and make its machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # This keeps a copy, which is what kernels link to.
+        for function in self.get_defined_functions():
+            function.linkage = "available_externally"  # LLVM emits nothing for such a function.
+        super()._finalize_final_module()
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the collector, which would walk the compiler's many objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _compiled(function: Callable[..., Any], library: type[JITCodeLibrary], **options: Any) -> Any:
+    """Compile a function on first use, into one of the kinds of library above."""
+
+    class Pipeline(Compiler):
+        @_without_garbage_collection()
+        def compile_extra(self, func: Callable[..., Any]) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), func.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(func)
+
+    options |= {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": Pipeline}
+    return numba.njit(**options)(function)
+
+
+def kernel(function: Callable[..., Any], library: type[JITCodeLibrary] = _KernelLibrary) -> Any:
     """Compile a function that releases the GIL and is cached on disk."""
-    compiled: Any = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = _compiled(function, library, nogil=True)
     with suppress(RuntimeError):  # raised when no folder is writable
         compiled._cache = _OptionalCache(function)
     return compiled
 
 
+def unrolled_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a kernel whose loops LLVM may unroll, which takes longer."""
+    return kernel(function, _UnrolledLibrary)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper that is inlined into each kernel that calls it. It must not allocate."""
     # Turning off numba's runtime removes reference counting, whose atomic operations stall threads.
-    options: Any = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    helper = _compiled(function, _HelperLibrary, **options)
+    # numba would compile the helper again for each constant that it is called with.
+    template = helper.get_call_template
+    helper.get_call_template = lambda args, kws: template(tuple(map(types.unliteral, args)), kws)
+    return helper
+
+
+def _allocator(zeroed: bool) -> Any:
+    """Define the kernels' version of ``np.empty`` or ``np.zeros``.
+
+    For NumPy's own, numba compiles up to three functions for each dtype and number of axes.
+    """
+
+    @intrinsic
+    def allocate(_: Any, shape: Any, dtype: Any = None) -> Any:
+        ndim = len(shape) if isinstance(shape, types.BaseTuple) else 1
+        array_type = types.Array(getattr(dtype, "instance_type", types.float64), ndim, "C")
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            lengths = _parse_shape(context, builder, shape, args[0])
+            array = _empty_nd_impl(context, builder, array_type, lengths)
+            if zeroed:
+                cgutils.memset(builder, array.data, builder.mul(array.itemsize, array.nitems), 0)
+            return array._getvalue()
+
+        return array_type(shape, dtype or types.none), generate
+
+    return allocate
+
+
+empty, zeros = _allocator(zeroed=False), _allocator(zeroed=True)
+
+
+class _BorrowedArrays(types.NamedTuple):
+    """numba's type for the classes of :func:`borrowed`."""
+
+
+register_model(_BorrowedArrays)(models.TupleModel)
+
+
+@unbox(_BorrowedArrays)
+def _borrow_arrays(kind: _BorrowedArrays, value: Any, c: Any) -> Any:
+    python = c.context.subtarget(enable_nrt=False).get_python_api(c.builder)
+    arrays = cgutils.alloca_once(c.builder, c.context.get_value_type(kind))
+    for index in range(len(kind)):
+        array = c.builder.bitcast(cgutils.gep_inbounds(c.builder, arrays, 0, index), python.voidptr)
+        python.numba_array_adaptor(python.tuple_getitem(value, index), array)
+    return NativeValue(c.builder.load(arrays))
+
+
+def borrowed[T: type](cls: T) -> T:
+    """Let kernels take a named tuple of arrays without counting references to them.
+
+    That shortens each call, and the code to compile. A kernel must not keep or return the arrays.
+    """
+
+    @typeof_impl.register(cls)
+    def _(value: Any, context: Any) -> Any:
+        fields = [typeof_impl(field, context) for field in value]
+        are_arrays = all(isinstance(field, types.Array) for field in fields)
+        return _BorrowedArrays(fields, cls) if are_arrays else None
+
+    return cls
+
+
+def assembly(code: str) -> str:
+    """Translate LLVM code for the processor that numba compiles for."""
+    machine = cpu_target.target_context.codegen()._tm
+    return str(machine.emit_assembly(llvm.parse_assembly(code)))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout, arrange, whole_groups
-from pymc_potts.jit import interruptible, kernel
+from pymc_potts.jit import empty, interruptible, kernel, zeros
 
 # Sites are sorted by degree only within stretches of this many slots, so that neighbours stay close
 # in memory.
@@ -48,8 +48,9 @@ def greedy_colours(adjacency: Any) -> Array:
 @kernel
 def _greedy_colours(indptr: Array, indices: Array, order: Array) -> Array:
     """Visit the sites in order, and give each the lowest colour that no neighbour has yet."""
-    colours = np.full(order.size, order.size, np.int32)
-    taken_for = np.full(order.size + 1, -1, np.int32)
+    colours, taken_for = empty(order.size, np.int32), empty(order.size + 1, np.int32)
+    for site in range(order.size):
+        colours[site], taken_for[site] = order.size, -1
     for site in order:
         for link in range(indptr[site], indptr[site + 1]):
             taken_for[colours[indices[link]]] = site
@@ -69,15 +70,15 @@ def _links(
 
     ``sites`` holds the site in each slot, or -1. A group's first site has its highest degree.
     """
-    group_rows = np.zeros(sites.size // LANES + 1, np.int64)
+    group_rows = zeros(sites.size // LANES + 1, np.int64)
     for group in range(group_rows.size - 1):
         first = sites[group * LANES]
         n_rows = indptr[first + 1] - indptr[first] if first >= 0 else 0
         group_rows[group + 1] = group_rows[group] + n_rows
-    row_start = np.zeros(group_rows[-1] + 1, np.int64)
+    row_start = zeros(group_rows[-1] + 1, np.int64)
     # Kernels read LANES links even from a shorter row, so the arrays end with spare links.
-    link_slot = np.zeros(indices.size + LANES, np.int32)
-    link_weight = np.zeros(indices.size + LANES, np.float32)
+    link_slot = zeros(indices.size + LANES, np.int32)
+    link_weight = zeros(indices.size + LANES, np.float32)
     n_links = 0
     for group in range(group_rows.size - 1):
         for rank in range(group_rows[group + 1] - group_rows[group]):

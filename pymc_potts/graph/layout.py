@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.jit import kernel
+from pymc_potts.jit import borrowed, kernel
 
 LANES = 32
 BLOCK_GROUPS = 128  # below 256, so that a block's counts fit in a byte per lane
@@ -21,6 +21,7 @@ _CACHE_LINE = 64  # bytes
 _NO_SLOTS = np.empty(0, np.int32)
 
 
+@borrowed
 class Layout(NamedTuple):
     """The arrays that kernels read. A lattice has ``offsets``; any other graph has links."""
 
@@ -51,11 +52,7 @@ class Layout(NamedTuple):
 
     def zeros(self, *rows: int, dtype: Any = np.float32) -> Array:
         """Allocate zeros of shape (*rows, slots), aligned to a cache line."""
-        shape = (*rows, self.active.size)
-        n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-        raw = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
-        start = -raw.__array_interface__["data"][0] % _CACHE_LINE
-        return raw[start : start + n_bytes].view(dtype).reshape(shape)
+        return aligned_zeros((*rows, self.active.size), dtype)
 
     def scatter(self, values: Array, dtype: Any, fill: float = 0) -> Array:
         """Move the last axis from site order to slot order."""
@@ -76,6 +73,14 @@ class Layout(NamedTuple):
         for source, target in zip(rows, result.reshape(len(rows), -1), strict=True):
             _gather(source, self.slots, target)
         return result
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Allocate zeros that start at a cache line, since vectors that straddle two are slow."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
 
 
 @kernel
@@ -104,7 +109,7 @@ def arrange(slots: Array, colour_start: Array, n_slots: int) -> Layout:
     """Cut the occupied slots of each colour into groups and blocks."""
     # There are at least two groups, because a table of LANES columns means one that is the same at
     # every site.
-    active = np.zeros(max(n_slots, 2 * LANES), np.uint8)
+    active = aligned_zeros((max(n_slots, 2 * LANES),), np.uint8)
     active[slots] = 1
     # Viewing the flags as uint64 tests eight slots at a time.
     groups = np.flatnonzero(active.view(np.uint64).reshape(-1, LANES // 8).any(axis=1)) * LANES

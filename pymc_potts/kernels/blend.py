@@ -8,7 +8,7 @@ from numba import float32, float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import exp, log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, membership
@@ -72,7 +72,7 @@ def _blend(
     shifts: Array,
 ) -> None:
     """Tabulate the mixture, and store the main likelihood's posterior share of each entry."""
-    totals = np.empty((len(logs), LANES))
+    totals = empty((len(logs), LANES))
     for block in range(first, last):
         shift = cast(0, float64)
         for group in groups_of(layout, block):

@@ -7,7 +7,7 @@ from numba import float32
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.elliptical import CompleteSites, squared_distance, whiteners
 from pymc_potts.kernels.lane_math import exp, log, maximum
@@ -45,9 +45,9 @@ def _mixed_logs(
     result: Array,
 ) -> None:
     n_classes = len(result)
-    support = np.empty((n_classes, LANES), np.float32)
-    logs = np.empty((n_classes, LANES), np.float32)
-    residuals, nearby = np.empty((len(y), LANES)), np.empty(n_classes, np.int64)
+    support = empty((n_classes, LANES), np.float32)
+    logs = empty((n_classes, LANES), np.float32)
+    residuals, nearby = empty((len(y), LANES)), empty(n_classes, np.int64)
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot, n_nearby = first_slot(layout, group), 0

@@ -5,7 +5,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout, whole_groups
-from pymc_potts.jit import inlined, interruptible, kernel
+from pymc_potts.jit import empty, inlined, interruptible, kernel, zeros
 from pymc_potts.kernels.lane_math import exp
 from pymc_potts.kernels.neighbours import refresh_ghosts
 from pymc_potts.kernels.random import next_uniform
@@ -69,13 +69,13 @@ def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) ->
 
     The processor cannot predict a random bond, so the loops avoid branching on each one.
     """
-    parent = np.empty(z.size, np.uint32)
+    parent = empty(z.size, np.uint32)
     for i in range(z.size):
         parent[i] = i
     low, high = ends[0], ends[1]
     # A site's first bond only sets its parent. A later bond may displace that parent, and only then
     # must two trees be merged. Such merges are recorded here and done in batches.
-    links = np.zeros((3, _BATCH + LANES), np.uint32)
+    links = zeros((3, _BATCH + LANES), np.uint32)
     one, n_links = np.uint64(1), np.uint64(0)
     for start in range(low.size - LANES, -1, -LANES):
         chance = load(bond_chance, start if bond_chance.size > LANES else 0)
@@ -106,7 +106,7 @@ def _find_clusters(z: Array, ends: Array, bond_chance: Array, streams: Array) ->
 @kernel
 def _add_by_cluster(table: Array, slots: Array, cluster: Array, n_clusters: int) -> Array:
     """Sum a table over the sites of each cluster, into shape (n_clusters, K)."""
-    totals = np.zeros((n_clusters, len(table)))
+    totals = zeros((n_clusters, len(table)))
     stride = np.uint32(1 if table.shape[1] > LANES else 0)  # 0 if all sites share one column
     for site in range(slots.size):
         for k in range(len(table)):
@@ -119,8 +119,8 @@ def _relabel_clusters(
     layout: Layout, labels: Array, cluster: Array, n_clusters: int, table: Array, streams: Array
 ) -> None:
     """Draw a class for each cluster from its column of ``table``, and give it to all its sites."""
-    chosen = np.empty(n_clusters, np.uint8)
-    weights = np.empty((len(table), LANES), np.float32)
+    chosen = empty(n_clusters, np.uint8)
+    weights = empty((len(table), LANES), np.float32)
     for start in range(0, n_clusters, LANES):
         for k in range(len(table)):
             store(weights, (k, 0), exp(read(table, k, start)))
@@ -148,7 +148,7 @@ def swap_clusters(
     1989). Each cluster then swaps by its conditional odds. ``z`` and ``table`` are in site order.
     """
     # There is a uniform for each edge, then one for each site. The last two choose a and b.
-    uniforms = np.empty((weights.size + z.size) // LANES * LANES + 2 * LANES, np.float32)
+    uniforms = empty((weights.size + z.size) // LANES * LANES + 2 * LANES, np.float32)
     for start in range(0, uniforms.size, LANES):
         store(uniforms, start, next_uniform(streams, 0))
     n_classes = len(table)
@@ -157,7 +157,7 @@ def swap_clusters(
     swapped = np.arange(n_classes)
     swapped[a], swapped[b] = b, a
     # A site's gain is the rise in log-probability if it swaps, apart from edges that can bond.
-    parent, gain = np.empty(z.size, np.uint32), np.empty(z.size)
+    parent, gain = empty(z.size, np.uint32), empty(z.size)
     for site in range(z.size):
         column = site if table.shape[1] > 1 else 0
         parent[site], gain[site] = site, table[swapped[z[site]], column] - table[z[site], column]

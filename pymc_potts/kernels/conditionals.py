@@ -7,7 +7,7 @@ from numba import float32
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import empty, inlined, kernel
 from pymc_potts.kernels.lane_math import exp, maximum
 from pymc_potts.kernels.neighbours import find_support
 from pymc_potts.kernels.simd import Lanes, as_bits, cast, load, store
@@ -42,7 +42,7 @@ class Scratch(NamedTuple):
 @kernel
 def make_scratch(n_classes: int) -> Scratch:
     """Allocate the working arrays for one kernel call."""
-    buffer = np.empty((3, n_classes, LANES), np.float32)
+    buffer = empty((3, n_classes, LANES), np.float32)
     return Scratch(buffer[0], buffer[1], buffer[2])
 
 

@@ -14,11 +14,11 @@ from numba import float32, float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout, unconnected
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import empty, inlined, kernel, zeros
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, membership
-from pymc_potts.kernels.simd import Lanes, as_bits, cast, lane_sum, load, store, where
+from pymc_potts.kernels.simd import Lanes, as_bits, cast, clear, lane_sum, load, store, where
 from pymc_potts.kernels.tables import flat_table, read, store_shifted
 
 _HUGE = 1e30  # keeps a squared distance within float32
@@ -120,8 +120,8 @@ class CompleteSites:
 @kernel
 def whiteners(cov: Array) -> Array:
     """Invert the Cholesky factor of each covariance. One not positive definite gives NaN."""
-    result = np.zeros(cov.shape)
-    factor = np.empty(cov.shape[1])
+    result = zeros(cov.shape)
+    factor = empty(cov.shape[1])
     for k in range(len(cov)):
         for row in range(cov.shape[1]):
             residual_variance = cov[k, row, row]
@@ -147,10 +147,10 @@ def _add_row(total: Array, factor: float, row: Array) -> None:
 def normal_log_density(sizes: Array, scatter: Array, cov: Array) -> tuple[float, Array, Array]:
     """Give −½ Σ (n log|cov| + tr(cov⁻¹ scatter)) over classes, and its gradient in each matrix."""
     whitener, n, total = whiteners(cov), cov.shape[1], 0.0
-    scatter_gradient, cov_gradient = np.zeros(cov.shape), np.zeros(cov.shape)
-    product = np.empty((n, n))
+    scatter_gradient, cov_gradient = zeros(cov.shape), zeros(cov.shape)
+    product = empty((n, n))
     for k in range(len(cov)):
-        product.fill(0)
+        clear(product)
         for i, m in np.ndindex(n, n):
             _add_row(scatter_gradient[k, i], -whitener[k, m, i] / 2, whitener[k, m])
         for i, m in np.ndindex(n, n):
@@ -209,11 +209,11 @@ def _table(
     shifts: Array,
 ) -> None:
     """Tabulate a normal likelihood, or Student's t if ``nu`` has entries."""
-    whitener, constants = whiteners(cov), np.empty(len(mu))
+    whitener, constants = whiteners(cov), empty(len(mu))
     for k in range(len(mu)):
         constants[k] = _log_constant(whitener, nu, k)
-    logs = np.empty((len(mu), LANES))
-    residuals = np.empty((len(y), LANES))
+    logs = empty((len(mu), LANES))
+    residuals = empty((len(y), LANES))
     for block in range(first, last):
         shift = 0.0
         for group in groups_of(layout, block):
@@ -258,14 +258,14 @@ def _moments(
     stored as the rows of the lower triangle, or as just the diagonal.
     """
     n_channels, whitener = len(y), whiteners(cov)
-    scale, units = np.empty(n_channels), np.ones(sums.shape[2])
-    raw = np.empty((n_channels, LANES))
-    residuals = np.empty((n_channels, LANES), np.float32)
-    totals = np.empty((sums.shape[2], LANES), np.float32)
+    scale, units = empty(n_channels), empty(sums.shape[2])
+    raw = empty((n_channels, LANES))
+    residuals = empty((n_channels, LANES), np.float32)
+    totals = empty((sums.shape[2], LANES), np.float32)
     for block in range(first, last):
         for k in range(len(mu)):
             _find_units(cov, k, diagonal, scale, units)
-            totals.fill(0)
+            clear(totals)
             for group in groups_of(layout, block):
                 slot = first_slot(layout, group)
                 weight = where(load(present, slot) > 0, membership(state, k, slot), 0)
@@ -302,6 +302,8 @@ def _moments(
 @inlined
 def _find_units(cov: Array, k: int, diagonal: bool, scale: Array, units: Array) -> None:
     """Fill ``scale`` with 1 / sd by channel, and ``units`` with what undoes it in each sum."""
+    for entry in range(_FIRST):
+        units[entry] = 1
     entry = _FIRST + scale.size
     for row in range(scale.size):
         units[_FIRST + row] = math.sqrt(cov[k, row, row])

@@ -12,7 +12,7 @@ import numpy as np
 
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import inlined, kernel, unrolled_kernel
 from pymc_potts.kernels.elliptical import Moments, Shapes, whiteners
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
@@ -280,7 +280,7 @@ def _integrate(
                     second[k, inexact[a], inexact[b]] += share * square_sum[a, b]
 
 
-@kernel
+@unrolled_kernel
 def _add_rows(logs: Array, rows: Array, slots: Array, table: Array) -> float:
     """Add each site's row of ``logs`` to its column of a table, and return the total shift.
 

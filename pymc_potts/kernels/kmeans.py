@@ -3,18 +3,20 @@
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.jit import interruptible, kernel
+from pymc_potts.jit import empty, interruptible, kernel, unrolled_kernel, zeros
+from pymc_potts.kernels.simd import clear
 
 
 @interruptible()
-@kernel
+@unrolled_kernel
 def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
     """Give the closest centre to each column of ``points``, and its squared distance."""
-    labels = np.zeros(points.shape[1], np.uint8)
-    best = np.full(points.shape[1], np.inf, np.float32)
-    distance = np.empty(points.shape[1], np.float32)
+    labels = zeros(points.shape[1], np.uint8)
+    best, distance = empty(points.shape[1], np.float32), empty(points.shape[1], np.float32)
+    for i in range(best.size):
+        best[i] = np.inf
     for k in range(len(centres)):
-        distance.fill(0)
+        clear(distance)
         for row in range(len(points)):
             centre = centres[k, row]
             for i in range(points.shape[1]):
@@ -28,7 +30,7 @@ def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
 @kernel
 def move_centres(points: Array, labels: Array, centres: Array) -> float:
     """Move each centre that has points to their mean, and give the largest move."""
-    totals, sizes = np.zeros(centres.shape), np.zeros(len(centres))
+    totals, sizes = zeros(centres.shape), zeros(len(centres))
     for i in range(labels.size):
         sizes[labels[i]] += 1
         for row in range(len(points)):

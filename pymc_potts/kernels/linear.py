@@ -6,7 +6,7 @@ from numba import float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, membership
@@ -49,7 +49,7 @@ def _linear_table(
     shifts: Array,
 ) -> None:
     """Tabulate a log-likelihood of the form ``coefficients[k] @ features``."""
-    logs = np.empty((len(coefficients), LANES))
+    logs = empty((len(coefficients), LANES))
     for block in range(first, last):
         shift = 0.0
         for group in groups_of(layout, block):

@@ -9,21 +9,32 @@ from numba import float32, int32, uint8
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, VOID, Layout
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import empty, inlined, kernel, unrolled_kernel, zeros
 from pymc_potts.kernels.conditionals import Couplings
 from pymc_potts.kernels.neighbours import (
-    count_neighbours,
     first_slot,
     groups_of,
     refresh_ghosts,
     rows_of,
 )
-from pymc_potts.kernels.random import next_uniform
-from pymc_potts.kernels.simd import LOOKUP_SIZE, Lanes, cast, gather, load, lookup, store, where
+from pymc_potts.kernels.random import fill_uniforms, next_uniform
+from pymc_potts.kernels.simd import (
+    HALF,
+    LOOKUP_SIZE,
+    Lanes,
+    cast,
+    gather,
+    load,
+    lookup,
+    stack_rows,
+    store,
+    where,
+)
 from pymc_potts.kernels.sweeps import invert, relabel_group
 from pymc_potts.kernels.tables import read
 
 _MOST_PAIRED_CLASSES = 6  # past this, K × (K − 1) lookups cost more than the exponentials
+_BATCH = 32  # groups whose intermediate results fit in the first-level cache together
 _COUNTS = np.arange(LOOKUP_SIZE)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.uint8)
 # _BITS[i, n] is bit i of n, which says whether the i-th of three neighbours is in the class.
@@ -72,29 +83,55 @@ def link_boosts(energy: float, most_links: float) -> Array | None:
 @kernel
 def _boosts_by_count(beta: float, degree: int) -> Array:
     """Tabulate exp(β × count). It is compiled because a sampler calls it in every cycle."""
-    boosts = np.zeros(LOOKUP_SIZE, np.float32)
+    boosts = zeros(LOOKUP_SIZE, np.float32)
     for count in range(degree + 1):
         boosts[count] = np.exp(beta * count)
     return boosts
 
 
 @inlined
-def _boost_from_triples(
-    layout: Layout, labels: Array, colour: int, slot: int, k: int, degree: int, boosts: Array
-) -> Lanes:
-    """Multiply together class k's boosts from each three neighbours."""
-    boost = cast(1, float32)
-    for row in range((degree + 2) // 3):
+def _count(neighbours: Array, degree: int, k: int) -> Lanes:
+    """Count the labels k in the first ``degree`` rows."""
+    count = cast(0, uint8)
+    for row in range(degree):
+        count += cast(load(neighbours, (row, 0)) == k, uint8)
+    return count
+
+
+@inlined
+def _store_indices(boosts: Array, neighbours: Array, k: int, indices: Array, row: int) -> None:
+    """Fill ``indices[row, k]`` with where class k's neighbours point to in the boosts."""
+    if boosts.ndim != 2:
+        store(indices, (row, k, 0, 0), _count(neighbours, len(neighbours), k))
+        return
+    for triple in range(indices.shape[2]):
         index = cast(0, uint8)
         for bit in range(3):
-            if 3 * row + bit < degree:
-                neighbour = load(labels, slot + layout.offsets[colour, 3 * row + bit])
-                index += where(neighbour == k, cast(1 << bit, uint8), 0)
-        boost = boost * lookup(boosts, (row, 0), cast(index, int32))
+            if 3 * triple + bit < len(neighbours):
+                in_class = load(neighbours, (3 * triple + bit, 0)) == k
+                index += where(in_class, cast(1 << bit, uint8), 0)
+        store(indices, (row, k, triple, 0), index)
+
+
+@inlined
+def _boost(boosts: Array, indices: Array, row: int, k: int, lane: int) -> Lanes:
+    """Look up class k's boost for half a group, in any of the forms of :func:`find_boosts`."""
+    if boosts.ndim == 1:
+        return lookup(boosts, 0, cast(load(indices, (row, k, 0, lane), HALF), int32))
+    boost = cast(1, float32, HALF)
+    if boosts.ndim == 2:
+        for triple in range(indices.shape[2]):
+            bits = cast(load(indices, (row, k, triple, lane), HALF), int32)
+            boost = boost * lookup(boosts, (triple, 0), bits)
+    else:
+        for other in range(indices.shape[1]):
+            if other != k:
+                count = cast(load(indices, (row, other, 0, lane), HALF), int32)
+                boost = boost * lookup(boosts, (k, other, 0), count)
     return boost
 
 
-@kernel
+@unrolled_kernel
 def draw_by_lookup(
     layout: Layout,
     first: int,
@@ -109,40 +146,47 @@ def draw_by_lookup(
 ) -> None:
     """Do Gibbs sweeps, given the exponential of a table and :func:`find_boosts`.
 
-    Only the lengths of the two tuples matter: they are known when compiling, so loops unroll.
+    Only the lengths of the two tuples matter: they are known when compiling, so loops unroll. Each
+    step is a loop of its own over a batch of groups. One long loop would run out of registers, and
+    the processor could not overlap its iterations.
     """
-    cumulative = np.empty((len(classes), LANES), np.float32)
-    counts = np.empty((len(classes), LANES), np.int32)
-    # Nothing else can write to a copy, so the compiler may keep it in registers.
-    boosts = boosts.copy()
-    degree = len(directions)
+    n_classes, degree = len(classes), len(directions)
+    n_lookups = (degree + 2) // 3 if boosts.ndim == 2 else 1
+    indices = empty((_BATCH, n_classes, n_lookups, LANES), uint8)
+    neighbours, cumulative = stack_rows(directions, uint8), stack_rows(classes, float32)
+    uniforms, drawn = stack_rows(_BATCH, float32), stack_rows(_BATCH, int32)
+    if weights.shape[1] == LANES:
+        w = empty(weights.shape, float32)
+        for k in range(n_classes):
+            store(w, (k, 0), load(weights, (k, 0)))
+        weights = w
     for _ in range(n_sweeps):
         ghost = 0
         for block in range(first, last):
-            colour = np.uint64(layout.block_colour[block])
-            for group in groups_of(layout, block):
-                slot = first_slot(layout, group)
-                uniform = next_uniform(streams, block)
-                total = cast(0, float32)
-                if boosts.ndim == 3:
-                    for k in range(len(classes)):
-                        count = count_neighbours(layout, labels, colour, slot, k, degree)
-                        store(counts, (k, 0), count)
-                for k in range(len(classes)):
-                    if boosts.ndim == 1:
-                        count = count_neighbours(layout, labels, colour, slot, k, degree)
-                        boost = lookup(boosts, 0, cast(count, int32))
-                    elif boosts.ndim == 2:
-                        boost = _boost_from_triples(layout, labels, colour, slot, k, degree, boosts)
-                    else:
-                        boost = cast(1, float32)
-                        for other in range(len(classes)):
-                            if other != k:
-                                n_other = load(counts, (other, 0))
-                                boost = boost * lookup(boosts, (k, other, 0), n_other)
-                    total += read(weights, k, slot) * boost
-                    store(cumulative, (k, 0), total)
-                relabel_group(layout, labels, slot, invert(cumulative, uniform * total))
+            colour, end = np.uint64(layout.block_colour[block]), layout.block_start[block + 1]
+            for start in range(layout.block_start[block], end, _BATCH):
+                n_rows = _BATCH if start + _BATCH < end else end - start
+                fill_uniforms(streams, block, uniforms, n_rows)
+                for row in range(n_rows):
+                    slot = first_slot(layout, start + row)
+                    for direction in range(degree):
+                        neighbour = slot + layout.offsets[colour, direction]
+                        store(neighbours, (direction, 0), load(labels, neighbour))
+                    for k in range(n_classes):
+                        _store_indices(boosts, neighbours, k, indices, row)
+                for row in range(n_rows):
+                    slot = first_slot(layout, start + row)
+                    for lane in range(0, LANES, LANES // 2):
+                        total = cast(-0.0, float32, HALF)
+                        for k in range(n_classes):
+                            boost = _boost(boosts, indices, row, k, lane)
+                            total += read(weights, k, slot + lane, HALF) * boost
+                            store(cumulative, (k, 0), total)
+                        threshold = load(uniforms, (row, lane), HALF) * total
+                        store(drawn, (row, lane), invert(cumulative, threshold))
+                for row in range(n_rows):
+                    slot = first_slot(layout, start + row)
+                    relabel_group(layout, labels, slot, load(drawn, (row, 0)))
             ghost = refresh_ghosts(layout, labels, block, ghost)
 
 
@@ -158,8 +202,8 @@ def draw_by_links(
     n_sweeps: int,
 ) -> None:
     """Do Gibbs sweeps on any graph whose links have one weight, given :func:`link_boosts`."""
-    cumulative = np.empty((len(weights), LANES), np.float32)
-    neighbours = np.empty((LOOKUP_SIZE**2, LANES), np.uint8)
+    cumulative = empty((len(weights), LANES), np.float32)
+    neighbours = empty((LOOKUP_SIZE**2, LANES), np.uint8)
     for _ in range(n_sweeps):
         for block in range(first, last):
             for group in groups_of(layout, block):
@@ -172,9 +216,7 @@ def draw_by_links(
                     degree += 1
                 total = cast(0, float32)
                 for k in range(len(weights)):
-                    count = cast(0, uint8)
-                    for row in range(degree):
-                        count += cast(load(neighbours, (row, 0)) == k, uint8)
+                    count = _count(neighbours, degree, k)
                     boost = lookup(boosts, (0, 0), cast(count & 7, int32))
                     if degree >= LOOKUP_SIZE:
                         boost = boost * lookup(boosts, (1, 0), cast(count >> 3, int32))

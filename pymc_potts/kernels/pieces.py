@@ -11,7 +11,7 @@ from numba import float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of
@@ -62,7 +62,7 @@ def _table(
     base: Array,
     table: Array,
 ) -> None:
-    logs = np.empty((len(table), LANES))
+    logs = empty((len(table), LANES))
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)

@@ -12,12 +12,12 @@ from numba import float32
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import empty, inlined, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make_scratch
 from pymc_potts.kernels.lane_math import log
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site, membership
-from pymc_potts.kernels.simd import Lanes, as_bits, cast, lane_sum, load, store, where
+from pymc_potts.kernels.simd import Lanes, as_bits, cast, clear, lane_sum, load, store, where
 from pymc_potts.kernels.target import Target
 
 
@@ -141,10 +141,10 @@ def _by_pair(
     n_classes = len(field)
     scratch = make_scratch(n_classes)
     p, excess, near = scratch
-    totals = np.empty((3, n_classes, n_classes, LANES), np.float32)
+    totals = empty((3, n_classes, n_classes, LANES), np.float32)
     for block in range(first, last):
         log_total = cast(0, float32)
-        totals.fill(0)
+        clear(totals)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             total, shift = conditional_weights(
@@ -205,10 +205,10 @@ def _by_type(
 ) -> None:
     """Sum the information, which is the covariance of the types' supports, and then the score."""
     n_types, n_classes = len(support) - 1, support.shape[1]
-    centred = np.empty((n_types, n_classes, LANES), np.float32)
-    totals = np.empty((1, n_types + 1, n_types, LANES), np.float32)
+    centred = empty((n_types, n_classes, LANES), np.float32)
+    totals = empty((1, n_types + 1, n_types, LANES), np.float32)
     for block in range(first, last):
-        totals.fill(0)
+        clear(totals)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
             for t in range(n_types):

@@ -7,32 +7,74 @@ import numpy as np
 from numba import float32, int32
 
 from pymc_potts.checks import Array
-from pymc_potts.graph.layout import LANES
+from pymc_potts.graph.layout import LANES, aligned_zeros
 from pymc_potts.jit import inlined
-from pymc_potts.kernels.simd import Lanes, cast, load, store, view
+from pymc_potts.kernels.simd import HALF, Lanes, cast, load, store, view
+
+type Words = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 def seed_streams(rng: np.random.Generator, n_blocks: int) -> Array:
     """Draw the four words of state of every stream."""
-    return rng.integers(2**64, size=(n_blocks, 2 * LANES), dtype=np.uint64).view(np.uint32)
+    streams = aligned_zeros((n_blocks, 2 * LANES), np.uint64)
+    streams[:] = rng.integers(2**64, size=streams.shape, dtype=np.uint64)
+    return streams.view(np.uint32)
+
+
+@inlined
+def _load_words(streams: Array, block: int, lane: int, like: Lanes) -> Words:
+    """Read the state of as many of a block's streams as ``like`` has lanes, from ``lane`` on."""
+    return (
+        load(streams, (block, lane), like),
+        load(streams, (block, lane + LANES), like),
+        load(streams, (block, lane + 2 * LANES), like),
+        load(streams, (block, lane + 3 * LANES), like),
+    )
+
+
+@inlined
+def _store_words(streams: Array, block: int, lane: int, words: Words) -> None:
+    store(streams, (block, lane), words[0])
+    store(streams, (block, lane + LANES), words[1])
+    store(streams, (block, lane + 2 * LANES), words[2])
+    store(streams, (block, lane + 3 * LANES), words[3])
+
+
+@inlined
+def _advance(words: Words) -> tuple[Lanes, Words]:
+    """Give 32 random bits for each lane, and the next state."""
+    a, b, c, d = words
+    bits = a + d
+    c, d = c ^ a, d ^ b
+    return bits, (a ^ d, b ^ c, c ^ (b << 9), (d << 11) | (d >> 21))
+
+
+@inlined
+def _as_uniform(bits: Lanes) -> Lanes:
+    """Make float32 in [0, 1) from the top 24 bits, since this generator's low bits are weak."""
+    return cast(view(bits >> 8, int32), float32) * 2.0**-24
 
 
 @inlined
 def next_bits(streams: Array, block: int) -> Lanes:
     """Advance a block's streams and return 32 bits from each."""
-    # The words are loaded as late as possible, so that they fit in 16 registers.
-    a, d = load(streams, (block, 0)), load(streams, (block, 3 * LANES))
-    result = a + d
-    d ^= load(streams, (block, LANES))
-    store(streams, (block, 0), a ^ d)
-    store(streams, (block, 3 * LANES), (d << 11) | (d >> 21))
-    b, c = load(streams, (block, LANES)), load(streams, (block, 2 * LANES)) ^ a
-    store(streams, (block, LANES), b ^ c)
-    store(streams, (block, 2 * LANES), c ^ (b << 9))
-    return result
+    bits, words = _advance(_load_words(streams, block, 0, None))
+    _store_words(streams, block, 0, words)
+    return bits
 
 
 @inlined
 def next_uniform(streams: Array, block: int) -> Lanes:
-    """Draw float32 in [0, 1) from the top 24 bits, since this generator's low bits are weak."""
-    return cast(view(next_bits(streams, block) >> 8, int32), float32) * 2.0**-24
+    """Draw a float32 in [0, 1) from each of a block's streams."""
+    return _as_uniform(next_bits(streams, block))
+
+
+@inlined
+def fill_uniforms(streams: Array, block: int, uniforms: Array, n_rows: int) -> None:
+    """Fill some rows as :func:`next_uniform` would, but keep the state in registers meanwhile."""
+    for lane in range(0, LANES, LANES // 2):
+        words = _load_words(streams, block, lane, HALF)
+        for row in range(n_rows):
+            bits, words = _advance(words)
+            store(uniforms, (row, lane), _as_uniform(bits))
+        _store_words(streams, block, lane, words)

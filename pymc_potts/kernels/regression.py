@@ -8,7 +8,7 @@ from numba import float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, VOID, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
@@ -59,7 +59,7 @@ def _table(
     base: Array,
     table: Array,
 ) -> None:
-    logs, constants = np.empty((len(table), LANES)), np.empty(len(table))
+    logs, constants = empty((len(table), LANES)), empty(len(table))
     for k in range(len(table)):
         constants[k] = -math.log(sigma[k])
     for block in range(first, last):

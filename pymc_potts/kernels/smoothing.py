@@ -7,7 +7,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.neighbours import find_support, first_slot, groups_of, is_site
 from pymc_potts.kernels.simd import load, store, where
@@ -55,7 +55,7 @@ def _neighbour_sums(
     scale: float,
     sums: Array,
 ) -> None:
-    support = np.empty((len(values), LANES), np.float32)
+    support = empty((len(values), LANES), np.float32)
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)

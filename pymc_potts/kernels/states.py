@@ -8,7 +8,7 @@ import numpy as np
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import VOID
-from pymc_potts.jit import kernel
+from pymc_potts.jit import kernel, zeros
 
 
 def as_state(graph: Graph, values: Array) -> Array:
@@ -41,7 +41,7 @@ def site_colours(graph: Graph) -> Array:
 @kernel
 def most_probable(probabilities: Array) -> Array:
     """Give the argmax of (K, n_sites) probabilities. NumPy's is slow over so short an axis."""
-    labels, best = np.zeros(probabilities.shape[1], np.uint8), probabilities[0].copy()
+    labels, best = zeros(probabilities.shape[1], np.uint8), probabilities[0].copy()
     for k in range(1, len(probabilities)):
         for site in range(best.size):
             labels[site] = k if probabilities[k, site] > best[site] else labels[site]

@@ -11,7 +11,7 @@ from numba import float32, float64, uint8
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.neighbours import (
     find_support,
@@ -107,7 +107,7 @@ def class_pairs(graph: Graph, labels: Array, n_classes: int) -> Array:
 
 @kernel
 def _class_pairs(layout: Layout, first: int, last: int, labels: Array, sums: Array) -> None:
-    support = np.empty((sums.shape[1], LANES), np.float32)
+    support = empty((sums.shape[1], LANES), np.float32)
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)

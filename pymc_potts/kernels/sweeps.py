@@ -1,6 +1,6 @@
 """Site-by-site updates: Gibbs draws and conditional modes."""
 
-from numba import float32, int32, uint8
+from numba import float32, int32
 
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import Layout
@@ -9,7 +9,7 @@ from pymc_potts.kernels.conditionals import Couplings, conditional_weights, make
 from pymc_potts.kernels.lane_math import log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site, refresh_ghosts
 from pymc_potts.kernels.random import next_uniform
-from pymc_potts.kernels.simd import Lanes, cast, lane_sum, load, store, where
+from pymc_potts.kernels.simd import Lanes, as_labels, cast, lane_sum, load, store, where
 
 # A sweep either draws each label from its conditional distribution, takes the mode (iterated
 # conditional modes), or keeps the label and only records the distribution.
@@ -19,10 +19,10 @@ DRAW, MODE, KEEP = range(3)
 @inlined
 def invert(cumulative: Array, threshold: Lanes) -> Lanes:
     """Find the first class whose cumulative weight passes the threshold."""
-    label = cast(0, int32)
+    label = cast(0, int32, threshold)
     for k in range(len(cumulative) - 1):
-        label += cast(load(cumulative, (k, 0)) <= threshold, int32)
-    return cast(label, uint8)
+        label += cast(load(cumulative, (k, 0), threshold) <= threshold, int32)
+    return label
 
 
 @inlined
@@ -41,13 +41,13 @@ def _mode(weights: Array) -> Lanes:
     for k in range(1, len(weights)):
         label = where(load(weights, (k, 0)) > best, k, label)
         best = maximum(load(weights, (k, 0)), best)
-    return cast(label, uint8)
+    return label
 
 
 @inlined
 def relabel_group(layout: Layout, labels: Array, slot: int, new: Lanes) -> None:
     """Write the labels of the lanes that hold a site."""
-    store(labels, slot, where(is_site(layout, slot), new, load(labels, slot)))
+    store(labels, slot, where(is_site(layout, slot), as_labels(new), load(labels, slot)))
 
 
 @kernel

@@ -12,7 +12,7 @@ from numba import float32, float64
 from pymc_potts.checks import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, Layout
-from pymc_potts.jit import inlined, kernel
+from pymc_potts.jit import empty, inlined, kernel
 from pymc_potts.kernels.blocks import over_blocks
 from pymc_potts.kernels.lane_math import exp, log, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
@@ -76,7 +76,7 @@ def table_of_some(graph: Graph, logs: Array, visible: Array, base: Array, table:
 def _table_of_some(
     layout: Layout, first: int, last: int, logs: Array, visible: Array, base: Array, table: Array
 ) -> None:
-    totals = np.empty((len(logs), LANES))
+    totals = empty((len(logs), LANES))
     for block in range(first, last):
         for group in groups_of(layout, block):
             slot, top = first_slot(layout, group), cast(-np.inf, float64)
@@ -143,9 +143,9 @@ def exponentiate(layout: Layout, first: int, last: int, table: Array, weights: A
 
 
 @inlined
-def read(table: Array, k: int, slot: int) -> Lanes:
+def read(table: Array, k: int, slot: int, like: Lanes | None = None) -> Lanes:
     """Read class k's entries for a group, whether or not the table is full."""
-    return load(table, (k, slot if table.shape[1] > LANES else 0))
+    return load(table, (k, slot if table.shape[1] > LANES else 0), like)
 
 
 @inlined
