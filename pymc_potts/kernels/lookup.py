@@ -34,7 +34,7 @@ from pymc_potts.kernels.sweeps import invert, relabel_group
 from pymc_potts.kernels.tables import read
 
 _MOST_PAIRED_CLASSES = 6  # past this, K × (K − 1) lookups cost more than the exponentials
-_BATCH = 32  # groups whose intermediate results fit in the first-level cache together
+_BATCH = 16  # groups whose intermediate results fit in the first-level cache together
 _COUNTS = np.arange(LOOKUP_SIZE)
 _LANE_NUMBERS = np.arange(LANES, dtype=np.uint8)
 # _BITS[i, n] is bit i of n, which says whether the i-th of three neighbours is in the class.
@@ -147,19 +147,14 @@ def draw_by_lookup(
     """Do Gibbs sweeps, given the exponential of a table and :func:`find_boosts`.
 
     Only the lengths of the two tuples matter: they are known when compiling, so loops unroll. Each
-    step is a loop of its own over a batch of groups. One long loop would run out of registers, and
-    the processor could not overlap its iterations.
+    batch of groups goes through four short loops, which make uniforms, count neighbours, draw, and
+    write labels. One long loop would run out of registers, and its iterations could not overlap.
     """
     n_classes, degree = len(classes), len(directions)
     n_lookups = (degree + 2) // 3 if boosts.ndim == 2 else 1
     indices = empty((_BATCH, n_classes, n_lookups, LANES), uint8)
     neighbours, cumulative = stack_rows(directions, uint8), stack_rows(classes, float32)
     uniforms, drawn = stack_rows(_BATCH, float32), stack_rows(_BATCH, int32)
-    if weights.shape[1] == LANES:
-        w = empty(weights.shape, float32)
-        for k in range(n_classes):
-            store(w, (k, 0), load(weights, (k, 0)))
-        weights = w
     for _ in range(n_sweeps):
         ghost = 0
         for block in range(first, last):
@@ -177,7 +172,7 @@ def draw_by_lookup(
                 for row in range(n_rows):
                     slot = first_slot(layout, start + row)
                     for lane in range(0, LANES, LANES // 2):
-                        total = cast(-0.0, float32, HALF)
+                        total = cast(-0.0, float32, HALF)  # Adding −0, unlike +0, is compiled away.
                         for k in range(n_classes):
                             boost = _boost(boosts, indices, row, k, lane)
                             total += read(weights, k, slot + lane, HALF) * boost

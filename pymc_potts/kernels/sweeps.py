@@ -46,7 +46,7 @@ def _mode(weights: Array) -> Lanes:
 
 @inlined
 def relabel_group(layout: Layout, labels: Array, slot: int, new: Lanes) -> None:
-    """Write the labels of the lanes that hold a site."""
+    """Write the int32 labels of the lanes that hold a site."""
     store(labels, slot, where(is_site(layout, slot), as_labels(new), load(labels, slot)))
 
 
