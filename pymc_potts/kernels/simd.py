@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from pymc_potts.graph.layout import LANES
-from pymc_potts.kernels import avx2
+from pymc_potts.kernels import x86
 
 LOOKUP_SIZE = 8  # the float32 values in one 256-bit register
 
@@ -297,8 +297,8 @@ def as_labels(_: Any, classes: Any) -> Any:
     """Turn the numbers of classes from int32 into bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if avx2.is_target():
-            return avx2.as_bytes(builder, args[0])
+        if x86.instruction_set() == x86.AVX2:
+            return x86.as_bytes(builder, args[0])
         return _as_lanes(context, builder, args[0], classes, signature.return_type)
 
     return Lanes(types.uint8)(classes), generate
@@ -337,8 +337,8 @@ def lookup(_: Any, values: Any, start: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         table = builder.load(_pointer(context, builder, signature, args, LOOKUP_SIZE), align=1)
-        if avx2.is_target():
-            return avx2.lookup(builder, table, args[2])
+        if width := x86.instruction_set():
+            return x86.lookup(builder, table, args[2], width)
         result = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
         for lane in map(ir.IntType(32), range(index.count)):
             value = builder.extract_element(table, builder.extract_element(args[2], lane))
