@@ -1,3 +1,9 @@
+import gc
+import os
+import subprocess
+import sys
+
+import numba
 import numpy as np
 import pytest
 from oracle import agreement, assert_mean, edge_energy, features, log_weights
@@ -6,12 +12,13 @@ from scipy.special import softmax
 import pymc_potts as pp
 from pymc_potts import Graph
 from pymc_potts.graph.layout import LANES
-from pymc_potts.jit import kernel
+from pymc_potts.jit import empty, inlined, kernel, zeros
 from pymc_potts.kernels import lane_math, random, simd
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.interaction import Interaction
+from pymc_potts.progress import progress
 
 HOLE = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])
 GRAPHS = {
@@ -48,6 +55,38 @@ def _exp_and_log(x, out):
     for start in range(0, x.size, LANES):
         simd.store(out, (0, start), lane_math.exp(simd.load(x, start)))
         simd.store(out, (1, start), lane_math.log(simd.load(out, (0, start))))
+
+
+@kernel
+def _draw_both_ways(streams, one_by_one, together):
+    for row in range(len(one_by_one)):
+        simd.store(one_by_one, (row, 0), random.next_uniform(streams, 0))
+    random.fill_uniforms(streams, 1, together, len(together))
+
+
+@kernel
+def _look_up_and_narrow(table, indices, values, labels):
+    simd.store(values, (0, 0), simd.lookup(table, 0, simd.load(indices, 0)))
+    for lane in range(0, LANES, LANES // 2):
+        simd.store(values, (1, lane), simd.lookup(table, 0, simd.load(indices, lane, simd.HALF)))
+    simd.store(labels, 0, simd.as_labels(simd.load(indices, 0) * 9))
+
+
+def test_uniforms_are_the_same_one_by_one_and_together(rng):
+    streams = random.seed_streams(rng, 1).repeat(2, axis=0)
+    one_by_one, together = np.empty((2, 5, LANES), np.float32)
+    _draw_both_ways(streams, one_by_one, together)
+    np.testing.assert_array_equal(together, one_by_one)
+    np.testing.assert_array_equal(streams[1], streams[0])
+
+
+def test_lookups_and_narrowing_keep_each_lane_in_its_place(rng):
+    table = rng.random(simd.LOOKUP_SIZE, np.float32)
+    values, labels = np.empty((2, LANES), np.float32), np.empty(LANES, np.uint8)
+    for indices in rng.integers(table.size, size=(10, LANES), dtype=np.int32):
+        _look_up_and_narrow(table, indices, values, labels)
+        np.testing.assert_array_equal(values, [table[indices]] * 2)
+        np.testing.assert_array_equal(labels, 9 * indices)
 
 
 def test_generator_gives_the_published_xoshiro128plus_vector():
@@ -177,3 +216,82 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
     for one, three in zip(run(1), run(3), strict=True):
         np.testing.assert_array_equal(one, three)
+
+
+def test_kernels_are_right_on_a_generic_processor(tmp_path):
+    """ARM takes the same portable code, with 128-bit registers and none of ``x86.py``."""
+    tests = [
+        "test_lookups_and_narrowing_keep_each_lane_in_its_place",
+        *(f"test_label_frequencies_match_enumeration[square-{update}]" for update in UPDATES),
+    ]
+    code = """
+import sys, pytest
+from pymc_potts.kernels import x86
+
+assert x86.instruction_set() is None
+sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[1:]]))
+"""
+    target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    env = os.environ | target | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", code, *(f"{__file__}::{test}" for test in tests)]
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@inlined
+def _twice(value):
+    return 2 * value
+
+
+def _allocate(n):
+    return zeros((_twice(1), _twice(n)), np.int32), empty(_twice(3))
+
+
+@pytest.fixture
+def uncompiled(tmp_path, monkeypatch):
+    """A kernel that is in no cache."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    return kernel(_allocate)
+
+
+def test_kernels_allocate_as_numpy_does(uncompiled):
+    zeroed, blank = uncompiled(2)
+    np.testing.assert_array_equal(zeroed, np.zeros((2, 4), np.int32), strict=True)
+    assert (blank.shape, blank.dtype) == ((6,), np.float64)
+    with pytest.raises(ValueError, match="negative dimensions"):
+        uncompiled(-1)
+
+
+def test_compiling_skips_what_no_kernel_needs(uncompiled):
+    """A failure here means that one of the hooks into numba in ``jit.py`` has moved."""
+    uncompiled(2)
+    (signature,) = _twice.signatures
+    assert _twice.overloads[signature].fndesc.mangled_name not in _twice.inspect_asm(signature)
+    assert "optnone" in uncompiled.inspect_llvm(signature)
+    assert gc.isenabled()
+
+
+def test_a_call_leaves_the_references_to_a_layout_as_they_were(rng):
+    chain = Chain(Graph.lattice((4, 4)), np.zeros(16, int), rng)
+    chain.agreement()
+    before = [sys.getrefcount(array) for array in chain.layout]
+    assert chain.agreement() == 24
+    assert [sys.getrefcount(array) for array in chain.layout] == before
+
+
+@pytest.mark.parametrize("show", [True, False])
+def test_progress_says_when_the_wait_is_for_the_compiler(show, uncompiled, monkeypatch, capsys):
+    monkeypatch.setattr("pymc_potts.progress.QUIET_SECONDS", 0)
+    shown = []
+    monkeypatch.setattr(
+        "rich.progress.Progress.update", lambda *_, description: shown.append(description)
+    )
+    with progress("Fitting", show) as report:
+        report("step 1")
+        uncompiled(2)
+    if show:
+        assert "compiling" in shown[1]
+        assert shown[0] == shown[-1] == "Fitting: step 1"
+    else:
+        assert not shown
+        assert not capsys.readouterr().err
