@@ -58,13 +58,6 @@ def _exp_and_log(x, out):
 
 
 @kernel
-def _draw_both_ways(streams, one_by_one, together):
-    for row in range(len(one_by_one)):
-        simd.store(one_by_one, (row, 0), random.next_uniform(streams, 0))
-    random.fill_uniforms(streams, 1, together, len(together))
-
-
-@kernel
 def _look_up_and_narrow(table, indices, values, labels):
     simd.store(values, (0, 0), simd.lookup(table, 0, simd.load(indices, 0)))
     for lane in range(0, LANES, LANES // 2):
@@ -72,12 +65,18 @@ def _look_up_and_narrow(table, indices, values, labels):
     simd.store(labels, 0, simd.as_labels(simd.load(indices, 0) * 9))
 
 
-def test_uniforms_are_the_same_one_by_one_and_together(rng):
-    streams = random.seed_streams(rng, 1).repeat(2, axis=0)
-    one_by_one, together = np.empty((2, 5, LANES), np.float32)
-    _draw_both_ways(streams, one_by_one, together)
-    np.testing.assert_array_equal(together, one_by_one)
-    np.testing.assert_array_equal(streams[1], streams[0])
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_both_sweeps_use_the_same_uniform_at_each_site(n_classes, rng):
+    """Their weights differ only by rounding. The lattice has several blocks and batches."""
+    graph = Graph.lattice((97, 101))
+    field = rng.normal(size=(graph.n_sites, n_classes))
+    target = Target(graph, make_table(graph, field), 0.7)
+    start = rng.integers(n_classes, size=graph.n_sites)
+    by_lookup, by_logs = (Chain(graph, start, np.random.default_rng(0)) for _ in range(2))
+    by_lookup.gibbs(target, 2)
+    by_logs.sweep(target, n_sweeps=2)
+    np.testing.assert_array_equal(by_lookup.streams, by_logs.streams)
+    np.testing.assert_array_equal(by_lookup.labels(), by_logs.labels())
 
 
 def test_lookups_and_narrowing_keep_each_lane_in_its_place(rng):
@@ -222,6 +221,7 @@ def test_kernels_are_right_on_a_generic_processor(tmp_path):
     """ARM takes the same portable code, with 128-bit registers and none of ``x86.py``."""
     tests = [
         "test_lookups_and_narrowing_keep_each_lane_in_its_place",
+        "test_both_sweeps_use_the_same_uniform_at_each_site[3]",
         *(f"test_label_frequencies_match_enumeration[square-{update}]" for update in UPDATES),
     ]
     code = """

@@ -17,7 +17,7 @@ from pymc_potts.kernels.neighbours import (
     refresh_ghosts,
     rows_of,
 )
-from pymc_potts.kernels.random import fill_uniforms, next_uniform
+from pymc_potts.kernels.random import advance, as_uniform, load_words, next_uniform, store_words
 from pymc_potts.kernels.simd import (
     HALF,
     LOOKUP_SIZE,
@@ -147,21 +147,20 @@ def draw_by_lookup(
     """Do Gibbs sweeps, given the exponential of a table and :func:`find_boosts`.
 
     Only the lengths of the two tuples matter: they are known when compiling, so loops unroll. Each
-    batch of groups goes through four short loops, which make uniforms, count neighbours, draw, and
-    write labels. One long loop would run out of registers, and its iterations could not overlap.
+    batch of groups goes through three short loops, which count neighbours, draw, and write labels.
+    One long loop would run out of registers, and its iterations could not overlap.
     """
     n_classes, degree = len(classes), len(directions)
     n_lookups = (degree + 2) // 3 if boosts.ndim == 2 else 1
     indices = empty((_BATCH, n_classes, n_lookups, LANES), uint8)
     neighbours, cumulative = stack_rows(directions, uint8), stack_rows(classes, float32)
-    uniforms, drawn = stack_rows(_BATCH, float32), stack_rows(_BATCH, int32)
+    drawn = stack_rows(_BATCH, int32)
     for _ in range(n_sweeps):
         ghost = 0
         for block in range(first, last):
             colour, end = np.uint64(layout.block_colour[block]), layout.block_start[block + 1]
             for start in range(layout.block_start[block], end, _BATCH):
                 n_rows = _BATCH if start + _BATCH < end else end - start
-                fill_uniforms(streams, block, uniforms, n_rows)
                 for row in range(n_rows):
                     slot = first_slot(layout, start + row)
                     for direction in range(degree):
@@ -169,16 +168,20 @@ def draw_by_lookup(
                         store(neighbours, (direction, 0), load(labels, neighbour))
                     for k in range(n_classes):
                         _store_indices(boosts, neighbours, k, indices, row)
-                for row in range(n_rows):
-                    slot = first_slot(layout, start + row)
-                    for lane in range(0, LANES, LANES // 2):
+                # Half of the streams' state fits in registers, and stays there for the batch.
+                for lane in range(0, LANES, LANES // 2):
+                    words = load_words(streams, block, lane, HALF)
+                    for row in range(n_rows):
+                        slot = first_slot(layout, start + row)
+                        bits, words = advance(words)
                         total = cast(-0.0, float32, HALF)  # Adding −0, unlike +0, is compiled away.
                         for k in range(n_classes):
                             boost = _boost(boosts, indices, row, k, lane)
                             total += read(weights, k, slot + lane, HALF) * boost
                             store(cumulative, (k, 0), total)
-                        threshold = load(uniforms, (row, lane), HALF) * total
+                        threshold = as_uniform(bits) * total
                         store(drawn, (row, lane), invert(cumulative, threshold))
+                    store_words(streams, block, lane, words)
                 for row in range(n_rows):
                     slot = first_slot(layout, start + row)
                     relabel_group(layout, labels, slot, load(drawn, (row, 0)))

@@ -9,7 +9,7 @@ from numba import float32, int32
 from pymc_potts.checks import Array
 from pymc_potts.graph.layout import LANES, aligned_zeros
 from pymc_potts.jit import inlined
-from pymc_potts.kernels.simd import HALF, Lanes, cast, load, store, view
+from pymc_potts.kernels.simd import Lanes, cast, load, store, view
 
 type Words = tuple[Lanes, Lanes, Lanes, Lanes]
 
@@ -22,7 +22,7 @@ def seed_streams(rng: np.random.Generator, n_blocks: int) -> Array:
 
 
 @inlined
-def _load_words(streams: Array, block: int, lane: int, like: Lanes) -> Words:
+def load_words(streams: Array, block: int, lane: int, like: Lanes | None) -> Words:
     """Read the state of as many of a block's streams as ``like`` has lanes, from ``lane`` on."""
     return (
         load(streams, (block, lane), like),
@@ -33,7 +33,8 @@ def _load_words(streams: Array, block: int, lane: int, like: Lanes) -> Words:
 
 
 @inlined
-def _store_words(streams: Array, block: int, lane: int, words: Words) -> None:
+def store_words(streams: Array, block: int, lane: int, words: Words) -> None:
+    """Write back the state that :func:`load_words` read."""
     store(streams, (block, lane), words[0])
     store(streams, (block, lane + LANES), words[1])
     store(streams, (block, lane + 2 * LANES), words[2])
@@ -41,7 +42,7 @@ def _store_words(streams: Array, block: int, lane: int, words: Words) -> None:
 
 
 @inlined
-def _advance(words: Words) -> tuple[Lanes, Words]:
+def advance(words: Words) -> tuple[Lanes, Words]:
     """Give 32 random bits for each lane, and the next state."""
     a, b, c, d = words
     bits = a + d
@@ -50,7 +51,7 @@ def _advance(words: Words) -> tuple[Lanes, Words]:
 
 
 @inlined
-def _as_uniform(bits: Lanes) -> Lanes:
+def as_uniform(bits: Lanes) -> Lanes:
     """Make float32 in [0, 1) from the top 24 bits, since this generator's low bits are weak."""
     return cast(view(bits >> 8, int32), float32) * 2.0**-24
 
@@ -58,23 +59,12 @@ def _as_uniform(bits: Lanes) -> Lanes:
 @inlined
 def next_bits(streams: Array, block: int) -> Lanes:
     """Advance a block's streams and return 32 bits from each."""
-    bits, words = _advance(_load_words(streams, block, 0, None))
-    _store_words(streams, block, 0, words)
+    bits, words = advance(load_words(streams, block, 0, None))
+    store_words(streams, block, 0, words)
     return bits
 
 
 @inlined
 def next_uniform(streams: Array, block: int) -> Lanes:
     """Draw a float32 in [0, 1) from each of a block's streams."""
-    return _as_uniform(next_bits(streams, block))
-
-
-@inlined
-def fill_uniforms(streams: Array, block: int, uniforms: Array, n_rows: int) -> None:
-    """Fill some rows as :func:`next_uniform` would, but keep the state in registers meanwhile."""
-    for lane in range(0, LANES, LANES // 2):
-        words = _load_words(streams, block, lane, HALF)
-        for row in range(n_rows):
-            bits, words = _advance(words)
-            store(uniforms, (row, lane), _as_uniform(bits))
-        _store_words(streams, block, lane, words)
+    return as_uniform(next_bits(streams, block))
