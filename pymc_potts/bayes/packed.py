@@ -10,17 +10,22 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import get_mode
-from pytensor.graph.basic import Apply
+from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.symbolic import Lookup, Options, compile_function, inputs_of, name_of
 from pymc_potts.graph.graph import digest
 from pymc_potts.kernels.calls import Call
+from pymc_potts.prior.ops import PythonOp
 
 _LAST = 210  # This comes after PyTensor has begun to allow operations in place.
+_SLOW_OPS = PythonOp, Scan, Blockwise
+_MANY_DATA = 30_000
 
 
 class Store(Op):
@@ -49,10 +54,9 @@ def _compiled_store(op: Store, **_: Any) -> tuple[Any, str]:
     def store(vector: Array, bounds: Array, values: Array) -> Array:
         if values.size != bounds[1] - bounds[0]:
             raise ValueError("The shape of an expression in the model has changed.")
-        index = bounds[0]
-        for value in values.flat:
-            vector[index] = value
-            index += 1
+        # numba's ``flat`` would read the wrong memory for a scalar that is a strided view.
+        for offset, index in enumerate(np.ndindex(values.shape)):
+            vector[bounds[0] + offset] = values[index]
         return vector
 
     @numba_njit
@@ -90,6 +94,17 @@ class Packed:
             [pytensor.Out(filled, borrow=True)],
             {**options, "mode": mode},
         )
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it has many data, or an operation whose cost their number says nothing about."""
+        graph = self._function.maker.fgraph
+        for node in graph.apply_nodes:
+            if isinstance(node.op, _SLOW_OPS) or "linalg" in type(node.op).__module__:
+                return True
+        shared = [value.get_value(borrow=True) for value in self._function.get_shared()]
+        constants = [value.data for value in graph.variables if isinstance(value, Constant)]
+        return sum(map(np.size, shared + constants)) > _MANY_DATA
 
     def unpacked(self, vector: Array) -> list[Array]:
         """Give each output as a view of the vector."""

@@ -79,7 +79,7 @@ class Schedule:
         parameters = list(map(name_of, reading.exchanged + reading.smooth))
         workspace = Workspace(State.detached(others, chains, rng), parameters)
         cycle = in_order(*(move.bind(workspace) for move in self.moves))
-        workspace.n_cycles = _count_cycles(reading, workspace.uses_python)
+        workspace.n_cycles = _count_cycles(reading, workspace.has_slow_part)
         return _Cycles(workspace, Repeated(cycle, workspace.n_cycles).call)
 
     def draw(
@@ -134,14 +134,14 @@ class Schedule:
         return "\n".join(lines)
 
 
-def _count_cycles(reading: Reading, uses_python: bool) -> int:
+def _count_cycles(reading: Reading, has_slow_part: bool) -> int:
     """Choose how often the labels and the parameters alternate in a draw."""
     alternates = reading.sampled and (reading.smooth or reading.exchanged)
     n_values = reading.size(reading.smooth)
     if not alternates or n_values > LARGEST_DENSE:
         return 1
     fewest = _CYCLES_WITH_STATISTICS if reading.is_collapsed else 1
-    if uses_python:
+    if has_slow_part:
         return fewest
     cost = _COST_OF_CALLS + n_values**2
     for potts in reading.sampled:

@@ -29,8 +29,9 @@ class Workspace:
         The state of the moves' generator of single numbers.
     n_cycles
         The number of cycles in a draw, which the schedule sets once every move is bound.
-    uses_python
-        Whether a cycle needs Python for a density, a table or a statistic.
+    has_slow_part
+        Whether a cycle needs Python for a density, a table or a statistic, or has a slow
+        PyTensor function.
     """
 
     def __init__(self, state: State, parameters: Sequence[str]) -> None:
@@ -45,7 +46,7 @@ class Workspace:
         self.seed = np.zeros(1, np.uint64)
         streams = (chain.streams.view(np.uint64).ravel() for chain in self.chains.values())
         self._seed_streams = in_order(*(fill_bits(self.seed, words) for words in streams))
-        self.n_cycles, self.uses_python = 1, False
+        self.n_cycles, self.has_slow_part = 1, False
         self._state_position: bytes | None = None
         self._shared: dict[Any, Any] = {}
         self._last_positions: list[Array] = []
@@ -129,7 +130,7 @@ class Workspace:
 
     def in_python(self, function: Callable[[State], Any]) -> Call:
         """Bind a function of the state, for a part of the cycle that has no compiled form."""
-        self.uses_python = True
+        self.has_slow_part = True
         return callback(lambda: function(self.state()))
 
     def cached(self, call: Call, watched: Array) -> Call:
@@ -165,10 +166,11 @@ class Workspace:
         arrays = self._values | arrays | dict(given or {})
         values = [arrays[name] for name in function.names]
         dtypes = [self._dtypes.get(name, arrays[name].dtype) for name in function.names]
+        self.has_slow_part |= function.is_slow
         needs_no_cast = dtypes == [value.dtype for value in values]
         if needs_no_cast and (call := function.bind(result, [*leading, *values])):
             return call
-        self.uses_python = True
+        self.has_slow_part = True
         return callback(lambda: function.fill(result, [*leading, *map(np.asarray, values, dtypes)]))
 
     def evaluated(self, function: Packed) -> tuple[Call, list[Array]]:

@@ -98,5 +98,6 @@ def test_private_names_of_pymc_stay_in_one_file():
 
 
 def test_only_graph_and_kernels_touch_the_layout():
-    users = {f.parent.name for f in PACKAGE.rglob("*.py") if ".layout" in f.read_text("utf-8")}
+    files = (file for file in PACKAGE.rglob("*.py") if ".layout" in file.read_text("utf-8"))
+    users = {file.relative_to(PACKAGE).parts[0] for file in files}
     assert users == {"graph", "kernels"}

@@ -54,7 +54,7 @@ def test_the_bound_table_and_density_are_those_of_python(name, rng):
     (update, target), bound = bind_conditional(potts, workspace), density.bind(workspace)
     workspace.load(state)
     assert update()
-    assert not workspace.uses_python
+    assert not workspace.has_slow_part
     np.testing.assert_allclose(
         read_table(graph, target.table), read_table(graph, potts.target(state).table), atol=1e-5
     )
@@ -84,7 +84,8 @@ def test_a_compiled_bridge_estimates_the_ratio_of_normalisers(graph, n_steps, rn
         workspace.set_point({"beta": beta, "h": h})
         update()
         targets.append(target)
-        log_zs.append(special.logsumexp(oracle.log_weights(graph, 2, beta, h * unit)[1]))
+        shifted = h * (unit - unit.max(axis=1, keepdims=True))  # as every table is
+        log_zs.append(special.logsumexp(oracle.log_weights(graph, 2, beta, shifted)[1]))
     mix = Repeated(targets[0].cycle(chain, 1), 8).call
     bridge = bind_bridge(chain, *targets, n_steps, workspace.seed, rng=None)
     works = [(mix(), bridge())[1] for _ in range(40_000)]

@@ -105,7 +105,11 @@ def _renaming(joint: JointDensity, finder: SymmetryFinder, low: int) -> Array | 
     names, size = list(map(name_of, parameters)), reading.size(parameters)
     swap = transposition(potts.spec.n_classes, low, low + 1)
     chains = {potts.name: potts.chain(reading.default_point, rng)}
-    start = State.detached(reading.default_point, chains, rng)
+    # PyMC's default start is not finite if it breaks the ordering.
+    point = {
+        name: np.nan_to_num(value, posinf=0, neginf=0) for name, value in reading.point.items()
+    }
+    start = State.detached({name: np.asarray(value) for name, value in point.items()}, chains, rng)
     before, after = np.zeros((2, size + _SPARE_PROBES, size))
     for old, new in zip(before, after, strict=True):
         probe = {name: np.asarray(rng.normal(start.point[name], 0.1)) for name in names}

@@ -73,7 +73,7 @@ def test_trajectories_are_as_long_as_those_of_pymc(step_size):
     with pm.Model():
         pm.Normal("x", 0, scales)
         step = pm.NUTS(scaling=np.ones(3), step_scale=step_size * 3**0.25, adapt_step_size=False)
-        expected = pm.sample(n_draws, tune=0, step=step, **ONE_CHAIN).sample_stats["tree_size"][0]
+        expected = pm.sample(n_draws, tune=0, step=step, **ONE_CHAIN).sample_stats["n_steps"][0]
     density = bound_density(lambda q: (-(q**2 / scales**2).sum() / 2, -q / scales**2), np.zeros(3))
     move, stats = transition(density, np.ones((1, 3)), step_size, 10)
     totals = []
@@ -96,7 +96,7 @@ def test_the_step_size_is_tuned_to_target_accept():
     def acceptances(**options):
         idata = pp.sample(600, tune=500, model=design_model(), **options, **ONE_CHAIN)
         stats = idata.sample_stats.isel(chain=0)
-        return stats["mean_tree_accept"].values[stats["tree_size"].values > 0]
+        return stats["acceptance_rate"].values[stats["n_steps"].values > 0]
 
     assert acceptances(target_accept=0.97).mean() > 0.95
     assert acceptances(target_accept=0.6).mean() < 0.8
