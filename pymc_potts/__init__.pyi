@@ -26,8 +26,8 @@ from .bayes.step import PottsGibbs as PottsGibbs
 from .checks import ConvergenceWarning as ConvergenceWarning
 from .containers.nifti import to_nifti as to_nifti
 from .em.fit import fit_em as fit_em
-from .em.fit import select_n_classes as select_n_classes
 from .em.result import EMFit as EMFit
+from .em.selection import select_n_classes as select_n_classes
 from .families.custom import Emission as Emission
 from .graph.graph import Graph as Graph
 from .parallel import threads as threads

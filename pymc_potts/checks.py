@@ -38,6 +38,18 @@ def as_indices(values: Any, name: str, size: int) -> Array:
     return floats.astype(np.int64)
 
 
+def as_partial_labels(values: Array, name: str, n_classes: int) -> Array:
+    """Check labels of which some are unknown, and give those −1."""
+    values = np.where(np.isnan(values), -1, values)
+    is_wrong = (values < -1) | (values >= n_classes) | (values != np.floor(values))
+    if is_wrong.any():
+        raise ValueError(
+            f"{name} must be whole numbers from 0 to {n_classes - 1}, with -1 or NaN where the "
+            f"class is unknown, got {values[is_wrong][0]:g}."
+        )
+    return values.astype(np.int8)
+
+
 def as_count(value: Any, name: str, low: int = 1, high: int | None = None) -> int:
     """Check that a value is one whole number within bounds."""
     number = as_floats(value, name)

@@ -5,11 +5,13 @@ import multiprocessing
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from numba.core import event
 
 QUIET_SECONDS = 2.0
+_IS_SILENT = ContextVar("is_silent", default=False)
 _COMPILING = "compiling kernels, which later runs will reuse"
 
 # A child of PyMC's logger, so that it shares its handler and obeys ``quiet=True``.
@@ -39,9 +41,19 @@ class _CompilerNotice(event.Listener):
 
 
 @contextmanager
-def progress(description: str, show: bool = True) -> Iterator[Callable[[str], None]]:
+def silenced(is_silent: bool = True) -> Iterator[None]:
+    """Show no progress of any job that runs within this block."""
+    token = _IS_SILENT.set(is_silent or _IS_SILENT.get())
+    try:
+        yield
+    finally:
+        _IS_SILENT.reset(token)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[str], None]]:
     """Yield a function that reports what the job is doing now. Compiling reports itself."""
-    started = time.monotonic()
+    started, show = time.monotonic(), not _IS_SILENT.get()
     bar: Any = None
 
     def display(status: str) -> None:

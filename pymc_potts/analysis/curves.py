@@ -100,7 +100,7 @@ def plot_normalizer(
 
 
 def plot_selection(table: Any, *, ax: Any = None) -> Any:
-    """Draw BIC and −2 log p(y) against the number of classes, with two standard errors.
+    """Draw the criterion against the number of classes, with two standard errors.
 
     Parameters
     ----------
@@ -113,14 +113,20 @@ def plot_selection(table: Any, *, ax: Any = None) -> Any:
     -------
     matplotlib.axes.Axes
     """
-    ax, table = one_axes(ax), table.sort_index()
-    errors = 4 * table["log_likelihood_error"]
-    ax.errorbar(table.index, table["bic"], errors, color=PALETTE[0], marker="o", label="BIC")
-    deviance = -2 * table["log_likelihood"]
-    ax.errorbar(
-        table.index, deviance, errors, color=PALETTE[1], linestyle="--", label="−2 log p(y)"
-    )
-    ax.axvline(table["bic"].idxmin(), color="grey", linestyle=":")
+    ax, chosen, table = one_axes(ax), table.index[0], table.sort_index()
+    if "bic" in table:
+        chosen, errors = table["bic"].idxmin(), 4 * table["log_likelihood_error"]
+        deviance = -2 * table["log_likelihood"]
+        ax.errorbar(table.index, table["bic"], errors, color=PALETTE[0], marker="o", label="BIC")
+        ax.errorbar(
+            table.index, deviance, errors, color=PALETTE[1], linestyle="--", label="−2 log p(y)"
+        )
+    else:
+        scores, errors = table["held_out"], 2 * table["held_out_error"]
+        ax.errorbar(
+            table.index, scores, errors, color=PALETTE[0], marker="o", label="held-out score"
+        )
+    ax.axvline(chosen, color="grey", linestyle=":")
     ax.set(xlabel="number of classes", xticks=table.index)
     ax.legend()
     return ax

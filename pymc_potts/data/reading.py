@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.aliases import Array
-from pymc_potts.checks import MAX_CELLS, as_count, check_limit
+from pymc_potts.checks import MAX_CELLS, as_count, as_partial_labels, check_limit
 from pymc_potts.containers.axes import Names
 from pymc_potts.containers.frame import Frame, default_dims
 from pymc_potts.containers.labelled import Labelled
@@ -196,14 +196,8 @@ def with_known_labels(data: Data, labels: Any, n_classes: int) -> Data:
     """Read the labels that the user knows, if there are any."""
     if labels is None:
         return data
-    values = np.nan_to_num(data.at_sites(labels, "labels"), nan=-1, posinf=np.inf, neginf=-np.inf)
-    is_wrong = (values < -1) | (values >= n_classes) | (values != np.floor(values))
-    if is_wrong.any():
-        raise ValueError(
-            f"labels must be whole numbers from 0 to {n_classes - 1}, with -1 or NaN where the "
-            f"class is unknown, got {values[is_wrong][0]:g}."
-        )
-    return replace(data, known_labels=values.astype(np.int8)) if values.max() >= 0 else data
+    known = as_partial_labels(data.at_sites(labels, "labels"), "labels", n_classes)
+    return replace(data, known_labels=known) if known.max() >= 0 else data
 
 
 def _read_exposure(exposure: Any, data: Data) -> Array:

@@ -14,6 +14,11 @@ def has_data_name(potts_name: str) -> str:
     return f"{potts_name}_has_data"
 
 
+def site_size_name(potts_name: str, measure: str) -> str:
+    """Name the constant that holds the area or the volume of one site."""
+    return f"{potts_name}_site_{measure}"
+
+
 def held_name(name: str) -> str:
     """Name the constant at which a reported variable is held."""
     return _HELD + name

@@ -24,7 +24,7 @@ def evidence_of(estimates: Estimates, segmentation: Segmentation, n_parameters: 
     """Give the log-likelihood of a fit's own data, and its BIC."""
     model, rng = segmentation.model.without_buffers(), np.random.default_rng(estimates.seed)
     value, error = _log_likelihood(model, segmentation.params, estimates, rng)
-    value += segmentation.bias.log_jacobian if segmentation.bias else 0.0
+    value += float(np.sum(segmentation.bias.log_jacobian)) if segmentation.bias else 0.0
     penalty = n_parameters * math.log(np.count_nonzero(model.data.observed))
     return Evidence(value, error, penalty - 2 * value)
 

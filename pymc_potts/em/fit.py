@@ -1,9 +1,8 @@
-"""``fit_em`` and ``select_n_classes``."""
+"""``fit_em``."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -204,50 +203,3 @@ def _fit_lazy_data(fitter: Fitter, inputs: Inputs, obstacle: str | None, seed: S
     fit = fitter(inputs, seed)
     assert fit.segmentation is not None
     return replace(fit, maps=Maps.of(fit.segmentation, fit.estimates.spec, is_lazy=True))
-
-
-def select_n_classes(
-    y: Any, n_classes: Iterable[int] = range(2, 7), *, n_jobs: int | None = None, **kwargs: Any
-) -> Any:
-    """Fit several numbers of classes, and rank them by BIC.
-
-    Parameters
-    ----------
-    y : array_like
-        The data.
-    n_classes : iterable of int
-        The values of K to try.
-    n_jobs : int, optional
-        Passed to ``joblib.Parallel``.
-    **kwargs
-        Passed to :func:`fit_em`.
-
-    Returns
-    -------
-    pandas.DataFrame
-        Indexed by ``n_classes``, best first, with the fits in the column ``fit``.
-    """
-    import pandas as pd
-    from joblib import Parallel, delayed
-
-    if not isinstance(n_classes, Iterable) or not (
-        sizes := sorted(set(map(as_n_classes, n_classes)))
-    ):
-        raise ValueError(
-            f"n_classes must list the values to try, such as range(2, 7); got {n_classes!r}."
-        )
-    rngs = np.random.default_rng(kwargs.pop("random_seed", None)).spawn(len(sizes))
-    job = partial(delayed(_with_log_likelihood), y, **kwargs)
-    fits = Parallel(n_jobs)(job(k, random_seed=rng) for k, rng in zip(sizes, rngs, strict=True))
-    columns = ("bic", "log_likelihood", "log_likelihood_error", "n_parameters", "beta", "converged")
-    table = {name: [getattr(fit, name) for fit in fits] for name in columns} | {"fit": fits}
-    return pd.DataFrame(table, pd.Index(sizes, name="n_classes")).sort_values("bic")
-
-
-def _with_log_likelihood(y: Any, n_classes: int, **options: Any) -> EMFit:
-    """Pay for the log-likelihood in the worker. That some K are too many is the point, not news."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The data do not support")
-        result = fit_em(y, n_classes, **options)
-    result.log_likelihood  # noqa: B018
-    return result

@@ -49,6 +49,11 @@ class HeldOut:
         self._scored = [np.flatnonzero(scored & observed) for scored, _ in folds]
         self._visible = [as_state(graph, ~hidden) for _, hidden in folds]
 
+    @property
+    def sites(self) -> Array:
+        """The site of each score."""
+        return np.concatenate(self._scored)
+
     def scores(
         self,
         model: HiddenPotts,

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_potts.aliases import Array
 from pymc_potts.containers.frame import Frame
+from pymc_potts.containers.reading import read
 from pymc_potts.em.segmentation import Segmentation
 from pymc_potts.families.spec import EmissionSpec
 from pymc_potts.graph import Graph
@@ -60,17 +61,28 @@ class Maps(Mapping[str, Any]):
             values = values * self.array(OBSERVED)[..., None]
         return np.nansum(values, axis=tuple(range(values.ndim - 1)), dtype=float)
 
+    def wrapped(self, values: Any, last_axis: str = "class") -> Any:
+        """Put a plain array into the user's container."""
+        if self.graph.parts:
+            values = self.graph.unmask(values)
+        elif self._wraps_lazily:
+            import dask.array
+
+            values = dask.array.from_array(values)
+        return self.frame.wrap(values, last_axis)
+
+    def aligned(self, values: Any, name: str = "reference") -> Any:
+        """Read a map of the user's as a plain array. It stays lazy if the fit's own maps are."""
+        graph = self.graph
+        if read(self.array("labels"), "labels").is_lazy:
+            return self.frame.aligned(values, name).values
+        by_site = graph.at_sites(graph.aligned(values, name, self.frame), name)
+        return by_site if graph.parts else graph.unmask(by_site)
+
     def __getitem__(self, name: str) -> Any:
         """Give a map in the user's container."""
         if name not in self._wrapped:
-            values = self.array(name)
-            if self.graph.parts:
-                values = self.graph.unmask(values)
-            elif self._wraps_lazily:
-                import dask.array
-
-                values = dask.array.from_array(values)
-            self._wrapped[name] = self.frame.wrap(values, self.last_axes.get(name, ""))
+            self._wrapped[name] = self.wrapped(self.array(name), self.last_axes.get(name, ""))
         return self._wrapped[name]
 
     def __contains__(self, name: object) -> bool:

@@ -25,7 +25,7 @@ from pymc_potts.em.training import can_teach, choose_by_labels, taught
 from pymc_potts.families.parameters import Params, dims_of, reordered, without
 from pymc_potts.graph.surfaces import smooth_surfaces
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.progress import progress
+from pymc_potts.progress import progress, silenced
 from pymc_potts.search.matching import match_clusters, sum_by_cluster
 from pymc_potts.search.modes import Mode
 from pymc_potts.search.noise_range import noise_range
@@ -70,7 +70,7 @@ def run_plan(plan: FitPlan, rng: np.random.Generator) -> EMFit:
 def _fit_corrected(plan: FitPlan, rng: np.random.Generator) -> EMFit:
     """Fit data that have no bias field, or no longer have one."""
     started = time.perf_counter()
-    with progress(f"Fitting {plan.method}", plan.progressbar) as report:
+    with silenced(not plan.progressbar), progress(f"Fitting {plan.method}") as report:
         report("finding a start")
         if plan.may_weigh and plan.model.graph.n_edges and can_teach(plan.model):
             start = choose_by_labels(replace(plan, model=_with_any_outliers(plan)), rng)

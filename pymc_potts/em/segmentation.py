@@ -14,11 +14,14 @@ from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.loop import METHODS
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.outliers import has_far_values
+from pymc_potts.em.start import posterior_table
 from pymc_potts.families.contaminated import MOST_OUTLIERS, OUTLIER_SHARE, first_outliers
 from pymc_potts.families.parameters import Params
+from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.states import as_state, by_site, most_probable
 from pymc_potts.prior.coordinates import Strength
 
+_SIZE_DRAWS, _SWEEPS_PER_DRAW = 100, 5
 _MANY = 0.25  # of the sites; from an eighth to a half, about the same data get the warning
 
 
@@ -42,6 +45,19 @@ class Segmentation:
         params = {name: self.params[name] for name in classes.parameters}
         names = self.model.traits.maps
         return {name: classes.site_map(name, params, self.probabilities) for name in names}
+
+    def size_draws(self, estimates: Estimates) -> Array:
+        """Draw the number of sites with data in each class, given the estimates."""
+        model, rng = self.model.without_buffers(), np.random.default_rng(estimates.seed)
+        chain, observed = Chain(model.graph, self.labels, rng), model.data.observed
+        model.family.look_around(chain.state)
+        table = posterior_table(model, self.params, estimates.weights)
+        target = estimates.interaction.target(model.graph, table)
+        draws = np.empty((_SIZE_DRAWS, model.n_classes))
+        for draw in draws:
+            chain.gibbs(target, _SWEEPS_PER_DRAW)
+            draw[:] = np.bincount(chain.labels()[observed], minlength=model.n_classes)
+        return draws
 
     def site_map(self, name: str) -> Array:
         """Give one map, with a row for each site."""

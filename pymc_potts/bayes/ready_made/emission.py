@@ -9,7 +9,8 @@ from pymc_potts.bayes.ready_made.first_fit import segmentation_of
 from pymc_potts.bayes.recorded import Parts, observe_recorded
 from pymc_potts.bayes.symbolic import Point, evaluate
 from pymc_potts.data.observations import Data, Group
-from pymc_potts.data.stored_names import has_data_name, held_name
+from pymc_potts.data.site_size import site_size_of
+from pymc_potts.data.stored_names import has_data_name, held_name, site_size_name
 from pymc_potts.em.result import EMFit
 from pymc_potts.families.parameters import Params
 from pymc_potts.families.symbolic import NEVER, Declarable, ObservedGroup, PriorContext
@@ -26,7 +27,7 @@ def declare_emission(
     The family's own data scale the priors. ``tables`` are those of any mixed sites and outliers.
     """
     parameters, groups, observed_groups = family.priors(context), _groups(data), []
-    _report_gaps(data, z)
+    _report_sites(data, z)
     held_logs = [pm.Data(name, table) for name, table in tables.items()]
     all_dims = (*context.site_dims, "channel") if data.has_channels else context.site_dims
     for number, group in enumerate(groups):
@@ -48,7 +49,7 @@ def declare_held_emission(fit: EMFit, z: Tensor) -> None:
     """Hold the classes at a fit's estimates, so that the data are one table of log-likelihoods."""
     segmentation, estimates = segmentation_of(fit), fit.estimates
     model = segmentation.model.with_labels(None)
-    _report_gaps(model.data, z)
+    _report_sites(model.data, z)
     held = estimates.params | ({DATA_WEIGHT: fit.data_weight} if fit.data_weight < 1 else {})
     for name, value in held.items():
         dims = estimates.dims.get(name, ())
@@ -61,7 +62,10 @@ def declare_held_emission(fit: EMFit, z: Tensor) -> None:
     pm.Potential("y", (table * is_class).sum(axis=1))
 
 
-def _report_gaps(data: Data, z: Tensor) -> None:
+def _report_sites(data: Data, z: Tensor) -> None:
+    """Record what ``class_sizes`` needs: the size of a site, and which sites have data."""
+    if site := site_size_of(data.frame, data.graph):
+        pm.Data(site_size_name(str(z.name), site.measure), site.size)
     if not data.observed.all():
         pm.Data(has_data_name(str(z.name)), data.observed.astype(np.int8))
 

@@ -10,7 +10,6 @@ from pymc_potts.bayes.rivals import FEWEST_SITES
 from pymc_potts.data.sparse import SparseData
 from pymc_potts.em.adequacy import one_beta_suffices
 from pymc_potts.em.auto import BY_LABELS
-from pymc_potts.em.bias.field import with_correction
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.pipeline import run_plan
@@ -71,7 +70,7 @@ def first_estimates(problem: HiddenPotts, fit: EMFit) -> Params:
     return fit.estimates.params | field_estimates(problem.data, bias.link, bias.effect, surfaces)
 
 
-def held_tables(problem: HiddenPotts, segmentation: Segmentation) -> dict[str, Array]:
+def held_tables(segmentation: Segmentation) -> dict[str, Array]:
     """Give the (n_sites, K) logs of kept and other, if there are mixed sites or outliers.
 
     They are described in ``bayes/recorded.py``.
@@ -82,7 +81,7 @@ def held_tables(problem: HiddenPotts, segmentation: Segmentation) -> dict[str, A
     family = model.family
     family.look_around(as_state(model.graph, segmentation.labels))
     kept, other = family.blend_logs(segmentation.params)
-    log_jacobian = with_correction(problem, bias.effect)[1] if bias else 0.0
+    log_jacobian = bias.log_jacobian if bias else 0.0
     other = np.maximum(other, NEVER) + family.site_constants(slice(None)) + log_jacobian
     return {"log_kept": kept.T, "log_other": other.T}
 
@@ -96,7 +95,7 @@ def tables_under(problem: HiddenPotts, estimates: Estimates) -> dict[str, Array]
     segmentation = segment(estimates, model, np.random.default_rng(0))
     model = segmentation.model.with_parts(has_outliers=spec.has_outliers)
     params = spec.used(estimates.all_params)
-    return held_tables(problem, replace(segmentation, model=model, params=params))
+    return held_tables(replace(segmentation, model=model, params=params))
 
 
 def without_outliers(problem: HiddenPotts, fit: EMFit | None) -> HiddenPotts:

@@ -157,7 +157,7 @@ def _build(
     fit = first_fit(plan, may_hold)
     # The classes of such a fit hold only under its own weights, and so are not sampled again.
     holds_classes = fit is not None and (fit.unlabelled_weight < 1 or not fit.params)
-    tables = held_tables(problem, segmentation_of(fit)) if fit and not holds_classes else {}
+    tables = held_tables(segmentation_of(fit)) if fit and not holds_classes else {}
     chosen = None
     if fit and (may_hold or fit.smoothing == BY_LABELS):
         chosen = interaction_to_hold(fit, coordinates.rest, held)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from pymc_potts.aliases import Array
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.biased import Biased
@@ -18,14 +16,14 @@ class BiasField(NamedTuple):
     link: Link
     effect: Array  # (C, n_sites), on the scale of the link
     n_parameters: int
-    log_jacobian: float  # what correcting the data takes from their log-likelihood
+    log_jacobian: Array | float  # what correcting the data takes from each site's log-likelihood
 
     @classmethod
     def of(cls, model: HiddenPotts, surfaces: list[Surfaces], effect: Array) -> "BiasField":
         """Describe an effect on a model's data."""
         n_terms = sum(len(image.values) for image in surfaces) - 1
         _, log_jacobian = with_correction(model, effect)
-        return cls(link_of(model), effect, n_terms * len(effect), float(np.sum(log_jacobian)))
+        return cls(link_of(model), effect, n_terms * len(effect), log_jacobian)
 
     @property
     def values(self) -> Array:
