@@ -63,10 +63,8 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
-class _KernelLibrary(JITCodeLibrary):
-    """A kernel's code, which LLVM optimises once, and without its wrapper for Python."""
-
-    unrolls = False
+class _UnrolledLibrary(JITCodeLibrary):
+    """A kernel's code, which gets all of numba's optimisation except in its wrapper for Python."""
 
     def add_ir_module(self, ir_module: Any) -> None:
         # The wrapper only unpacks the arguments, so optimising it gains nothing.
@@ -77,6 +75,10 @@ class _KernelLibrary(JITCodeLibrary):
                     function.attributes.add("optnone")
         super().add_ir_module(ir_module)
 
+
+class _KernelLibrary(_UnrolledLibrary):
+    """A kernel's code, which LLVM optimises once and does not unroll."""
+
     def _optimize_functions(self, ll_module: Any) -> None:
         """Leave the functions to the passes over the whole module, which repeat this work."""
         ll_module.data_layout = self.codegen._data_layout
@@ -84,7 +86,7 @@ class _KernelLibrary(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization, options.slp_vectorization = True, False
-        options.loop_unrolling = self.unrolls
+        options.loop_unrolling = False
         builder = llvm.create_pass_builder(self.codegen._tm, options)
         # Reference counts in a loop would keep it from being vectorised, so they are pruned first.
         pruning = llvm.create_new_module_pass_manager()
@@ -98,10 +100,6 @@ class _KernelLibrary(JITCodeLibrary):
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()
         passes.run(self._final_module, builder)
-
-
-class _UnrolledLibrary(_KernelLibrary):
-    unrolls = True
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -153,7 +151,7 @@ def kernel(function: Callable[..., Any], library: type[JITCodeLibrary] = _Kernel
 
 
 def unrolled_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a kernel whose loops LLVM may unroll, which takes longer."""
+    """Compile a kernel with all of numba's optimisation, such as unrolling. It takes longer."""
     return kernel(function, _UnrolledLibrary)
 
 

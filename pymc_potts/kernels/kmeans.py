@@ -3,20 +3,18 @@
 import numpy as np
 
 from pymc_potts.checks import Array
-from pymc_potts.jit import empty, interruptible, kernel, unrolled_kernel, zeros
-from pymc_potts.kernels.simd import clear
+from pymc_potts.jit import interruptible, kernel, unrolled_kernel, zeros
 
 
 @interruptible()
 @unrolled_kernel
 def nearest(points: Array, centres: Array) -> tuple[Array, Array]:
     """Give the closest centre to each column of ``points``, and its squared distance."""
-    labels = zeros(points.shape[1], np.uint8)
-    best, distance = empty(points.shape[1], np.float32), empty(points.shape[1], np.float32)
-    for i in range(best.size):
-        best[i] = np.inf
+    labels = np.zeros(points.shape[1], np.uint8)
+    best = np.full(points.shape[1], np.inf, np.float32)
+    distance = np.empty(points.shape[1], np.float32)
     for k in range(len(centres)):
-        clear(distance)
+        distance.fill(0)
         for row in range(len(points)):
             centre = centres[k, row]
             for i in range(points.shape[1]):
