@@ -2,6 +2,7 @@ from .analysis.comparison import compare as compare
 from .analysis.curves import plot_comparison as plot_comparison
 from .analysis.curves import plot_history as plot_history
 from .analysis.curves import plot_normalizer as plot_normalizer
+from .analysis.curves import plot_occupancy as plot_occupancy
 from .analysis.curves import plot_selection as plot_selection
 from .analysis.diagnostics import spatial_check as spatial_check
 from .analysis.diagnostics import summary as summary

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_potts.analysis.comparison import align_fits, named_fits
+from pymc_potts.analysis.occupancy import count_occupied, size_draws
 from pymc_potts.analysis.style import (
     LINE_STYLES,
     PALETTE,
@@ -129,6 +130,31 @@ def plot_selection(table: Any, *, ax: Any = None) -> Any:
     ax.axvline(chosen, color="grey", linestyle=":")
     ax.set(xlabel="number of classes", xticks=table.index)
     ax.legend()
+    return ax
+
+
+def plot_occupancy(idata: Any, var_name: str = "z", *, ax: Any = None) -> Any:
+    """Draw the posterior of the number of occupied classes, with a dot for each chain's estimate.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        The result of ``pm.sample`` or ``pp.sample``.
+    var_name : str
+        The Potts variable.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    sizes = size_draws(idata, var_name)
+    ax, numbers = one_axes(ax), np.arange(1, sizes.shape[-1] + 1)
+    by_chain = (count_occupied(sizes)[..., None] == numbers).mean(axis=1)
+    ax.bar(numbers, by_chain.mean(axis=0), color=PALETTE[4])
+    ax.plot(numbers, by_chain.T, ".", color="black")
+    ax.set(xlabel="number of occupied classes", ylabel="probability", xticks=numbers)
     return ax
 
 

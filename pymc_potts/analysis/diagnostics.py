@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_potts.aliases import Array
 from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
+from pymc_potts.analysis.occupancy import occupancy, size_draws
 from pymc_potts.analysis.relabelling import (
     best_permutation,
     movable_classes,
@@ -34,7 +35,8 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
     var_names : list of str, optional
         By default, every variable with at most 1,000 values but the ready-made model's internal
         ones, and for each Potts variable ``z`` the rows ``z_agreement``, which is S(z), and
-        ``z_size``.
+        ``z_size``. If a class is ever empty, ``z_occupied`` is the number that are not, and the
+        mean of ``z_occupied_is[k]`` is the probability that this number is k.
     **kwargs
         Passed to ``arviz.summary``. The values are not rounded unless ``round_to`` is given.
 
@@ -75,11 +77,13 @@ def summary(idata: Any, var_names: Sequence[str] | None = None, **kwargs: Any) -
             movable = movable_classes(read_symmetry(idata, draws), draws)
             problems += _disagreements(name, by_site, draws.n_draws, movable)
         else:
-            sizes = np.stack([stats[entry] for entry in size_names(idata, name)], axis=-1)
+            sizes = size_draws(idata, name)
         dim = f"{name}_class"
         table[f"{name}_size"] = xr.DataArray(
             sizes, {dim: np.arange(sizes.shape[-1])}, ("chain", "draw", dim)
         )
+        if not sizes.all() or f"{name}_occupied" in wanted or f"{name}_occupied_is" in wanted:
+            table = table.assign(occupancy(sizes, name))
     with np.errstate(all="ignore"):  # A constant has no R-hat.
         result = arviz_stats.summary(table, var_names=var_names, **{"round_to": "none", **kwargs})
     if not problems and "r_hat" in result:

@@ -185,7 +185,7 @@ class Potts(pm.Discrete):
         **kwargs: Any,
     ) -> Any:
         """Check the labels that were given, and add the variable to the model."""
-        n_classes = as_n_classes(n_classes)
+        n_classes = _as_fixed_n_classes(n_classes)
         observed, dims = kwargs.pop("observed", None), convert_dims(kwargs.get("dims"))
         model = pm.modelcontext(None)
         if kwargs.get("shape") is None and dims and all(dim in model.dim_lengths for dim in dims):
@@ -236,7 +236,7 @@ class Potts(pm.Discrete):
         """Create the distribution outside a model."""
         if size is not None and np.size(size):
             raise NotImplementedError(_NO_BATCH)
-        graph, n_classes = _resolve_graph(graph, shape), as_n_classes(n_classes)
+        graph, n_classes = _resolve_graph(graph, shape), _as_fixed_n_classes(n_classes)
         if not isinstance(normalizer, LogNormalizer):
             check_choice(normalizer, "normalizer", NORMALIZERS)
         elif (normalizer.graph.fingerprint, normalizer.n_classes) != (graph.fingerprint, n_classes):
@@ -301,6 +301,17 @@ def _as_beta(beta: Any, graph: Graph) -> Tensor:
     elif beta.ndim:
         check_beta_shape(graph, tuple(_value(beta.shape).tolist()))
     return pt.specify_shape(beta, graph.n_edge_types) if beta.ndim else beta
+
+
+def _as_fixed_n_classes(n_classes: Any) -> int:
+    if isinstance(n_classes, Variable) and is_random(n_classes):
+        raise TypeError(
+            "n_classes cannot be random. To infer it, pass an upper bound K and sparse class "
+            "weights, such as field=pm.math.log(pm.Dirichlet('w', np.full(K, 0.3))). pp.summary "
+            "and pp.plot_occupancy then give the number of occupied classes. See 'An unknown "
+            "number of classes' in docs/recipes-selection.md."
+        )
+    return as_n_classes(n_classes)
 
 
 def _as_costs(costs: Any, n_classes: int) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_potts.bayes.gaussian import LARGEST_DENSE
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.effects import Effects
 from pymc_potts.bayes.moves.exchange import Exchange
 from pymc_potts.bayes.moves.imputation import Imputation
 from pymc_potts.bayes.moves.labels import Labels
@@ -27,6 +28,7 @@ from pymc_potts.kernels.calls import Call, Repeated, in_order
 MOVES: tuple[type[Move], ...] = (
     Start,
     Labels,
+    Effects,
     Swap,
     NormalizerWindows,
     Exchange,
@@ -131,6 +133,8 @@ class Schedule:
                 lines.append(
                     f"{rv.name} given {potts.name}: the general route (slow), since {reason}"
                 )
+        for rv in self.reading.series:
+            lines.append(f"{rv.name}: each site's series is reduced to its regression statistics")
         return "\n".join(lines)
 
 

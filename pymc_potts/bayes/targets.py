@@ -32,11 +32,7 @@ def bind_prior(potts: PottsVariable, workspace: Workspace) -> Tabulation:
 
 def bind_conditional(potts: PottsVariable, workspace: Workspace) -> Tabulation:
     """Bind :meth:`PottsVariable.target`."""
-    _, parameters = potts.bind_prior_parameters(workspace)
-    n_classes, fill = potts.spec.n_classes, None
-    parts = [parameters["field"]]
-    if potts.spec.known is not None:
-        parts.append(potts.spec.restricted(np.zeros((1, n_classes))))
+    n_classes, fill, parts = potts.spec.n_classes, None, _prior_parts(potts, workspace)
     if potts.general is not None:
         fill, logs = potts.general.bind(workspace)
         parts.append(logs)
@@ -50,6 +46,22 @@ def bind_conditional(potts: PottsVariable, workspace: Workspace) -> Tabulation:
         likelihoods.append(reduced.bind_table(workspace, base, table))
         base = table
     return _tabulation(potts, workspace, fill, likelihoods, table)
+
+
+def bind_given_likelihood(
+    potts: PottsVariable, workspace: Workspace, fill_logs: Call, logs: Array
+) -> Tabulation:
+    """Bind the conditional distribution under a whole (n_sites, K) log-likelihood."""
+    fill, table = bind_table(potts.graph, [*_prior_parts(potts, workspace), logs])
+    return _tabulation(potts, workspace, in_order(fill_logs, fill), [], table)
+
+
+def _prior_parts(potts: PottsVariable, workspace: Workspace) -> list[Array]:
+    """Give the log-weights of the field and of any known labels."""
+    _, parameters = potts.bind_prior_parameters(workspace)
+    if potts.spec.known is None:
+        return [parameters["field"]]
+    return [parameters["field"], potts.spec.restricted(np.zeros((1, potts.spec.n_classes)))]
 
 
 def _tabulation(

@@ -11,7 +11,9 @@ from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, TabulatedPrior
 from pymc_potts.bayes.reader.dims import without_dims
+from pymc_potts.bayes.reader.effects import SiteEffect, first_site_effect, normals_by_site
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
+from pymc_potts.bayes.reader.series import reduce_series
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.symbolic import Options, Point, evaluate, name_of, reads
 from pymc_potts.prior.interaction import Interaction
@@ -44,6 +46,10 @@ class Reading:
         The variables with no gradient, in a model whose normaliser is unknown.
     smooth
         The other continuous variables, which NUTS samples.
+    effects
+        The smooth variable that has a value for each site and moves with its label, if any.
+    series
+        The log-likelihood by site of each observed series that is reduced to its statistics.
     terms, other_terms
         The factors of the density, with statistics in place of labels wherever that is possible;
         and the same without the Potts variables' own.
@@ -74,6 +80,9 @@ class Reading:
             if model.rvs_to_values.get(rv) not in self.imputed
         ]
         factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
+        normals = {prior: normals_by_site(model, prior, self.point) for prior in priors}
+        self.series = reduce_series(model, set().union(*normals.values()), self.point)
+        factors |= self.series
         self.potts = [
             PottsVariable(
                 model,
@@ -107,6 +116,11 @@ class Reading:
             raise ValueError(
                 f"PottsGibbs samples Potts and continuous variables, but got {discrete}."
             )
+        self.effects: dict[PottsVariable, SiteEffect] = {}
+        for potts in self.sampled:
+            ours = [rv for rv in normals[potts.prior] if model.rvs_to_values[rv] in self.smooth]
+            if effect := first_site_effect(model, ours, potts.prior, factors, self.point):
+                self.effects[potts] = effect
 
     def _with_statistics(self, factors: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         """Replace each factor by its function of statistics, and drop the constant Potts priors."""
