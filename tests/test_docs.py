@@ -80,6 +80,14 @@ FINDINGS = {
         run["table"]["error"].max() < 0.22 < run["table"]["agreement"].min()
     ),
     "landsat": lambda run: _explained(run["fit"].labels, run["bands"][0]) > 0.4,
+    "land_cover": lambda run: (
+        np.mean(run["cleaned"] == run["truth"]) > np.mean(run["raw"] == run["truth"]) + 0.04
+        and run["rioxarray"].open_rasterio(run["target"]).rio.crs == run["scene"].rio.crs
+        and (
+            np.abs(run["table"].iloc[:, 1] - run["table"].iloc[:, 3])
+            < 1.5 * run["table"].iloc[:, 2]
+        ).all()
+    ),
     "space_and_time": lambda run: np.allclose(
         [_mean(run, "in_time"), _mean(run, "in_space")], [1, 0.25], atol=0.2
     ),

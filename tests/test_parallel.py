@@ -53,7 +53,7 @@ def test_a_dask_cluster_gives_the_same_fits():
     y = stripes((30, 6))[1]
 
     def run():
-        table = pp.select_n_classes(y, [2, 3], method="mean-field", random_seed=0)
+        table = pp.select_n_classes(y, [2, 3], criterion="bic", method="mean-field", random_seed=0)
         return [*table["bic"], pp.fit_em(y, 3, n_init=2, random_seed=0).beta]
 
     with Client(

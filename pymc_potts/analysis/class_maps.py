@@ -43,7 +43,7 @@ class ClassMap(NamedTuple):
     def of_posterior(
         cls, idata: Any, probabilities: xr.DataArray, var_name: str, graph: Any
     ) -> Self:
-        """Read a posterior's probabilities, with what the ready-made model recorded of its sites."""
+        """Read a posterior's probabilities, with what its model recorded of the sites."""
         constants, sites = (
             group(idata, "constant_data"),
             probabilities.isel({"class": 0}, drop=True),

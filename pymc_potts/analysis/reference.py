@@ -4,7 +4,7 @@ Both estimates condition on the map's own class at each sampled site. So they ho
 random sample, and for one that is stratified by the map's classes in any proportions.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,14 +50,14 @@ class Calibration(NamedTuple):
     offsets: Array  # by the map's class and the true class
 
     @classmethod
-    def fitted_to(cls, sample: ReferenceSample) -> Self:
+    def fitted_to(cls, sample: ReferenceSample) -> "Calibration":
         """Find the mode, under normal priors that are centred on the map as it is."""
         from scipy.optimize import minimize
 
         n_classes = sample.probabilities.shape[1]
         identity, logs = np.eye(n_classes), _logs(sample.probabilities)
 
-        def unpacked(values: Array) -> Self:
+        def unpacked(values: Array) -> "Calibration":
             # One shared term lets every class learn how often the map's own class is right.
             offsets = values[2:].reshape(n_classes, n_classes) + values[1] * identity
             return cls(1 + values[0], offsets)

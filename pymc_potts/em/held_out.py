@@ -37,6 +37,7 @@ class HeldOut:
         rng: np.random.Generator,
         lags: Array | None = None,
         is_rough: bool = False,
+        n_block_folds: int = _FOLDS,
     ) -> None:
         self._rng, graph, observed = rng, model.graph, model.data.observed
         self._n_draws = _DRAWS if is_rough else 2 * _DRAWS
@@ -45,7 +46,7 @@ class HeldOut:
             n_needed = math.ceil(_FOLDS * min(_ENOUGH / observed.sum(), 1)) if is_rough else _FOLDS
             folds = [(numbers == fold, numbers == fold) for fold in range(n_needed)]
         else:
-            folds = [_blocks(graph, lags, rng) for _ in range(_FOLDS)]
+            folds = [_blocks(graph, lags, rng) for _ in range(n_block_folds)]
         self._scored = [np.flatnonzero(scored & observed) for scored, _ in folds]
         self._visible = [as_state(graph, ~hidden) for _, hidden in folds]
 

@@ -21,7 +21,7 @@ from pymc_potts.em.plan import FitPlan
 from pymc_potts.em.report import FinishedRun, make_fit
 from pymc_potts.em.result import EMFit
 from pymc_potts.em.start import class_shares, estimate_from, labels_from, name_clusters
-from pymc_potts.em.training import can_teach, choose_by_labels, taught
+from pymc_potts.em.training import can_teach, choose_by_labels, taught, with_likeliest_data_weight
 from pymc_potts.families.parameters import Params, dims_of, reordered, without
 from pymc_potts.graph.surfaces import smooth_surfaces
 from pymc_potts.prior.interaction import Interaction
@@ -72,10 +72,13 @@ def _fit_corrected(plan: FitPlan, rng: np.random.Generator) -> EMFit:
     started = time.perf_counter()
     with silenced(not plan.progressbar), progress(f"Fitting {plan.method}") as report:
         report("finding a start")
-        if plan.may_weigh and plan.model.graph.n_edges and can_teach(plan.model):
+        may_weigh = plan.may_weigh and plan.model.graph.n_edges > 0
+        if may_weigh and can_teach(plan.model):
             start = choose_by_labels(replace(plan, model=_with_any_outliers(plan)), rng)
             if start is not None:
                 return _converge(plan, start, {}, [], rng, started, report)
+        if may_weigh and np.any(plan.coordinates.rest.beta) and not plan.model.classes.parameters:
+            plan = replace(plan, model=with_likeliest_data_weight(plan, rng))
         best, *rivals = _first_guesses(plan, rng)
         fit = _finish(plan, best, rng, started, report)
     if not rivals or best.indistinct:

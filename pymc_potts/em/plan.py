@@ -30,7 +30,7 @@ class FitPlan:
     learns_interaction: bool
     may_learn_pairs: bool  # if nothing says what interaction to learn
     may_blur: bool  # whether boundaries may hold mixed sites
-    may_weigh: bool  # whether known labels may choose the smoothing and the weights
+    may_weigh: bool  # whether the data and the unlabelled sites may be weighed down
     given: GivenValues
     start_labels: Array | None  # with -1 where there is none
     search: bool

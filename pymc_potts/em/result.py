@@ -95,7 +95,7 @@ class EMFit:
 
     @property
     def data_weight(self) -> float:
-        """The share of sites whose data are taken to tell their class; 1 without labels."""
+        """The share of sites whose data are taken to tell their class, which is usually 1."""
         return self.estimates.spec.data_weight
 
     @property

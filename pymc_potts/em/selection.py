@@ -18,8 +18,10 @@ from pymc_potts.em.segmentation import Segmentation
 from pymc_potts.progress import silenced
 from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.paired import is_clearly_better
+from pymc_potts.search.proposals import indistinct_pairs
 from pymc_potts.search.starts import Features
 
+_BLOCK_FOLDS = 12  # Where the noise is correlated, each scores only one site of every block.
 _COLUMNS = ("n_parameters", "beta", "converged")
 
 
@@ -41,8 +43,8 @@ def select_n_classes(
         The values of K to try.
     criterion : {"held-out", "bic"}
         ``"held-out"`` scores how well each fit predicts the data of hidden sites, and puts first
-        the smallest K that is not clearly worse than the best. ``"bic"`` needs log Z for each K,
-        which takes far longer than the fits.
+        the smallest supported K that is not clearly worse than the best. ``"bic"`` needs log Z for
+        each K, which takes far longer than the fits.
     n_jobs : int, optional
         Passed to ``joblib.Parallel``.
     **kwargs
@@ -53,7 +55,8 @@ def select_n_classes(
     pandas.DataFrame
         Indexed by ``n_classes``, best first, with the fits in the column ``fit``. ``held_out`` is
         the mean log-density of a hidden site less the best K's, and ``held_out_error`` is the
-        standard error of that difference.
+        standard error of that difference. A K is not ``supported`` if two of its classes overlap
+        and form no pattern in space.
     """
     import pandas as pd
     from joblib import Parallel, delayed
@@ -76,15 +79,17 @@ def select_n_classes(
         return pd.DataFrame(evidence | columns, index).sort_values("bic")
 
     with silenced(not kwargs.get("progressbar", True)):
-        scores = held_out_scores(fits, rng)
-    best = max(scores, key=np.sum)
-    gaps = np.array(scores) - best
-    errors = gaps.std(axis=1) / math.sqrt(best.size)
-    table = pd.DataFrame({"held_out": gaps.mean(axis=1), "held_out_error": errors} | columns, index)
-    chosen = next(
-        k for k, row in zip(sizes, scores, strict=True) if not is_clearly_better(best, row)
-    )
-    others = table.drop(chosen).sort_values("held_out", ascending=False)
+        scores, is_supported = _held_out_scores(fits, rng)
+    is_eligible = is_supported if is_supported.any() else np.arange(len(fits)) == 0
+    best = max(scores[is_eligible], key=np.sum)
+    is_close = np.array([not is_clearly_better(best, row) for row in scores])
+    held_out = {
+        "held_out": (scores - best).mean(axis=1),
+        "held_out_error": (scores - best).std(axis=1) / math.sqrt(best.size),
+        "supported": is_supported,
+    }
+    table, chosen = pd.DataFrame(held_out | columns, index), index[is_eligible & is_close][0]
+    others = table.drop(chosen).sort_values(["supported", "held_out"], ascending=False)
     return table.loc[[chosen, *others.index]]
 
 
@@ -98,8 +103,12 @@ def _fit(y: Any, n_classes: int, needs_bic: bool, **options: Any) -> EMFit:
     return fit
 
 
-def held_out_scores(fits: list[EMFit], rng: np.random.Generator) -> list[Array]:
-    """Score fits of the same data on the same hidden sites."""
+def _held_out_scores(fits: list[EMFit], rng: np.random.Generator) -> tuple[Array, Array]:
+    """Score fits of the same data on the same hidden sites, and say which have distinct classes.
+
+    Two classes that form no pattern in space are one class whose noise has a better shape. That
+    predicts well, but says nothing about regions.
+    """
     segmentations = [fit.segmentation for fit in fits if fit.segmentation]
     if len(segmentations) < len(fits):
         raise NotImplementedError(
@@ -107,11 +116,19 @@ def held_out_scores(fits: list[EMFit], rng: np.random.Generator) -> list[Array]:
         )
     first = segmentations[0].model.without_buffers()
     features = Features(first.graph, first.classes.features())
-    # Classes that follow correlated noise hide its range, so the longest range of any fit is used.
-    ranges = [noise_range(features, segmentation.labels) for segmentation in segmentations]
-    lags = max((r for r in ranges if r is not None), key=np.prod, default=None)
-    held_out = HeldOut(first, rng, lags)
-    return [_scores(fit.estimates, s, held_out) for fit, s in zip(fits, segmentations, strict=True)]
+    is_supported = np.array([_has_distinct_classes(result, features) for result in segmentations])
+    # Regions that a fit lacks look like correlated noise, so the range is that of the finest fit.
+    finest = segmentations[np.flatnonzero(is_supported).max(initial=0)]
+    held_out = HeldOut(first, rng, noise_range(features, finest.labels), n_block_folds=_BLOCK_FOLDS)
+    pairs = zip(fits, segmentations, strict=True)
+    return np.array(
+        [_scores(fit.estimates, result, held_out) for fit, result in pairs]
+    ), is_supported
+
+
+def _has_distinct_classes(segmentation: Segmentation, features: Features) -> bool:
+    logs, _ = segmentation.model.without_buffers().log_likelihoods(segmentation.params)
+    return not indistinct_pairs(features, segmentation.labels, logs)
 
 
 def _scores(estimates: Estimates, segmentation: Segmentation, held_out: HeldOut) -> Array:

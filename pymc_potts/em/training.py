@@ -14,7 +14,7 @@ from pymc_potts.aliases import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.em.auto import BY_LABELS, HELD, Candidate
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, Patches
+from pymc_potts.em.explore import CAP, Patches, short_run
 from pymc_potts.em.label_steps import annealed_average
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
@@ -84,6 +84,26 @@ def choose_by_labels(plan: FitPlan, rng: np.random.Generator) -> Candidate | Non
     labels = labels_from(model, params, coordinates.rest, rng)
     smoothing = BY_LABELS if plan.learns_interaction else HELD
     return Candidate(model, coordinates, estimate, labels, smoothing)
+
+
+def with_likeliest_data_weight(plan: FitPlan, rng: np.random.Generator) -> HiddenPotts:
+    """Discount an overconfident classifier, if that predicts hidden sites clearly better.
+
+    Nothing else in its likelihood is learnt, so a map of zeros and ones could not be smoothed.
+    """
+    explorer = Patches(plan.model.with_labels(None), {}, rng).explorer()
+    coordinates = replace(plan.coordinates, graph=explorer.model.graph, bound=CAP)
+    first, scores = Estimate({}, coordinates.read(coordinates.rest)), {}
+    for weight in (_data_weight(odds, plan.model.n_classes) for odds in _ODDS):
+        part = explorer.model.with_parts(data_weight=weight)
+        labels = labels_from(part, {}, coordinates.rest, rng)
+        estimate, labels = short_run(
+            part, coordinates, plan.learns_interaction, {}, labels, first, rng
+        )
+        scores[weight] = Candidate(part, coordinates, estimate, labels).scores(explorer.held_out)
+    best = max(scores, key=lambda weight: scores[weight].sum())
+    is_needed = is_clearly_better(scores[best], scores[1.0])
+    return plan.model.with_parts(data_weight=best if is_needed else 1.0)
 
 
 def _usual_odds(model: HiddenPotts) -> float:
@@ -220,7 +240,7 @@ class CrossValidation:
         ]
 
     def careful_scores(self, setting: _Setting, params: Params | None = None) -> Array:
-        """Score one setting by fresh and longer runs, since the best rough score was partly luck."""
+        """Score a setting by fresh and longer runs, since the best rough score was partly luck."""
         tables = self._tables(setting.data_weight, params)
         return self._scores(
             [self._probabilities(table, setting.beta, _CAREFUL) for table in tables]

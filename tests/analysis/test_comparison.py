@@ -25,7 +25,7 @@ def test_curves_draw_what_they_are_given(idata, fits):
     axes[0].figure.canvas.draw()
     assert axes[0].lines[1].get_xdata()[0] == fit.beta
     assert len(axes[0].get_legend().texts) == 1
-    table = pp.select_n_classes(IMAGE[:, :3], [2, 3], method="icm", random_seed=0)
+    table = pp.select_n_classes(IMAGE[:, :3], [2, 3], criterion="bic", method="icm", random_seed=0)
     assert (
         pp.plot_selection(table).lines[0].get_ydata().tolist() == table["bic"].sort_index().tolist()
     )

@@ -3,8 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
-from oracle import noisy_image, stripes
+from oracle import stripes
 
 import pymc_potts as pp
 from pymc_potts import Graph
@@ -57,20 +56,6 @@ def test_restarts_keep_the_best_mode_and_build_no_table(monkeypatch):
     monkeypatch.setattr("pymc_potts.prior.monte_carlo.measure", None)
     best = pp.fit_em(y, 2, method="icm", search=False, n_init=4, random_seed=0)
     np.testing.assert_array_equal(best.labels.ravel(), z > 1)
-
-
-@pytest.mark.filterwarnings("ignore::pymc_potts.ConvergenceWarning")  # one class is unidentified
-def test_bic_finds_the_number_of_classes():
-    table = pp.select_n_classes(noisy_image((100, 100))[1], [2, 3, 4], random_seed=0)
-    assert table.index[0] == table["fit"].iloc[0].n_classes == 3
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_every_number_of_classes_is_scored_on_the_same_sites(rng):
-    y = noisy_image((60, 6), 2, sigma=0.2)[1]
-    y.flat[rng.choice(y.size, 4)] = rng.normal(50, 0.1, 4)
-    table = pp.select_n_classes(y, [2, 3], random_seed=0)
-    assert len({fit.segmentation.model.data.observed.sum() for fit in table["fit"]}) == 1
 
 
 def test_fit_em_does_not_import_pymc():

@@ -48,8 +48,8 @@ class ReadyMadeRecord(ModelRecord):
         return [name for name in ("beta", "costs") if name in posterior]
 
     def check_posterior(self, posterior: xr.Dataset) -> None:
-        has_held_parameters = self.holds_classes and self.estimates and self.estimates.params
-        if has_held_parameters or DATA_WEIGHT in posterior:
+        has_parameters = bool(self.problem.without_buffers().classes.parameters)
+        if has_parameters and (self.holds_classes or DATA_WEIGHT in posterior):
             raise NotImplementedError(
                 "Known labels chose how this model weighs its data, so its classes are held and "
                 "cannot be carried over as draws. Use fit_em, and predict_proba for the new data."
