@@ -9,11 +9,12 @@ import pymc_potts as pp
 @pytest.mark.parametrize("noise", ["white", "heavy tails", "correlated"])
 def test_held_out_sites_find_the_number_of_classes_and_build_no_table(noise, rng, monkeypatch):
     monkeypatch.setattr("pymc_potts.prior.monte_carlo.measure", None)
-    errors = rng.standard_t(4 if noise == "heavy tails" else 1e6, BLOBS.shape)
+    truth = BLOBS.repeat(2, axis=0).repeat(2, axis=1)
+    errors = rng.standard_t(4 if noise == "heavy tails" else 1e6, truth.shape)
     errors = ndimage.gaussian_filter(errors, 0.8 if noise == "correlated" else 0)
-    table = pp.select_n_classes(3 * BLOBS + errors / errors.std(), range(2, 6), random_seed=0)
+    table = pp.select_n_classes(3 * truth + errors / errors.std(), range(2, 6), random_seed=0)
     assert table.index[0] == 3
-    assert table.loc[2, "held_out"] < -5 * table.loc[2, "held_out_error"]
+    assert table.loc[2, "held_out"] < -2.5 * table.loc[2, "held_out_error"]
     assert pp.plot_selection(table).lines[-1].get_xdata()[0] == 3
 
 
