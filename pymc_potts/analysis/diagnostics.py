@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_potts.aliases import Array
-from pymc_potts.analysis.draws import LabelDraws, group, potts_names, size_names
+from pymc_potts.analysis.draws import LabelDraws, group, potts_names
 from pymc_potts.analysis.occupancy import occupancy, size_draws
 from pymc_potts.analysis.relabelling import (
     best_permutation,

@@ -20,6 +20,7 @@ from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.drag import bind_drag, can_drag
+from pymc_potts.bayes.moves.weights import has_class_weights, natural_axes
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
@@ -28,6 +29,7 @@ from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
 from pymc_potts.kernels.cycle import exchange
 from pymc_potts.kernels.cycle.vectors import copy_values, if_changed
+from pymc_potts.kernels.cycle.weights import step_along_an_axis
 from pymc_potts.kernels.target import Target, affinities
 from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
@@ -40,6 +42,7 @@ _DRAWS_BETWEEN_RACES = 10
 _STORED = 48  # draws at each anchor
 _FEWEST_ANCHORS, _MOST_ANCHORS = 64, 500
 _CYCLES_PER_DRAW = 60  # of auxiliary runs, or their cost in bridges
+_AXIS_STEPS = 4  # for each step of all the parameters that those cycles allow
 _BRIDGE_STEPS_PER_CYCLE = 10  # These cost about as much as one such cycle.
 _BRIDGE_STEPS_PER_VALUE, _LONGEST_BRIDGE = 8, 128
 
@@ -54,6 +57,7 @@ class _Tuning:
     # This is the mean step of a proposal, as a multiple of the way to the mode.
     reach: Array = field(default_factory=lambda: np.full(1, 0.5))
     history: Array | None = None  # positions while tuning, from which drags are proposed
+    axes: Array | None = None  # along which single natural parameters change
 
 
 class _Updates:
@@ -110,8 +114,23 @@ class _Updates:
         self.drag = None
         if can_drag(reading):
             self.drag = bind_drag(reading, self._proposal(_bridge_steps(density)), workspace)
+        self.axis_step = self._axis_step(density) if has_class_weights(reading, priors) else None
         self.steps = Repeated(in_order(settle, self.step))
+        self.axis_steps = Repeated(in_order(settle, self.axis_step))
         self.drags = Repeated(in_order(settle, self.drag))
+
+    def _axis_step(self, density: Density) -> Call:
+        workspace, priors = self.workspace, self._priors
+        statistics = np.zeros(priors.n_natural)
+        return step_along_an_axis(
+            density=density.bind(workspace),
+            proposal=self._proposal(_BRIDGE_STEPS_PER_VALUE),
+            axes=np.zeros((priors.n_natural, density.size)),
+            n_couplings=priors.n_natural - priors.potts[0].spec.n_classes,
+            count=priors.bind_statistics(workspace, statistics),
+            statistics=statistics,
+            seed=workspace.seed,
+        )
 
     def _proposal(self, n_bridge_steps: int) -> exchange.Proposal:
         workspace, priors = self.workspace, self._priors
@@ -154,6 +173,8 @@ class _Updates:
             run.spread(memory.n_cycles)
         if self.drag:
             self.drag.update(history=memory.history)
+        if self.axis_step:
+            self.axis_step.update(axes=memory.axes)
         # A place at which the pool cannot estimate log Z needs closer anchors.
         spacing = SPACING if may_add_anchors and len(anchors.items) < _MOST_ANCHORS else math.inf
         uncovered_spacing = spacing / 2 if anchors.has_pool else spacing
@@ -181,7 +202,7 @@ class Exchange(Move):
             self.bound.use(memory, may_add_anchors=True)
 
         self.bound = _Updates(self.reading, self._priors, self._density, add_anchor, workspace)
-        return in_order(self.bound.steps.call, self.bound.drags.call)
+        return in_order(self.bound.steps.call, self.bound.axis_steps.call, self.bound.drags.call)
 
     def _targets(self, state: State) -> list[Target]:
         """Give the priors at a state, or raise if they or their gradient are not finite."""
@@ -262,6 +283,7 @@ class Exchange(Move):
             self._plan(state, state.memory[Exchange])
             return state
         updates.steps.spread(0)
+        updates.axis_steps.spread(0)
         updates.drags.spread(0)
         if not clock.is_first_draw:
             return self._approach(state)
@@ -278,6 +300,12 @@ class Exchange(Move):
             position = np.concatenate(values, axis=None, dtype=float)[None]
             memory.history = np.vstack(
                 [position[:0] if memory.history is None else memory.history, position]
+            )
+        if self.bound.axis_step and clock.refits:
+            memory.axes = natural_axes(
+                lambda q: self.bound.natural(self._density.moved(state, q)),
+                self._density.position(state),
+                self._priors.potts[0].spec.n_classes,
             )
         if clock.refits or clock.every(_DRAWS_BETWEEN_RACES):
             self._race(state, memory, clock.refits)
@@ -298,6 +326,7 @@ class Exchange(Move):
         n_turns = updates.workspace.n_cycles
         cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // _BRIDGE_STEPS_PER_CYCLE
         n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
+        updates.axis_steps.spread(_AXIS_STEPS * n_steps if updates.axis_step else 0, n_turns)
         if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_steps = max(n_turns, n_steps)
         # Without stored draws, every drag needs an auxiliary run and a bridge.

@@ -26,11 +26,14 @@ from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
 from pymc_potts.kernels.cycle import nuts
 from pymc_potts.kernels.cycle.density import Gaps, evaluate_current
+from pymc_potts.kernels.cycle.metric import fit_metric
 from pymc_potts.kernels.cycle.reflection import reflect
+from pymc_potts.kernels.statistics import class_sizes
 
 _SUFFICIENT_REACH = 1.3  # Reflections that reach this far mix well with only occasional NUTS.
 _CYCLES_PER_TRAJECTORY = 5  # in a draw that has any
 _EARLY_TRAJECTORIES = 200  # This many under each metric are kept to ``early_max_treedepth``.
+_MOST_FITTED_IN_A_CYCLE = 40  # values, each of which costs a few gradients
 _NO_GAPS = Gaps(np.empty(0, int), np.empty(0))
 _STAT_TYPES = {
     "depth": np.int64,
@@ -76,6 +79,8 @@ class _Tuning:
     reach: Array = field(default_factory=lambda: np.ones(1))  # of a reflection
     # This is the Cholesky factor of the metric, or one row of deviations if that is diagonal.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
+    origin: Array | None = None  # from which a cycle may fit its own metric
+    has_emptied: bool = False  # whether a class has been empty while tuning
     n_trajectories: int = 0  # under the current metric
     gradients: list[Array] = field(default_factory=list)
     secants: list[Array] = field(default_factory=list)
@@ -85,7 +90,9 @@ class _Tuning:
 class _Updates:
     """The compiled updates, and what they record during a draw."""
 
-    def __init__(self, density: Density, options: NutsOptions, workspace: Workspace) -> None:
+    def __init__(
+        self, density: Density, options: NutsOptions, workspace: Workspace, may_follow_labels: bool
+    ) -> None:
         self.workspace, size = workspace, density.size
         self.density, self.gap_calls = in_gaps(density.bind(workspace), _NO_GAPS)
         self.gradients, self.n_gradients = np.zeros((1, size)), np.zeros(1, int)
@@ -124,7 +131,15 @@ class _Updates:
         if density.tables:
             trajectory = nuts.within_windows(self.density, trajectory, np.zeros(size))
         self.reflections, self.trajectories = Repeated(self.reflection), Repeated(trajectory)
-        self.cycle = in_order(self.evaluation, self.reflections.call, self.trajectories.call)
+        self.metric_fit, self.metric_fits = None, Repeated(in_order())
+        if may_follow_labels:
+            root, precision = np.zeros((2, size, size))
+            origin, scratch = np.zeros(size), np.zeros((4, size))
+            self.metric_fit = fit_metric(self.density, root, origin, precision, scratch)
+            self.metric_fits = Repeated(self.metric_fit)
+        self.cycle = in_order(
+            self.evaluation, self.metric_fits.call, self.reflections.call, self.trajectories.call
+        )
 
     def use_gaps(self, gaps: Gaps) -> None:
         """Change the coordinates."""
@@ -168,13 +183,17 @@ class Parameters(Move):
         self._is_dense = self._density.size <= LARGEST_DENSE
         self._log_gaps = log_gaps(reading) if self._is_dense else []
         self._options = NutsOptions(**reading.nuts_options)
+        self._weighted = [potts for potts in reading.sampled if potts.fixed_field is None]
+        is_plain = not (self._log_gaps or self._density.tables or self._density.moving)
+        is_small = self._density.size <= _MOST_FITTED_IN_A_CYCLE
+        self._may_follow_labels = bool(self._weighted) and is_plain and is_small
 
     @staticmethod
     def applies(reading: Reading) -> bool:
         return bool(reading.smooth)
 
     def bind(self, workspace: Workspace) -> Call:
-        self.bound = _Updates(self._density, self._options, workspace)
+        self.bound = _Updates(self._density, self._options, workspace, self._may_follow_labels)
         return self.bound.cycle
 
     def prepare(self, state: State) -> State:
@@ -186,6 +205,8 @@ class Parameters(Move):
         # Tuning always tries a reflection, to learn whether reflections suffice.
         reflects = self._is_dense and (n_cycles > 1 or clock.tuning or not has_trajectory)
         updates.clear()
+        if updates.metric_fit:
+            self._follow_labels(state, memory, updates.metric_fit)
         updates.use_gaps(memory.gaps)
         updates.reflections.spread(reflects)
         updates.reflection.update(root=memory.root, reach=memory.reach, is_tuning=clock.tuning)
@@ -199,6 +220,17 @@ class Parameters(Move):
             )
         return state
 
+    def _follow_labels(self, state: State, memory: _Tuning, metric_fit: Call) -> None:
+        """Fit the metric in every cycle, once tuning has seen random weights empty a class."""
+        if state.clock.is_exploring and not state.clock.is_approaching and not memory.has_emptied:
+            sizes = (
+                class_sizes(potts.graph, state.chains[potts.name].state, potts.spec.n_classes)
+                for potts in self._weighted
+            )
+            memory.has_emptied = not all(map(np.all, sizes))
+        metric_fit.update(root=memory.root, origin=memory.origin)
+        self.bound.metric_fits.spread(memory.has_emptied)
+
     def _refit(self, state: State) -> None:
         """Set the metric from the gradients so far or, while they still drift, the curvature."""
         step_size = self._options.untuned(self._density.size)
@@ -207,6 +239,7 @@ class Parameters(Move):
         covariance = self._metric(state, memory, from_curvature=not state.clock.ends_window)
         root = np.linalg.cholesky(covariance) if self._is_dense else np.sqrt(covariance)[None]
         memory.root, memory.step_size = np.ascontiguousarray(root), step_size
+        memory.origin = self._density.position(state)
         memory.n_trajectories, memory.gradients, memory.secants = 0, [], []
 
     def _choose_gaps(self, state: State, memory: _Tuning) -> None:
