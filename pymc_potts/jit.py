@@ -29,7 +29,7 @@ from numba.np.arrayobj import _empty_nd_impl, _parse_shape
 def source_stamp() -> str:
     """Hash every file whose code or constants can end up inside another file's kernel."""
     package = Path(__file__).parent
-    files = sorted([Path(__file__), *package.glob("graph/*.py"), *package.glob("kernels/*.py")])
+    files = sorted([Path(__file__), *package.glob("graph/*.py"), *package.glob("kernels/**/*.py")])
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

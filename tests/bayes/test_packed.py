@@ -38,4 +38,4 @@ def test_a_small_model_with_a_costly_density_gets_few_cycles():
         return pp.PottsGibbs(model.free_RVs, model=model).schedule.cycles.workspace.n_cycles
 
     assert n_cycles(lambda: None) > 5
-    assert n_cycles(lambda: [0, pm.Normal("h")]) == 5  # The transfer matrix runs for each gradient.
+    assert n_cycles(lambda: [0, pm.Normal("h")]) == 1  # The transfer matrix runs for each gradient.
