@@ -73,7 +73,7 @@ class Start(Move):
         graph, n_classes = variable.graph, variable.spec.n_classes
         logs = read_table(graph, variable.target(state).table)
         logs = np.broadcast_to(logs, (graph.n_sites, n_classes))
-        best, features = logs.argmax(axis=1), variable.features()
+        best, features = logs.argmax(axis=1), variable.features(self.reading.series)
         fits = np.bincount(best, minlength=n_classes).min() > 1e-3 * graph.n_sites
         coupled = variable.general is not None and variable.general.coupled is not None
         can_search = features or variable.spec.record

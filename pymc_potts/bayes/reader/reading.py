@@ -49,7 +49,7 @@ class Reading:
     effects
         The smooth variable that has a value for each site and moves with its label, if any.
     series
-        The log-likelihood by site of each observed series that is reduced to its statistics.
+        The observed variables whose series at each site is reduced to its statistics.
     terms, other_terms
         The factors of the density, with statistics in place of labels wherever that is possible;
         and the same without the Potts variables' own.
@@ -82,7 +82,7 @@ class Reading:
         factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
         normals = {prior: normals_by_site(model, prior, self.point) for prior in priors}
         self.series = reduce_series(model, set().union(*normals.values()), self.point)
-        factors |= self.series
+        factors |= {rv: series.logp for rv, series in self.series.items()}
         self.potts = [
             PottsVariable(
                 model,

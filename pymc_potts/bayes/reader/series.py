@@ -27,21 +27,28 @@ class _Product(NamedTuple):
     regressor: Array
 
 
+class Series(NamedTuple):
+    """What stands in for an observed variable."""
+
+    logp: Tensor  # with the axis of the series summed out
+    projections: Array  # Qᵀy, on a last axis
+
+
 def reduce_series(
     model: pm.Model, effects: Collection[Tensor], point: Point
-) -> dict[Tensor, Tensor]:
-    """Give the log-likelihood by site of each series that depends on one of some variables."""
+) -> dict[Tensor, Series]:
+    """Reduce each observed variable that is such a series, and depends on one of some variables."""
     reduced = {}
     for rv in model.observed_RVs:
         is_normal = type(rv.owner.op) is pm.Normal.rv_type and rv.ndim > 1
         if is_normal and reads(rv, effects) and not is_random(model.rvs_to_values[rv]):
             mean, sigma = model.replace_rvs_by_values(list(rv.owner.op.dist_params(rv.owner)))
-            if (logp := _by_site(observations(model, rv), mean, sigma, point)) is not None:
-                reduced[rv] = logp
+            if series := _as_series(observations(model, rv), mean, sigma, point):
+                reduced[rv] = series
     return reduced
 
 
-def _by_site(y: Array, mean: Tensor, sigma: Tensor, point: Point) -> Tensor | None:
+def _as_series(y: Array, mean: Tensor, sigma: Tensor, point: Point) -> Series | None:
     """Sum the log-likelihood along the axis of the series, or give None if there is none."""
     mean, sigma = (pt.atleast_Nd(parameter, n=y.ndim) for parameter in (mean, sigma))
     products = []
@@ -71,7 +78,9 @@ def _by_site(y: Array, mean: Tensor, sigma: Tensor, point: Point) -> Tensor | No
         fitted = sum(r[..., row, at] * coefficients[at] for at in range(row, len(products)))
         squares += pt.sqr(projections[..., row, 0] - fitted)
     logp = -0.5 * squares / pt.sqr(sigma) - length * (pt.log(sigma) + math.log(math.tau) / 2)
-    return check_parameters(logp, sigma > 0, msg="sigma > 0")
+    # With these signs a projection rises with its coefficient, which orders the starting labels.
+    signs = np.where(r.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)
+    return Series(check_parameters(logp, sigma > 0, msg="sigma > 0"), signs * projections[..., 0])
 
 
 def _as_products(term: Tensor, point: Point) -> list[_Product]:

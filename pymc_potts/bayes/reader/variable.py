@@ -1,6 +1,6 @@
 """One Potts variable, with everything that reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from pymc_potts.bayes.reader.local import Colour
 from pymc_potts.bayes.reader.reduced import Reduced, features_by_site
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.reader.routes import reduce_likelihood
+from pymc_potts.bayes.reader.series import Series
 from pymc_potts.bayes.reader.tags import Coupled
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.symbolic import (
@@ -255,18 +256,19 @@ class PottsVariable:
         """The value variables of the unobserved variables whose densities read the labels."""
         return [self._model.rvs_to_values[rv] for rv in self.slow if rv in self._model.free_RVs]
 
-    def features(self) -> list[Array]:
+    def features(self, series: Mapping[Tensor, Series]) -> list[Array]:
         """Arrange the data of every likelihood as (channels, n_sites), for the search."""
         model, n_sites = self._model, self.graph.n_sites
         features = [rows for reduced in self.collapsed.values() for rows in reduced.features()]
         if self.general:
             for rv, sites in zip(self.slow, self.general.factor_tags, strict=False):
                 if rv in model.observed_RVs:
-                    features += _features_of(self._data(rv), sites, self.general.colours, n_sites)
+                    y = series[rv].projections if rv in series else self._data(rv)
+                    features += _features_of(y, sites, self.general.colours, n_sites)
         if not features and self.latent:  # The data then lie a level further down the model.
             latent = {model.values_to_rvs[value] for value in self.latent}
             for rv in model.observed_RVs:
-                y = self._data(rv)
+                y = series[rv].projections if rv in series else self._data(rv)
                 if y.size == n_sites and reads(rv, latent):
                     features.append(y.reshape(1, -1))
         return features
