@@ -17,13 +17,12 @@ share = ((counties["NWBIR74"] + counties["NWBIR79"]) / births).to_numpy()  # of 
 
 with pm.Model(coords={"county": counties["NAME"]}):
     z = pp.Potts("z", pm.Uniform("beta", 0, 0.7), 2, graph, dims="county")
-    # With no gap the labels would mean nothing, and chains would linger there.
-    base, gap = pm.Normal("base", -0.2, 0.3), pm.Gamma("gap", mu=0.4, sigma=0.1)
+    base, gap = pm.Normal("base", -0.2, 0.3), pm.HalfNormal("gap", 0.5)
     slope = pm.Normal("slope", 0, 2)
-    own = pm.HalfNormal("tau", 0.3) * pm.Normal("own", dims="county")
-    risk = pm.math.exp(base + gap * z + own + slope * (share - share.mean()))
+    effect = pm.HalfNormal("tau", 0.3) * pm.Normal("effect", dims="county")
+    risk = pm.math.exp(base + gap * z + effect + slope * (share - share.mean()))
     pm.Poisson("deaths", expected * risk, observed=deaths, dims="county")
-    idata = pm.sample(**{"draws": 10_000, "target_accept": 0.95} | args.sampling)
+    idata = pm.sample(**{"draws": 10_000} | args.sampling)
 
 print_summary(idata, ["beta", "base", "gap", "slope", "tau"])
 raised = np.asarray(pp.class_probabilities(idata))[:, 1]

@@ -67,6 +67,10 @@ def _explained(labels, y):
 
 # What each example must have found, from its own variables.
 FINDINGS = {
+    "activation_map": lambda run: (
+        pp.error_rate(pp.segmentation(run["idata"]), run["active"]) < 0.05
+        and abs(_mean(run, "mean") - 0.6) < 0.15
+    ),
     "brain": lambda run: (
         pp.error_rate(run["graph"].unmask(pp.segmentation(run["idata"])), run["truth"]) < 0.25
     ),

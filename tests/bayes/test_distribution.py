@@ -189,3 +189,8 @@ def test_variables_with_named_dimensions_give_the_exact_posterior(rng):
         pmd.Normal("y", mu.isel(k=z), 0.3, observed=pmd.as_xtensor(y, dims=("row", "column")))
         draws = pp.sample(**QUICK | {"draws": 500, "chains": 1}).posterior["mu"][0]
     assert_mean(np.sort(draws), [y[:, :10].mean(), y[:, 10:].mean()])
+
+
+def test_a_random_number_of_classes_is_refused_with_the_recipe():
+    with pm.Model(), pytest.raises(TypeError, match="sparse class weights"):
+        pp.Potts("z", 0.5, pm.DiscreteUniform("k", 2, 6), shape=(3, 3))

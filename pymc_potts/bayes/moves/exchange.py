@@ -20,7 +20,7 @@ from pymc_potts.bayes.moves.anchors import SPACING, Anchor, Anchors
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.moves.drag import bind_drag, can_drag
-from pymc_potts.bayes.moves.weights import has_class_weights, natural_axes
+from pymc_potts.bayes.moves.weights import bind_axis_step, find_axes, has_class_weights, has_emptied
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.state import State
@@ -29,7 +29,6 @@ from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, callback, in_order
 from pymc_potts.kernels.cycle import exchange
 from pymc_potts.kernels.cycle.vectors import copy_values, if_changed
-from pymc_potts.kernels.cycle.weights import step_along_an_axis
 from pymc_potts.kernels.target import Target, affinities
 from pymc_potts.prior.interaction import critical_scale
 from pymc_potts.prior.relaxation import run_length
@@ -57,7 +56,7 @@ class _Tuning:
     # This is the mean step of a proposal, as a multiple of the way to the mode.
     reach: Array = field(default_factory=lambda: np.full(1, 0.5))
     history: Array | None = None  # positions while tuning, from which drags are proposed
-    axes: Array | None = None  # along which single natural parameters change
+    axes: Array | None = None  # along which one β or one class weight changes
 
 
 class _Updates:
@@ -114,23 +113,13 @@ class _Updates:
         self.drag = None
         if can_drag(reading):
             self.drag = bind_drag(reading, self._proposal(_bridge_steps(density)), workspace)
-        self.axis_step = self._axis_step(density) if has_class_weights(reading, priors) else None
+        self.axis_step, (potts, *others) = None, priors.potts
+        if has_class_weights(potts) and not (others or reading.tables):
+            proposal = self._proposal(_BRIDGE_STEPS_PER_VALUE)
+            self.axis_step = bind_axis_step(potts, density, proposal, workspace)
         self.steps = Repeated(in_order(settle, self.step))
         self.axis_steps = Repeated(in_order(settle, self.axis_step))
         self.drags = Repeated(in_order(settle, self.drag))
-
-    def _axis_step(self, density: Density) -> Call:
-        workspace, priors = self.workspace, self._priors
-        statistics = np.zeros(priors.n_natural)
-        return step_along_an_axis(
-            density=density.bind(workspace),
-            proposal=self._proposal(_BRIDGE_STEPS_PER_VALUE),
-            axes=np.zeros((priors.n_natural, density.size)),
-            n_couplings=priors.n_natural - priors.potts[0].spec.n_classes,
-            count=priors.bind_statistics(workspace, statistics),
-            statistics=statistics,
-            seed=workspace.seed,
-        )
 
     def _proposal(self, n_bridge_steps: int) -> exchange.Proposal:
         workspace, priors = self.workspace, self._priors
@@ -302,11 +291,7 @@ class Exchange(Move):
                 [position[:0] if memory.history is None else memory.history, position]
             )
         if self.bound.axis_step and clock.refits:
-            memory.axes = natural_axes(
-                lambda q: self.bound.natural(self._density.moved(state, q)),
-                self._density.position(state),
-                self._priors.potts[0].spec.n_classes,
-            )
+            memory.axes = find_axes(self._priors.potts[0], self._density, state)
         if clock.refits or clock.every(_DRAWS_BETWEEN_RACES):
             self._race(state, memory, clock.refits)
         if self._priors.can_store:
@@ -326,7 +311,10 @@ class Exchange(Move):
         n_turns = updates.workspace.n_cycles
         cycles_per_step = memory.n_cycles + _bridge_steps(self._density) // _BRIDGE_STEPS_PER_CYCLE
         n_steps = min(max(_CYCLES_PER_DRAW // cycles_per_step, 1), 5)
-        updates.axis_steps.spread(_AXIS_STEPS * n_steps if updates.axis_step else 0, n_turns)
+        if updates.axis_step:
+            has_ordered = (memory.anchors.stacked.leaders >= 0).any()
+            is_far_from_normal = has_emptied(self.reading, state) or has_ordered
+            updates.axis_steps.spread(_AXIS_STEPS * n_steps if is_far_from_normal else 0, n_turns)
         if memory.anchors.has_pool and len(memory.anchors.items) >= _FEWEST_ANCHORS:
             n_steps = max(n_turns, n_steps)
         # Without stored draws, every drag needs an auxiliary run and a bridge.

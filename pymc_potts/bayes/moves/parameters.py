@@ -19,6 +19,7 @@ from pymc_potts.bayes.gaussian import (
     score_covariance,
 )
 from pymc_potts.bayes.moves.base import Move
+from pymc_potts.bayes.moves.weights import has_class_weights, has_emptied
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
 from pymc_potts.bayes.warmup import Clock
@@ -28,7 +29,6 @@ from pymc_potts.kernels.cycle import nuts
 from pymc_potts.kernels.cycle.density import Gaps, evaluate_current
 from pymc_potts.kernels.cycle.metric import fit_metric
 from pymc_potts.kernels.cycle.reflection import reflect
-from pymc_potts.kernels.statistics import class_sizes
 
 _SUFFICIENT_REACH = 1.3  # Reflections that reach this far mix well with only occasional NUTS.
 _CYCLES_PER_TRAJECTORY = 5  # in a draw that has any
@@ -80,7 +80,6 @@ class _Tuning:
     # This is the Cholesky factor of the metric, or one row of deviations if that is diagonal.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
     origin: Array | None = None  # from which a cycle may fit its own metric
-    has_emptied: bool = False  # whether a class has been empty while tuning
     n_trajectories: int = 0  # under the current metric
     gradients: list[Array] = field(default_factory=list)
     secants: list[Array] = field(default_factory=list)
@@ -183,10 +182,10 @@ class Parameters(Move):
         self._is_dense = self._density.size <= LARGEST_DENSE
         self._log_gaps = log_gaps(reading) if self._is_dense else []
         self._options = NutsOptions(**reading.nuts_options)
-        self._weighted = [potts for potts in reading.sampled if potts.fixed_field is None]
+        has_weights = any(map(has_class_weights, reading.sampled))
         is_plain = not (self._log_gaps or self._density.tables or self._density.moving)
         is_small = self._density.size <= _MOST_FITTED_IN_A_CYCLE
-        self._may_follow_labels = bool(self._weighted) and is_plain and is_small
+        self._may_follow_labels = has_weights and is_plain and is_small
 
     @staticmethod
     def applies(reading: Reading) -> bool:
@@ -206,7 +205,8 @@ class Parameters(Move):
         reflects = self._is_dense and (n_cycles > 1 or clock.tuning or not has_trajectory)
         updates.clear()
         if updates.metric_fit:
-            self._follow_labels(state, memory, updates.metric_fit)
+            updates.metric_fit.update(root=memory.root, origin=memory.origin)
+            updates.metric_fits.spread(has_emptied(self.reading, state))
         updates.use_gaps(memory.gaps)
         updates.reflections.spread(reflects)
         updates.reflection.update(root=memory.root, reach=memory.reach, is_tuning=clock.tuning)
@@ -219,17 +219,6 @@ class Parameters(Move):
                 max_depth=options.early_max_treedepth if is_early else options.max_treedepth,
             )
         return state
-
-    def _follow_labels(self, state: State, memory: _Tuning, metric_fit: Call) -> None:
-        """Fit the metric in every cycle, once tuning has seen random weights empty a class."""
-        if state.clock.is_exploring and not state.clock.is_approaching and not memory.has_emptied:
-            sizes = (
-                class_sizes(potts.graph, state.chains[potts.name].state, potts.spec.n_classes)
-                for potts in self._weighted
-            )
-            memory.has_emptied = not all(map(np.all, sizes))
-        metric_fit.update(root=memory.root, origin=memory.origin)
-        self.bound.metric_fits.spread(memory.has_emptied)
 
     def _refit(self, state: State) -> None:
         """Set the metric from the gradients so far or, while they still drift, the curvature."""

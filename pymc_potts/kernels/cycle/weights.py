@@ -1,4 +1,4 @@
-"""A step of one natural parameter of a prior. See ``bayes/moves/weights.py``."""
+"""A step of one β or one class weight of a prior. See ``bayes/moves/weights.py``."""
 
 import math
 
@@ -17,19 +17,19 @@ def step_along_an_axis(
     density: BoundDensity,
     proposal: Proposal,
     axes: Array,
-    n_couplings: int,
+    n_betas: int,
     count: int,
-    statistics: Array,
+    sizes: Array,
     seed: Array,
 ) -> None:
-    """Do a Metropolis step along one of ``axes``. The couplings' come first, and get half."""
-    first, stop = (0, n_couplings) if uniform(seed) < 0.5 else (n_couplings, len(axes))
+    """Do a Metropolis step along one of ``axes``. Those of β come first, and get half."""
+    first, stop = (0, n_betas) if n_betas and uniform(seed) < 0.5 else (n_betas, len(axes))
     axis = first + int(uniform(seed) * (stop - first))
     run(count)
     # A log weight is known to 1 / √size if the sites are independent, and 1 / size if they agree.
-    power = 0.5 if axis < n_couplings else 0.5 + uniform(seed) / 2
+    power = 0.5 if axis < n_betas else 0.5 + uniform(seed) / 2
     # The log of a Gamma(a) weight has an sd of about 1 / a, and sparse priors have a near 1/3.
-    length = _WIDTH * (2 * uniform(seed) - 1) / (abs(statistics[axis]) + 1 / 3) ** power
+    length = _WIDTH * (2 * uniform(seed) - 1) / (sizes[axis] + 1 / 3) ** power
     assign(proposal.old_position, proposal.position)
     run(density.refresh)
     before = run(density.evaluate)
