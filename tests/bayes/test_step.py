@@ -1,4 +1,5 @@
 import logging
+import os
 import pickle
 import re
 
@@ -14,6 +15,8 @@ from scenes import (
 )
 
 import pymc_potts as pp
+from pymc_potts.bayes.moves import start
+from pymc_potts.kernels import calls
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -118,3 +121,19 @@ def test_a_large_plain_run_names_pp_sample(caplog, monkeypatch):
         with caplog.at_level(logging.INFO, "pymc.potts"):
             sample(model=design_model(), **SHORT)
         assert caplog.text.count("pp.sample") == lines
+
+
+def test_forked_chains_repeat_no_compiling_or_searching(table_folder, monkeypatch):
+    parent = os.getpid()
+
+    def only_in_parent(function):
+        def guarded(*arguments, **named):
+            assert os.getpid() == parent
+            return function(*arguments, **named)
+
+        return guarded
+
+    monkeypatch.setattr(calls, "_addresses", only_in_parent(calls._addresses))
+    monkeypatch.setattr(start, "search_segmentations", only_in_parent(start.search_segmentations))
+    for sample in pm.sample, pp.sample:
+        sample(model=design_model(), mp_ctx="fork", **SHORT | {"chains": 2, "cores": 2})
