@@ -14,6 +14,7 @@ from scipy.special import softmax
 import pymc_potts as pp
 from pymc_potts.bayes.moves.auxiliary import ExchangePriors
 from pymc_potts.kernels.calls import callback, in_order
+from pymc_potts.kernels.cycle import exchange
 
 SHAPE = (40, 7)
 GRAPH = pp.Graph.lattice(SHAPE)
@@ -27,9 +28,9 @@ def test_beta_and_a_field_match_quadrature(per_site, rng, monkeypatch):
     calls, bind_exchange = [], ExchangePriors.bind_exchange
 
     def counted(priors, workspace, *arguments):
-        exchange, runs = bind_exchange(priors, workspace, *arguments)
+        gain, runs = bind_exchange(priors, workspace, *arguments)
         note = callback(lambda: calls.append(workspace.state().clock.tuning))
-        return in_order(note, exchange), runs
+        return in_order(note, gain), runs
 
     monkeypatch.setattr(ExchangePriors, "bind_exchange", counted)
     with pm.Model():
@@ -113,3 +114,23 @@ def test_exchange_stops_if_its_runs_cannot_be_long_enough(monkeypatch):
         )
         with pytest.raises(SamplingError, match="cannot be made accurate"):
             pm.sample(**SHORT)
+
+
+@pytest.mark.parametrize("estimate", [-9.0, -1.0, 0.5, 9.0, np.nan])
+def test_screening_keeps_detailed_balance_whatever_the_estimate(estimate):
+    def chances(sign):
+        old, new = np.zeros((2, exchange.NATURAL))
+        new[exchange.LOG_Z] = -sign * estimate
+        chance = exchange.chance_with_prior(
+            gain=np.array([sign * 0.3]),
+            old=old,
+            new=new,
+            covariance=np.empty((0, 0)),
+            count=in_order(),
+            statistics=np.empty(0),
+            exchange=callback(lambda: sign * -1.0),
+            seed=np.array([sign + 1], np.uint64),
+        )
+        return np.array([chance() for _ in range(50_000)])
+
+    oracle.assert_mean(chances(1) - np.exp(0.3 - 1.0) * chances(-1), 0)
