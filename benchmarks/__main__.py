@@ -7,8 +7,8 @@ from pathlib import Path
 import pymc_potts as pp
 
 NAMES = [
-    "kernels", "normalizer", "em", "ordinary", "brain", "selection", "posterior", "memory",
-    "threads", "scaling", "calibration", "honesty", "likelihoods", "cohorts", "rasters",
+    "answer", "kernels", "normalizer", "em", "ordinary", "brain", "selection", "posterior",
+    "memory", "threads", "scaling", "calibration", "honesty", "likelihoods", "cohorts", "rasters",
 ]  # fmt: skip
 
 

@@ -1,23 +1,32 @@
-"""How often BIC finds the true number of classes."""
+"""How often held-out sites find the true number of classes, and what the table costs."""
 
+import time
 import warnings
 
+import numpy as np
+
 import pymc_potts as pp
-from benchmarks.common import potts_image
+from benchmarks.ordinary import INSTRUMENTS, random_scene
+
+N_SCENES = 8
 
 
 def tables():
-    rows = []
-    for k, beta in (2, 0.78), (3, 0.9), (4, 0.9):
-        with warnings.catch_warnings(action="ignore", category=pp.ConvergenceWarning):
-            chosen = [
-                pp.select_n_classes(
-                    potts_image(100, k, beta, seed)[1],
-                    range(2, 6),
-                    progressbar=False,
-                    random_seed=seed,
-                ).index[0]
-                for seed in range(20)
-            ]
-        rows.append({"true K": k, **{f"chose {each}": chosen.count(each) for each in range(2, 6)}})
+    rng, rows = np.random.default_rng(0), []
+    for name, instrument in INSTRUMENTS.items():
+        errors, ratios = [], []
+        for image in (random_scene(rng, instrument) for _ in range(N_SCENES)):
+            started = time.perf_counter()
+            with warnings.catch_warnings(action="ignore"):
+                table = pp.select_n_classes(
+                    image.y, range(2, 8), progressbar=False, random_seed=0, **image.options
+                )
+            ratios.append((time.perf_counter() - started) / sum(f.seconds for f in table["fit"]))
+            errors.append(np.sign(table.index[0] - image.truth.max() - 1))
+        counts = {
+            "too few": errors.count(-1),
+            "right": errors.count(0),
+            "too many": errors.count(1),
+        }
+        rows.append({"instrument": name, **counts, "time over the fits'": np.median(ratios)})
     yield rows

@@ -1,19 +1,9 @@
-"""Two threads against one at 2000×2000, and the start of a new process."""
-
-import os
-import subprocess
-import sys
-import tempfile
+"""Two threads against one at 2000×2000."""
 
 import numpy as np
 
 import pymc_potts as pp
 from benchmarks.common import best_time, cold_cache
-
-NEW_PROCESS = """
-import numpy as np, pymc_potts as pp
-pp.fit_em(np.arange(100) // 34 + np.random.default_rng(0).normal(0, 0.5, (100, 100)), 3).labels
-"""
 
 
 def tables():
@@ -49,19 +39,3 @@ def tables():
             }
         )
     yield rows
-
-    with tempfile.TemporaryDirectory() as folder:
-
-        def start():
-            subprocess.run(
-                [sys.executable, "-c", NEW_PROCESS],
-                env=os.environ | {"NUMBA_CACHE_DIR": folder},
-                check=True,
-            )
-
-        yield [
-            {
-                "seconds to import and fit 100×100, first time": best_time(start, 1),
-                "afterwards": best_time(start),
-            }
-        ]

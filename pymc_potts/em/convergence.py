@@ -8,7 +8,7 @@ from pymc_potts.aliases import Array
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.families.parameters import Params, are_valid
 from pymc_potts.kernels.statistics import class_sizes
-from pymc_potts.prior.coordinates import Coordinates
+from pymc_potts.prior.coordinates import Coordinates, within
 
 _SITES_AVERAGED = 10**6
 
@@ -74,7 +74,7 @@ class Momentum:
         # A likelihood that reads the last labels can swing to and fro, which momentum would feed.
         swings = model.family.reads_neighbours and np.sum(step * self._step) < 0
         self._step = step
-        if swings or step @ travel <= 0 or np.abs(travel).max() > 0.5:
+        if swings or step @ travel <= 0 or abs(travel).max() > 0.5:
             return updated
         momentum = run / (run + 3)  # Nesterov's own schedule
         onward = np.array([1 + momentum, -momentum])
@@ -84,7 +84,7 @@ class Momentum:
         self._run = run + 1
         theta = updated.theta + momentum * (updated.theta - previous.theta)
         largest = np.maximum(np.abs(updated.theta), self._coordinates.largest)
-        return Estimate(params, theta.clip(-largest, largest), updated.weights)
+        return Estimate(params, within(theta, largest), updated.weights)
 
 
 class Monitor:
@@ -117,6 +117,10 @@ class Monitor:
             # Overlapping classes leave a mixture a flat ridge, and following it fits only noise.
             return (objectives[-1] - objectives[-4]) / 3 <= 3e-6 * n_sites
         tol = self._tol or default_tolerance(n_sites)
+        # The interaction is the last to settle, and is far cheaper to test.
+        old, new = history[-4].theta, history[-1].theta
+        if (abs(new - old) > tol * np.maximum(self._coordinates.scale, abs(new))).any():
+            return False
         latest = _standardise(self._model, self._coordinates, history[-4:])
         return bool(np.ptp(latest, axis=0).max() <= tol)
 

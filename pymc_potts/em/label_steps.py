@@ -23,6 +23,7 @@ _RAMP = (0.4, 0.55, 0.75, 1.0)
 _DISORDERED = 0.7  # critical values, at which an annealed run starts
 _STAGES = 8  # of its cooling
 _ANNEALED_RUNS = 4
+_NO_STATISTICS = np.empty(0)
 _ROUNDS = 5  # of tabulating and drawing, for a likelihood that reads the neighbours' labels
 
 
@@ -62,6 +63,7 @@ class LabelStep(ABC):
         self.chain = Chain(self.graph, labels, rng)
         self.table = blank_table(self.graph, model.n_classes)
         self.q = blank_table(self.graph, model.n_classes)
+        self._prior: tuple[Array | None, Array] = None, model.field_table
         self._buffer = blank_table(self.graph, model.n_classes)
 
     @abstractmethod
@@ -88,14 +90,20 @@ class LabelStep(ABC):
         """
         graph, k = self.graph, self.model.n_classes
         interaction = self.coordinates.interaction(estimate.theta)
-        prior = interaction.target(graph, self.model.prior_table(estimate.weights))
+        prior = interaction.target(graph, self._prior_table(estimate.weights))
         self.chain.sweep(prior, KEEP, self._buffer, 1.0)
         ratios = class_sizes(graph, state, k) / class_sizes(graph, self._buffer, k).clip(1e-30)
         weights = estimate.weights * ratios ** (0.5 if interaction.strength else 1) + 1e-300
         return weights / weights.sum()
 
+    def _prior_table(self, weights: Array | None) -> Array:
+        """Tabulate the field with some class weights, once for both steps of an iteration."""
+        if weights is not self._prior[0]:
+            self._prior = weights, self.model.prior_table(weights)
+        return self._prior[1]
+
     def _tabulate(self, estimate: Estimate) -> _Tabulated:
-        family, field = self.model.family, self.model.prior_table(estimate.weights)
+        family, field = self.model.family, self._prior_table(estimate.weights)
         family.look_around(self.chain.state)
         shift = family.tabulate(family.canonical(estimate.params), field, self.table)
         interaction = self.coordinates.interaction(estimate.theta)
@@ -111,7 +119,7 @@ class LabelStep(ABC):
         statistics = (
             self.coordinates.statistics_of(weights, pseudo)
             if self._needs == "statistics"
-            else np.empty(0)
+            else _NO_STATISTICS
         )
         objective = tabulated.shift + log_total - pseudo.log_total
         return Expectation(weights, objective, pseudo.score, pseudo.information, statistics)
@@ -214,7 +222,9 @@ class GibbsDraws(LabelStep):
             log_total = self.chain.sweep(target, DRAW, self.q, 1 / (draw + 1))
             draws.append(self._expectation(tabulated, state, state, log_total))
         _, *summaries = zip(*draws, strict=True)
-        return Expectation._make([self.q, *(sum(values) / n_draws for values in summaries)])
+        return Expectation._make(
+            [self.q, *(np.add.reduce(values) / n_draws for values in summaries)]
+        )
 
     def probabilities(self, estimate: Estimate) -> Array:
         """Average the conditionals of many sweeps, which is less noisy than counting labels."""

@@ -153,8 +153,8 @@ class Family(ABC):
         """Average or extrapolate some estimates, with weights that add up to 1."""
         result = {}
         for name, first in estimates[0].items():  # as offsets, so that equal values stay equal
-            offsets = np.array([params[name] for params in estimates]) - first
-            result[name] = first + (offsets.T * weights).sum(axis=-1).T
+            pairs = zip(estimates[1:], weights[1:].tolist(), strict=True)
+            result[name] = first + sum(weight * (params[name] - first) for params, weight in pairs)
         return result
 
     def pooled(self, params: Params, sizes: Array, pull: float = 0.0) -> Params:

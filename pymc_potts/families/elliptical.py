@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from pymc_potts.kernels.tables import add_to_table
 SIGMA_FLOOR = 1e-3
 # Stands for an invalid σ², which a class may have while it is empty. It attracts no site.
 _INVALID = 1e120
+_NORMAL_TAILS = np.empty(0)  # in place of the degrees of freedom
 
 
 def _is_covariance(value: Array) -> bool:
@@ -118,9 +119,10 @@ class Elliptical(BuiltIn):
 
     def canonical(self, params: Params) -> Shapes:
         """Describe the recorded values, whose variance includes that of any fine rounding."""
-        cov = params["cov"] if self.data.has_channels else params["sigma"][:, None, None] ** 2
-        mu = params["mu"].reshape(self.n_classes, -1)
-        return Shapes(mu, cov + self._rounding, params.get("nu", np.empty(0)))
+        mu, nu = params["mu"], params.get("nu", _NORMAL_TAILS)
+        if self.data.has_channels:
+            return Shapes(mu, params["cov"] + self._rounding, nu)
+        return Shapes(mu[..., None], params["sigma"][..., None, None] ** 2 + self._rounding, nu)
 
     def for_one_class(self, data: Data) -> BuiltIn:
         """Keep the scale of the noise, which is slow to find."""
@@ -201,14 +203,7 @@ class Elliptical(BuiltIn):
             (pattern.channels.size, self._completed(state, shapes, pattern))
             for pattern in self._partial
         ]
-        size, weight = (
-            sum(moments.size for _, moments in parts),
-            sum(moments.weight for _, moments in parts),
-        )
-        first, second = (
-            sum(moments.first for _, moments in parts),
-            sum(moments.second for _, moments in parts),
-        )
+        size, weight, first, second = _added([moments for _, moments in parts])
         if not np.isfinite(second).all():
             raise ValueError(
                 f"y has values up to {np.nanmax(np.abs(self.data.values)):.3g}, too far from the "
@@ -216,7 +211,7 @@ class Elliptical(BuiltIn):
             )
         used = np.greater(size, EMPTY_CLASS)
         step = first / np.maximum(weight, 1e-300)[:, None] * (used[:, None] & ("mu" not in fixed))
-        scatter = second - step[:, :, None] * np.expand_dims(first, 1)
+        scatter = second - step[:, :, None] * first[:, None]
         if self.covariance == "tied":
             cov = np.broadcast_to(scatter.sum(axis=0) / np.sum(size), scatter.shape)
         else:
@@ -266,6 +261,8 @@ class Elliptical(BuiltIn):
 
     def _floored(self, cov: Array) -> Array:
         floor, cov = self._floor, cov - self._rounding
+        if cov.shape[1] == 1:
+            return np.maximum(cov, floor) + self._rounding
         if self.complete.diagonal:
             return np.maximum(cov, floor) * np.eye(cov.shape[1]) + self._rounding
         values, vectors = np.linalg.eigh(cov / floor)
@@ -281,13 +278,17 @@ class Elliptical(BuiltIn):
 
     def standardise(self, estimates: list[Params], reference: Params) -> Array:
         """Measure in units of each class's own spread."""
-        mu, cov, nu = map(np.array, zip(*map(self.canonical, estimates), strict=True))
-        centre, unit, _ = self.canonical(reference)
-        # A class that lies within one interval can narrow without end, and fit no better for it.
-        sd = np.sqrt(unit.diagonal(axis1=1, axis2=2) + bool(self._intervals) * self._noise**2)
+        rows = [*estimates, reference]
+        stacked = {name: np.array([params[name] for params in rows]) for name in self.parameters}
+        mu, cov, nu = self.canonical(stacked)
+        variances = cov[-1].diagonal(axis1=1, axis2=2)
+        if self._intervals:
+            # A class within one interval can narrow without end, and fit no better for it.
+            variances = variances + self._noise**2
+        sd = np.sqrt(variances)
         spread = cov / (2 * sd[:, :, None] * sd[:, None, :])
-        columns = [(mu - centre) / sd, spread.reshape(len(mu), self.n_classes, -1)]
-        return np.concatenate([*columns, 0.5 / nu[..., None]] if nu.size else columns, axis=2)
+        columns = [(mu - mu[-1]) / sd, spread.reshape(len(mu), self.n_classes, -1)]
+        return np.concatenate([*columns, 0.5 / nu[..., None]] if nu.size else columns, axis=2)[:-1]
 
     def as_cov(self, spread: Tensor) -> Tensor:
         """Convert a matched variable's σ, or its covariance, to (K, C, C)."""
@@ -349,6 +350,12 @@ class Elliptical(BuiltIn):
             cov = (root[:, :, None] * root[:, None]).sum(axis=3)  # compiles faster than a matmul
         cov = pt.broadcast_to(cov + floor[..., None] * np.eye(n), (self.n_classes, n, n))
         return pm.Deterministic(name, cov, dims=context.dims[name])
+
+
+def _added(parts: list[Moments[Array]]) -> tuple[Array, ...]:
+    """Add up the sizes, the weights, and the first and second moments of some groups of sites."""
+    rows = [(part.size, part.weight, part.first, part.second) for part in parts]
+    return tuple(reduce(np.add, column) for column in zip(*rows, strict=True))
 
 
 def _span(data: Data) -> tuple[Array, Array]:

@@ -75,7 +75,7 @@ class Parameter:
     def unmet_condition(self, value: Array) -> str | None:
         """Describe the first condition that a finite value fails, if it fails any."""
         for condition in (self.domain, *self.constraints):
-            if condition and not np.all(condition.holds(value)):
+            if condition and not np.asarray(condition.holds(value)).all():
                 return condition.words
         return None
 

@@ -34,8 +34,8 @@ def by_strength(prior: Target, neighbours: Array, targets: Array) -> PseudoLikel
     """Compute the pseudo-likelihood, with its derivatives with respect to β."""
     sums = np.empty((prior.layout.n_blocks, 4))
     over_blocks(_by_strength, prior.layout, neighbours, targets, prior.table, prior.couplings, sums)
-    log_total, score, information, agreement = sums.sum(axis=0)
-    return PseudoLikelihood(log_total, np.array([score]), np.array([information]), agreement)
+    totals = np.add.reduce(sums)
+    return PseudoLikelihood(totals[0], totals[1:2], totals[2:3], totals[3])
 
 
 def by_pair(prior: Target, neighbours: Array, targets: Array) -> PseudoLikelihood:

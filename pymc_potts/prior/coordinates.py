@@ -21,6 +21,11 @@ _RIDGE = 1e-6  # relative; keeps the information matrix invertible
 _PAIR_DAMPING = 1.5
 
 
+def within(values: Array, bound: Array | float) -> Array:
+    """Clip values to ± a bound. On a few values this takes a third of the time of ``clip``."""
+    return np.maximum(np.minimum(values, bound), -bound)
+
+
 @dataclass(frozen=True, eq=False)
 class Coordinates(ABC):
     """The free parameters θ of an interaction, in which its energy is linear."""
@@ -72,15 +77,15 @@ class Coordinates(ABC):
         curvature = information if information.ndim == 1 else information.diagonal()
         flat = curvature <= _NEGLIGIBLE
         if information.ndim == 1:
-            step = score / np.where(flat, 1, curvature)
+            step = score / (curvature + flat)
         else:
-            ridge = _RIDGE * curvature + np.where(flat, 1, 0)
-            step = np.linalg.solve(information + np.diag(ridge), score)
-        # A flat coordinate takes the longest step uphill. If it has no slope either, every site is
-        # already certain of its class, and the maximum lies further from 0.
-        direction = np.where(np.abs(score) > _NEGLIGIBLE, np.sign(score), np.sign(theta))
-        step = np.where(flat, direction * longest, step)
-        return (theta + step.clip(-longest, longest)).clip(-self.largest, self.largest)
+            step = np.linalg.solve(information + np.diag(_RIDGE * curvature + flat), score)
+        if flat.any():
+            # A flat coordinate takes the longest step uphill. If it has no slope either, every site
+            # is already certain of its class, and the maximum lies further from 0.
+            direction = np.where(np.abs(score) > _NEGLIGIBLE, np.sign(score), np.sign(theta))
+            step = np.where(flat, direction * longest, step)
+        return within(theta + within(step, longest), self.largest)
 
     def _affinities(self) -> Array:
         return affinities(self.rest.costs, self.n_classes)
