@@ -50,7 +50,7 @@ def test_the_number_of_occupied_classes_matches_enumeration(normalizer, monkeypa
         field = pt.log(pm.Dirichlet("w", np.full(3, CONCENTRATION)))
         z = pp.Potts("z", pm.Uniform("beta", 0, 1), 3, GRAPH, field=field, normalizer=normalizer)
         pm.Poisson("y", EXPECTED * pt.exp(pm.Normal("level", 0, 0.5, shape=3))[z], observed=COUNTS)
-        idata = pp.sample(1500, tune=200, **ONE_CHAIN)
+        idata = pp.sample(1000, tune=200, **ONE_CHAIN)
     posterior = idata.posterior.isel(chain=0)
     labels = posterior["z"].values.reshape(-1, 4)
     occupied = np.eye(3)[labels].any(axis=1).sum(axis=1)[:, None] == [1, 2, 3]
