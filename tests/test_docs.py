@@ -13,8 +13,9 @@ import pytest
 import pymc_potts as pp
 
 ROOT = Path(__file__).parents[1]
+SLOW_PAGES = {"recipes-selection"}  # Its many small steps are slow without compiled densities.
 PAGES = [
-    page
+    pytest.param(page, marks=[pytest.mark.thorough] if page.stem in SLOW_PAGES else [])
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text("utf-8")
 ]

@@ -50,7 +50,8 @@ def _as_site_effect(
     meets_labels = any(reads(factor, {z}) and reads(factor, {value}) for factor in likelihoods)
     if not meets_labels or any(reads(parameter, {value}) for parameter in prior.parameters):
         return None
-    terms, conditions = [factor for factor in likelihoods if reads(factor, {z, value})], []
+    terms = [factor for factor in likelihoods if reads(factor, {z, value})]
+    conditions: list[Tensor] = []
     for variable in z, value:
         terms = simplified(terms, variable, conditions)
     terms += [pt.switch(check, 0.0, -np.inf) for check in conditions if reads(check, {z, value})]
