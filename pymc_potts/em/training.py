@@ -32,8 +32,8 @@ FOLDS = 3
 _STRENGTHS = (0.6, 0.85, 1.2, 1.7)  # in critical values
 _ODDS = (np.inf, 30.0, 6.0, 2.0)  # the most that one site's data may favour a class over another
 # In critical values. A map whose own β is this high has solid regions, so that what errors remain
-# come in patches. The usual strength then has the least mean error over real and simulated maps.
-_SOLID, _USUAL = 1.4, 1.2
+# come in patches. It gets a strength just above the transition, past which small regions erode.
+_SOLID, _USUAL = 1.4, 1.05
 _SITES = 30_000  # that are searched, in patches round the known regions
 _LEAST_PATCH = 400
 _ROUGH, _CAREFUL = (1, 40), (2, 120)  # annealed runs, and the sweeps of each
@@ -107,12 +107,12 @@ def with_likeliest_data_weight(plan: FitPlan, rng: np.random.Generator) -> Hidde
 
 
 def _usual_odds(model: HiddenPotts) -> float:
-    """Trust a classifier at one site by the odds of one to its own expected error."""
+    """Let a classifier add to even odds the inverse of its own expected error."""
     from scipy.special import softmax
 
     sites = thinned(np.flatnonzero(model.data.observed))
     logs, _ = model.unconnected(sites).classes.log_likelihoods({})
-    return float(1 / max(1 - softmax(logs, axis=1).max(axis=1).mean(), 1e-6))
+    return float(1 + 1 / max(1 - softmax(logs, axis=1).max(axis=1).mean(), 1e-6))
 
 
 def _data_weight(odds: float, n_classes: int) -> float:
