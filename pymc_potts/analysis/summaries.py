@@ -122,13 +122,13 @@ def class_sizes(
     import pandas as pd
 
     if reference is not None:
-        class_map, basis = _class_map(idata, var_name, graph), "by the reference sample"
+        class_map, basis = _class_map(idata, var_name, graph), "by the reference"
         stratum_sizes, site_size = class_map.stratum_sizes(), class_map.site_size
         mean, sd = stratified_sizes(class_map.sample(reference), stratum_sizes)
         lower, upper = _normal_interval(mean, sd, ci_prob).clip(0, stratum_sizes.sum())
     elif isinstance(idata, EMFit):
         basis, site_size = (
-            "assumes the model and its estimates",
+            "assumes the model",
             site_size_of(idata.maps.frame, idata.graph),
         )
         mean, fitted = np.asarray(idata.maps.total("probabilities")), idata.segmentation

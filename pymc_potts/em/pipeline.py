@@ -9,7 +9,6 @@ from typing import cast
 import numpy as np
 
 from pymc_potts.aliases import Array
-from pymc_potts.data.scales import thinned
 from pymc_potts.em.auto import CHOSEN, ESTIMATED, HELD, Candidate, choose
 from pymc_potts.em.bias.stages import first_bias, improved_bias
 from pymc_potts.em.convergence import Estimate
@@ -116,13 +115,15 @@ def _first_guesses(plan: FitPlan, rng: np.random.Generator) -> list[_FirstGuess]
     )
     explorer, guesses = exploration.explorer, []
     for mode in exploration.modes:
-        mode = _with_users_names(mode, explorer, plan)
+        mode = _with_users_names(mode, explorer, plan, rng)
         indistinct = tuple(explorer.indistinct(mode))
         guesses.append(_FirstGuess(model, mode.params, None, exploration, mode, indistinct))
     return guesses
 
 
-def _with_users_names(mode: Mode, explorer: Explorer, plan: FitPlan) -> Mode:
+def _with_users_names(
+    mode: Mode, explorer: Explorer, plan: FitPlan, rng: np.random.Generator
+) -> Mode:
     """Rename a mode's classes to suit known labels or costs, and sort them where that ties."""
     model, coordinates, costs = explorer.model, explorer.coordinates, plan.coordinates.rest.costs
     known = plan.model.data.known_labels
@@ -133,8 +134,8 @@ def _with_users_names(mode: Mode, explorer: Explorer, plan: FitPlan) -> Mode:
     if known is None:
         new_class = name_clusters(model, ranks[mode.labels], costs=costs)[ranks]
     else:
-        params = plan.model.spec.used(mode.params)
-        new_class = _classes_of_known_sites(plan.model, params, known, ranks)
+        whole = replace(explorer, model=plan.model.with_labels(None).allowing_outliers())
+        new_class = _classes_of_known_sites(whole.labels_at(mode, rng), known, ranks)
     old_class = np.argsort(new_class)
     matrix = coordinates.interaction(mode.theta).cost_matrix(model.n_classes)
     return mode._replace(
@@ -145,17 +146,12 @@ def _with_users_names(mode: Mode, explorer: Explorer, plan: FitPlan) -> Mode:
     )
 
 
-def _classes_of_known_sites(
-    model: HiddenPotts, params: Params, known: Array, ranks: Array
-) -> Array:
-    """Give each known class the cluster that suits its sites, and the others the rest in order."""
-    from scipy.special import softmax
-
-    sites = thinned(np.flatnonzero(known >= 0))
-    logs, _ = model.unconnected(sites).classes.log_likelihoods(params)
-    shares = sum_by_cluster(known[sites], softmax(logs, axis=1)).T
-    new_class = match_clusters(shares / shares.sum(axis=0).clip(1))
-    spare = np.flatnonzero(~np.isin(new_class, known[sites]))
+def _classes_of_known_sites(clusters: Array, known: Array, ranks: Array) -> Array:
+    """Give each known class the cluster that holds its sites, and the others the rest in order."""
+    is_known = known >= 0
+    counts = sum_by_cluster(clusters[is_known], np.eye(ranks.size)[known[is_known]])
+    new_class = match_clusters(counts / counts.sum(axis=0).clip(1))
+    spare = np.flatnonzero(~np.isin(new_class, known[is_known]))
     new_class[spare[np.argsort(ranks[spare])]] = np.sort(new_class[spare])
     return new_class
 

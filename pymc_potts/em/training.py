@@ -26,13 +26,15 @@ from pymc_potts.graph.parts import neighbourhoods
 from pymc_potts.kernels.states import as_state, memberships
 from pymc_potts.kernels.tables import blank_table
 from pymc_potts.prior.interaction import Interaction
+from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.paired import is_clearly_better
+from pymc_potts.search.starts import Features
 
 FOLDS = 3
 _STRENGTHS = (0.6, 0.85, 1.2, 1.7)  # in critical values
 _ODDS = (np.inf, 30.0, 6.0, 2.0)  # the most that one site's data may favour a class over another
-# In critical values. A map whose own β is this high has solid regions, so that what errors remain
-# come in patches. It gets a strength just above the transition, past which small regions erode.
+# In critical values. A map whose own β is this high has solid regions. If it errs in patches, it
+# gets a strength just above the transition, past which small regions erode.
 _SOLID, _USUAL = 1.4, 1.05
 _SITES = 30_000  # that are searched, in patches round the known regions
 _LEAST_PATCH = 400
@@ -66,15 +68,16 @@ def choose_by_labels(plan: FitPlan, rng: np.random.Generator) -> Candidate | Non
     best = max(totals, key=totals.__getitem__)
     best_scores, params = validation.careful_scores(best), taught(model, known, fixed)
 
-    ordinary, ordinary_params = _ordinary_fit(plan, params, rng)
-    if not model.classes.parameters and ordinary.beta >= _SOLID * scale:
+    ordinary = _ordinary_fit(plan, params, rng)
+    if _errs_in_patches(ordinary):
         # Held-out sites show little of a patch of errors, so they must be clear to change this.
-        beta = _USUAL * scale if plan.learns_interaction else ordinary.beta
+        beta = _USUAL * scale if plan.learns_interaction else interaction.strength
         usual = _Setting(beta, _data_weight(_usual_odds(model), model.n_classes))
         best = best if is_clearly_better(best_scores, validation.careful_scores(usual)) else usual
     else:
         # Drifting costs far more than learning from few sites, so one standard error decides.
-        ordinary_scores = validation.careful_scores(ordinary, ordinary_params)
+        beta = ordinary.coordinates.interaction(ordinary.estimate.theta).strength
+        ordinary_scores = validation.careful_scores(_Setting(beta, 1.0), ordinary.estimate.params)
         if not is_clearly_better(best_scores, ordinary_scores, n_errors=1):
             return None
 
@@ -120,9 +123,7 @@ def _data_weight(odds: float, n_classes: int) -> float:
     return 1 / (1 + n_classes / (odds - 1))
 
 
-def _ordinary_fit(
-    plan: FitPlan, params: Params, rng: np.random.Generator
-) -> tuple[_Setting, Params]:
+def _ordinary_fit(plan: FitPlan, params: Params, rng: np.random.Generator) -> Candidate:
     """Learn from every site of some patches. They outweigh any held-out labels, which may stay."""
     fixed = plan.given.fixed
     part = Patches(plan.model, fixed, rng).explorer().model
@@ -130,8 +131,16 @@ def _ordinary_fit(
     settings = Settings(QUICK, coordinates, plan.learns_interaction, fixed, max_iter=_DRIFT)
     labels = labels_from(part, params, coordinates.rest, rng)
     first = Estimate(params, coordinates.read(coordinates.rest))
-    estimate = run_em(part, settings, labels, first, rng).estimate
-    return _Setting(coordinates.interaction(estimate.theta).strength, 1.0), estimate.params
+    outcome = run_em(part, settings, labels, first, rng)
+    return Candidate(part, coordinates, outcome.estimate, outcome.step.chain.labels())
+
+
+def _errs_in_patches(ordinary: Candidate) -> bool:
+    """Say whether these data are a classifier's, with solid regions and correlated errors."""
+    model = ordinary.model
+    if model.classes.parameters or ordinary.strength < _SOLID:
+        return False
+    return noise_range(Features(model.graph, model.classes.features()), ordinary.labels) is not None
 
 
 def can_teach(model: HiddenPotts) -> bool:

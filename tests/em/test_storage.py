@@ -37,6 +37,7 @@ TAKERS = {
     "channels": DRAWS.keys() - {"categorical"},
     "field": DRAWS.keys(),
     "gaps": DRAWS.keys(),
+    "labels": DRAWS.keys(),
 }
 
 
@@ -85,6 +86,7 @@ def test_fitting_saving_restoring_and_predicting_agree(emission, wanted, layout,
     by_site = {
         "covariates": rng.normal(size=TRUTH.shape),
         "exposure": rng.uniform(0.9, 1.1, TRUTH.shape),
+        "labels": np.where(rng.random(TRUTH.shape) < 0.1, TRUTH, np.nan),
         "field": 0.1 * np.eye(2)[TRUTH],
     }
     inputs = {name: placed(by_site[name], layout, container) for name in chosen & by_site.keys()}
