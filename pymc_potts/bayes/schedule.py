@@ -146,4 +146,6 @@ def _count_cycles(reading: Reading, has_slow_part: bool) -> int:
     cost = _COST_OF_CALLS + n_values**2
     for potts in reading.sampled:
         cost += potts.graph.n_sites + _COST_OF_A_TERM * potts.n_terms
-    return max(fewest, _COST_OF_CYCLES // cost)
+    # A prior with several random parameters takes many more cycles to forget its labels.
+    budget = 2 * _COST_OF_CYCLES if reading.exchanged else _COST_OF_CYCLES
+    return max(fewest, budget // cost)
