@@ -14,7 +14,7 @@ from pymc_potts.aliases import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.em.auto import BY_LABELS, HELD, Candidate
 from pymc_potts.em.convergence import Estimate
-from pymc_potts.em.explore import CAP, Patches
+from pymc_potts.em.explore import CAP, Patches, short_run
 from pymc_potts.em.label_steps import annealed_average
 from pymc_potts.em.loop import QUICK, Settings, run_em
 from pymc_potts.em.model import HiddenPotts
@@ -32,8 +32,8 @@ FOLDS = 3
 _STRENGTHS = (0.6, 0.85, 1.2, 1.7)  # in critical values
 _ODDS = (np.inf, 30.0, 6.0, 2.0)  # the most that one site's data may favour a class over another
 # In critical values. A map whose own β is this high has solid regions, so that what errors remain
-# come in patches. The usual strength then has the least mean error over real and simulated maps.
-_SOLID, _USUAL = 1.4, 1.2
+# come in patches. It gets a strength just above the transition, past which small regions erode.
+_SOLID, _USUAL = 1.4, 1.05
 _SITES = 30_000  # that are searched, in patches round the known regions
 _LEAST_PATCH = 400
 _ROUGH, _CAREFUL = (1, 40), (2, 120)  # annealed runs, and the sweeps of each
@@ -86,13 +86,33 @@ def choose_by_labels(plan: FitPlan, rng: np.random.Generator) -> Candidate | Non
     return Candidate(model, coordinates, estimate, labels, smoothing)
 
 
+def with_likeliest_data_weight(plan: FitPlan, rng: np.random.Generator) -> HiddenPotts:
+    """Discount an overconfident classifier, if that predicts hidden sites clearly better.
+
+    Nothing else in its likelihood is learnt, so a map of zeros and ones could not be smoothed.
+    """
+    explorer = Patches(plan.model.with_labels(None), {}, rng).explorer()
+    coordinates = replace(plan.coordinates, graph=explorer.model.graph, bound=CAP)
+    first, scores = Estimate({}, coordinates.read(coordinates.rest)), {}
+    for weight in (_data_weight(odds, plan.model.n_classes) for odds in _ODDS):
+        part = explorer.model.with_parts(data_weight=weight)
+        labels = labels_from(part, {}, coordinates.rest, rng)
+        estimate, labels = short_run(
+            part, coordinates, plan.learns_interaction, {}, labels, first, rng
+        )
+        scores[weight] = Candidate(part, coordinates, estimate, labels).scores(explorer.held_out)
+    best = max(scores, key=lambda weight: scores[weight].sum())
+    is_needed = is_clearly_better(scores[best], scores[1.0])
+    return plan.model.with_parts(data_weight=best if is_needed else 1.0)
+
+
 def _usual_odds(model: HiddenPotts) -> float:
-    """Trust a classifier at one site by the odds of one to its own expected error."""
+    """Let a classifier add to even odds the inverse of its own expected error."""
     from scipy.special import softmax
 
     sites = thinned(np.flatnonzero(model.data.observed))
     logs, _ = model.unconnected(sites).classes.log_likelihoods({})
-    return float(1 / max(1 - softmax(logs, axis=1).max(axis=1).mean(), 1e-6))
+    return float(1 + 1 / max(1 - softmax(logs, axis=1).max(axis=1).mean(), 1e-6))
 
 
 def _data_weight(odds: float, n_classes: int) -> float:
@@ -220,7 +240,7 @@ class CrossValidation:
         ]
 
     def careful_scores(self, setting: _Setting, params: Params | None = None) -> Array:
-        """Score one setting by fresh and longer runs, since the best rough score was partly luck."""
+        """Score a setting by fresh and longer runs, since the best rough score was partly luck."""
         tables = self._tables(setting.data_weight, params)
         return self._scores(
             [self._probabilities(table, setting.beta, _CAREFUL) for table in tables]
