@@ -20,7 +20,7 @@ TILE_SITES = 2**20  # at most; a raster of no more is read whole
 _TILE_VALUES = 2**23
 
 
-class TileLayout(NamedTuple):
+class Tiling(NamedTuple):
     """What a tile holds on its last axis, and how its sites neighbour each other."""
 
     columns: dict[str, slice | int]  # of ``y``, and of any other per-site argument
@@ -48,7 +48,7 @@ class Tiles(NamedTuple):
     """Every per-site argument in one Dask array."""
 
     array: Any
-    layout: TileLayout
+    tiling: Tiling
     frame: Frame
     chunks: tuple[tuple[int, ...], ...]  # the user's own
     channel_axis: int | None  # likewise
@@ -110,9 +110,9 @@ def read_tiles(inputs: Inputs, form: DataForm, obstacle: str | None) -> Tiles | 
 
     chunks = (*_tile_shape(shape, sum(layer.shape[-1] for layer in layers)), -1)
     array = da.concatenate([layer.rechunk(chunks, method="tasks") for layer in layers], axis=-1)
-    layout = TileLayout(columns, constants, graph.resized((3,) * len(shape)), tuple(fills.tolist()))
+    tiling = Tiling(columns, constants, graph.resized((3,) * len(shape)), tuple(fills.tolist()))
     array = array.rechunk(chunks, method="tasks")
-    return Tiles(array, layout, frame, layers[0].chunks[:-1], channel_axis, names)
+    return Tiles(array, tiling, frame, layers[0].chunks[:-1], channel_axis, names)
 
 
 def _is_plain_lattice(graph: Graph, n_axes: int) -> bool:

@@ -15,7 +15,7 @@ from pymc_potts.data.inputs import DataForm, Inputs
 from pymc_potts.data.observations import Data
 from pymc_potts.data.reading import read_data, with_known_labels
 from pymc_potts.data.recording import find_recording
-from pymc_potts.data.tiles import TileLayout, Tiles, read_tiles
+from pymc_potts.data.tiles import Tiles, Tiling, read_tiles
 from pymc_potts.em.model import HiddenPotts, read_field
 from pymc_potts.em.start import WEIGHTS
 from pymc_potts.families.parameters import Dims, Params
@@ -129,21 +129,19 @@ class Estimates:
             raise ValueError("The fit had a per-site field, so new data in chunks need one too.")
         return tiles
 
-    def for_tiles(self, layout: TileLayout) -> "Estimates":
+    def for_tiles(self, tiling: Tiling) -> "Estimates":
         """Drop what grows with the old sites, so that the rest can be sent to workers."""
-        graph = layout.neighbourhood
+        graph = tiling.neighbourhood
         field = self.field if len(self.field) == 1 else self.field[:1].repeat(graph.n_sites, axis=0)
         return replace(self, graph=graph, field=field, frame=Frame())
 
-    def model_of_tile(
-        self, tile: Array, layout: TileLayout, guesses_more: bool = True
-    ) -> HiddenPotts:
+    def model_of_tile(self, tile: Array, tiling: Tiling, guesses_more: bool = True) -> HiddenPotts:
         """Read one tile, or a patch of one. Fill values are guessed from the old data's range.
 
         A fill value that the fit did not meet is a measurement, unless it ``guesses_more``.
         """
-        inputs, usual_range = layout.inputs(tile, layout.graph(tile)), self.form.usual_range
-        if not layout.fills and usual_range is not None:
+        inputs, usual_range = tiling.inputs(tile, tiling.graph(tile)), self.form.usual_range
+        if not tiling.fills and usual_range is not None:
             y = inputs.y.astype(float, order="C")
             guessed = blank_undeclared_fills(y.reshape(-1, len(usual_range)).T, usual_range)
             told = " ".join(self.notes)
@@ -152,7 +150,7 @@ class Estimates:
                 inputs = inputs._replace(y=y)
                 for note in new_notes:
                     warnings.warn(note, stacklevel=2)
-        return self.model_of(inputs._replace(nodata=[*layout.fills, np.nan]), is_tile=True)
+        return self.model_of(inputs._replace(nodata=[*tiling.fills, np.nan]), is_tile=True)
 
 
 def obstacle_to_tiles(method: str, spec: EmissionSpec) -> str | None:

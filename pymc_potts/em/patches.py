@@ -18,7 +18,7 @@ import numpy as np
 
 from pymc_potts.aliases import MAX_CLASSES, Array, Seed
 from pymc_potts.data.inputs import Inputs
-from pymc_potts.data.tiles import TileLayout, Tiles
+from pymc_potts.data.tiles import Tiles, Tiling
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.model import HiddenPotts
 from pymc_potts.em.result import EMFit
@@ -44,14 +44,14 @@ def fit_in_chunks(fitter: Fitter, tiles: Tiles, rng: np.random.Generator) -> EMF
     """Estimate from patches, and give the lazy maps of the whole raster."""
     import dask
 
-    started, layout, seed = time.perf_counter(), tiles.layout, int(rng.integers(2**63))
+    started, tiling, seed = time.perf_counter(), tiles.tiling, int(rng.integers(2**63))
     suspects = tiles.array.to_delayed().ravel().tolist()  # the tiles that may hold another class
-    patches = _random_patches(suspects, layout, seed, rng) + _labelled_patches(
-        suspects, layout, rng
+    patches = _random_patches(suspects, tiling, seed, rng) + _labelled_patches(
+        suspects, tiling, rng
     )
-    fit = _fit_patches(fitter, patches, layout, seed)
+    fit = _fit_patches(fitter, patches, tiling, seed)
     for _ in range(fit.n_classes if _may_lack_a_class(fit) else 0):
-        judge = _Judge.of(fit, layout)
+        judge = _Judge.of(fit, tiling)
         worst = max(judge.misfit(patch).max() for patch in patches)
         bar = min(WORSE * worst, (worst + _WORST_SITE) / 2 + 1e-3)
         offers = dask.compute(*(dask.delayed(judge.worst_patches)(tile, bar) for tile in suspects))
@@ -61,7 +61,7 @@ def fit_in_chunks(fitter: Fitter, tiles: Tiles, rng: np.random.Generator) -> EMF
             break
         worst_first = sorted(itertools.chain(*offers), key=lambda offer: -offer.misfit)
         patches += [offer.patch for offer in worst_first[:_ADDED]]
-        fit = _fit_patches(fitter, patches, layout, seed)
+        fit = _fit_patches(fitter, patches, tiling, seed)
 
     form = replace(
         fit.estimates.form,
@@ -69,17 +69,17 @@ def fit_in_chunks(fitter: Fitter, tiles: Tiles, rng: np.random.Generator) -> EMF
         channel_names=tiles.names["y"],
         covariate_names=tiles.names["covariates"],
     )
-    estimates = replace(fit.estimates.for_tiles(layout), form=form)
+    estimates = replace(fit.estimates.for_tiles(tiling), form=form)
     n_sites = math.prod(tiles.array.shape[:-1])
     run = replace(fit.run, n_sites=n_sites, seconds=time.perf_counter() - started)
     return EMFit(estimates, tiled_maps(estimates, tiles, estimates.seed), run)
 
 
-def _fit_patches(fitter: Fitter, patches: list[Array], layout: TileLayout, seed: int) -> EMFit:
+def _fit_patches(fitter: Fitter, patches: list[Array], tiling: Tiling, seed: int) -> EMFit:
     """Join the patches into one array, so that they get one guess at fill values."""
     rows = np.concatenate([patch.reshape(-1, patch.shape[-1]) for patch in patches])
     with warnings.catch_warnings(action="ignore"):  # Only the last fit's doubts matter.
-        return fitter(layout.inputs(rows, Graph.union(map(layout.graph, patches))), seed)
+        return fitter(tiling.inputs(rows, Graph.union(map(tiling.graph, patches))), seed)
 
 
 def _may_lack_a_class(fit: EMFit) -> bool:
@@ -88,16 +88,14 @@ def _may_lack_a_class(fit: EMFit) -> bool:
     return bool(fit.estimates.params) and not can_teach(fit.segmentation.model)
 
 
-def _labelled_patches(
-    tiles: list[Any], layout: TileLayout, rng: np.random.Generator
-) -> list[Array]:
+def _labelled_patches(tiles: list[Any], tiling: Tiling, rng: np.random.Generator) -> list[Array]:
     """Cut patches round the known labels, taking each class's in turn."""
     import dask
 
-    if "labels" not in layout.columns:
+    if "labels" not in tiling.columns:
         return []
     # Only the labels are sent back, until the patches have been chosen.
-    centres = dask.compute(*(dask.delayed(_covering_sites)(tile, layout) for tile in tiles))
+    centres = dask.compute(*(dask.delayed(_covering_sites)(tile, tiling) for tile in tiles))
     offers = np.array([(number, *centre) for number, some in enumerate(centres) for centre in some])
     offers = rng.permutation(offers.reshape(-1, 3).astype(int))
     turns = np.empty(len(offers), int)
@@ -109,9 +107,9 @@ def _labelled_patches(
     )
 
 
-def _covering_sites(tile: Array, layout: TileLayout) -> list[tuple[int, int]]:
+def _covering_sites(tile: Array, tiling: Tiling) -> list[tuple[int, int]]:
     """List sites, with their classes, whose patches between them hold a tile's known labels."""
-    labels, centres = np.nan_to_num(tile[..., layout.columns["labels"]], nan=-1), []
+    labels, centres = np.nan_to_num(tile[..., tiling.columns["labels"]], nan=-1), []
     is_left = labels >= 0
     # The rarest classes go first, so that each has patches of its own.
     classes, sizes = np.unique(labels[is_left], return_counts=True)
@@ -139,22 +137,22 @@ class _Survey(NamedTuple):
     patches: list[Array]  # round some of them
 
 
-def _survey(tile: Array, layout: TileLayout, n_patches: int, seed: list[int]) -> _Survey:
-    y = tile[..., layout.columns["y"]].reshape(math.prod(tile.shape[:-1]), -1)
-    sites = np.flatnonzero((~np.isnan(y) & ~np.isin(y, layout.fills)).any(axis=1))
+def _survey(tile: Array, tiling: Tiling, n_patches: int, seed: list[int]) -> _Survey:
+    y = tile[..., tiling.columns["y"]].reshape(math.prod(tile.shape[:-1]), -1)
+    sites = np.flatnonzero((~np.isnan(y) & ~np.isin(y, tiling.fills)).any(axis=1))
     centres = np.random.default_rng(seed).choice(sites, min(n_patches, sites.size), replace=False)
     return _Survey(sites.size, [_cut(tile, site) for site in centres])
 
 
 def _random_patches(
-    tiles: list[Any], layout: TileLayout, seed: int, rng: np.random.Generator
+    tiles: list[Any], tiling: Tiling, seed: int, rng: np.random.Generator
 ) -> list[Array]:
     """Draw patches in proportion to where the data are."""
     import dask
 
     def survey(numbers: list[int], n_tiles: int) -> tuple[_Survey, ...]:
         n_patches = math.ceil(2 * _PATCHES / n_tiles)
-        task = dask.delayed(partial(_survey, layout=layout, n_patches=n_patches))
+        task = dask.delayed(partial(_survey, tiling=tiling, n_patches=n_patches))
         return dask.compute(*(task(tiles[number], seed=[seed, number]) for number in numbers))
 
     order = rng.permutation(len(tiles)).tolist()
@@ -184,18 +182,18 @@ class _Judge:
     """Says how badly a fit explains each site's surroundings."""
 
     estimates: Estimates
-    layout: TileLayout
+    tiling: Tiling
     typical: float  # log-likelihood of a site under its best class
 
     @classmethod
-    def of(cls, fit: EMFit, layout: TileLayout) -> "_Judge":
+    def of(cls, fit: EMFit, tiling: Tiling) -> "_Judge":
         assert fit.segmentation is not None
         model = fit.segmentation.model.without_buffers()
         typical = np.median(_best_logs(model, fit.estimates.params)[model.data.observed])
-        return cls(fit.estimates.for_tiles(layout), layout, float(typical))
+        return cls(fit.estimates.for_tiles(tiling), tiling, float(typical))
 
     def misfit(self, tile: Array) -> Array:
-        model = self.estimates.model_of_tile(tile, self.layout, guesses_more=False)
+        model = self.estimates.model_of_tile(tile, self.tiling, guesses_more=False)
         with threads(1):
             shortfall = (self.typical - _best_logs(model, self.estimates.params)).clip(0)
             shortfall = np.where(model.data.observed, shortfall, 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_potts.aliases import Array
 from pymc_potts.data.observations import ValueKind
-from pymc_potts.data.tiles import TileLayout, Tiles
+from pymc_potts.data.tiles import Tiles, Tiling
 from pymc_potts.em.estimates import Estimates
 from pymc_potts.em.maps import OBSERVED, Maps, blanked, map_axes
 from pymc_potts.em.segmentation import mismatch_notes, segment
@@ -24,12 +24,12 @@ def tiled_maps(estimates: Estimates, tiles: Tiles, seed: int, is_new: bool = Fal
     """Give every map with nothing computed. Tiles of new data warn if the fit is unsuited."""
     has_raster = tiles.frame.raster is not None
     labeller = _TileLabeller(
-        estimates.for_tiles(tiles.layout), tiles.layout, seed, has_raster, is_new
+        estimates.for_tiles(tiles.tiling), tiles.tiling, seed, has_raster, is_new
     )
     last_axes = map_axes(estimates.spec)
     makers = {name: partial(_lazy_map, labeller, tiles, name) for name in last_axes}
     makers[OBSERVED] = partial(_lazy_observed, labeller, tiles)
-    return Maps(makers, last_axes, tiles.layout.neighbourhood, tiles.frame)
+    return Maps(makers, last_axes, tiles.tiling.neighbourhood, tiles.frame)
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,27 @@ class _TileLabeller:
     """All that a worker needs."""
 
     estimates: Estimates
-    layout: TileLayout
+    tiling: Tiling
     seed: int
     blanks_gaps: bool  # as for a raster, whose pixels with no data get no result
     warns_of_mismatch: bool
 
     def observed(self, tile: Array) -> Array:
-        data = self.estimates.model_of_tile(tile, self.layout).data
+        data = self.estimates.model_of_tile(tile, self.tiling).data
         return data.observed.reshape(tile.shape[:-1])
 
     def example(self, name: str, n_columns: int) -> Array:
         """Make a map of a few sites, to learn its shape and to refuse any mismatch at once."""
-        tile = np.ones((*self.layout.neighbourhood.shape, n_columns))
+        tile = np.ones((*self.tiling.neighbourhood.shape, n_columns))
         if self.estimates.form.kind is ValueKind.PROBABILITIES:
-            tile[..., self.layout.columns["y"]] /= self.estimates.n_classes
-        model = self.estimates.model_of_tile(tile, self.layout)
+            tile[..., self.tiling.columns["y"]] /= self.estimates.n_classes
+        model = self.estimates.model_of_tile(tile, self.tiling)
         values = segment(self.estimates, model, np.random.default_rng(0)).site_map(name)
         return values.astype(np.float32 if values.dtype.kind == "f" else np.int8)
 
     def label(self, tile: Array, name: str, like: Array, block_id: tuple[int, ...] = ()) -> Array:
         """Seed each tile by its place, so that it is the same whichever worker computes it."""
-        model = self.estimates.model_of_tile(tile, self.layout)
+        model = self.estimates.model_of_tile(tile, self.tiling)
         is_gap = ~model.data.observed
         if is_gap.all():
             values = blanked(np.zeros((is_gap.size, *like.shape[1:]), like.dtype), is_gap)

@@ -1,6 +1,5 @@
 """What the ready-made model learns from a fit, before it is built."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -22,10 +21,9 @@ from pymc_potts.families.symbolic import NEVER
 from pymc_potts.graph.surfaces import smooth_surfaces
 from pymc_potts.kernels.states import as_state
 from pymc_potts.prior.interaction import Interaction
+from pymc_potts.progress import log
 from pymc_potts.search.proposals import class_moments
 from pymc_potts.search.starts import Features
-
-log = logging.getLogger("pymc")
 
 _APART = 6.0  # standard errors
 

@@ -68,7 +68,7 @@ def test_chains_find_classes_that_differ_only_in_spread(rng):
 @pytest.mark.usefixtures("interpreted")
 def test_chains_take_rival_modes_in_turn(monkeypatch, rng):
     rivals = [HALVES.ravel(), HALVES.T.ravel()]
-    monkeypatch.setattr(start, "rival_segmentations", lambda *_: rivals)
+    monkeypatch.setattr(start, "search_segmentations", lambda *_: rivals)
     y = rng.normal(np.stack([HALVES, HALVES.T], -1), 0.1)
     with pm.Model():
         z = pp.Potts("z", 1.2, 2, shape=HALVES.shape)
