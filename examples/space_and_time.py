@@ -7,7 +7,8 @@ from common import options, panels, print_summary, save, show_image
 import pymc_potts as pp
 
 args = options(__doc__)
-graph = pp.Graph.lattice((6, 20, 20) if args.small else (12, 64, 64))  # time, rows, columns
+n_frames, side = (6, 20) if args.small else (12, 64)
+graph = pp.Graph.product(pp.Graph.lattice(n_frames), pp.Graph.lattice((side, side)))
 truth = pp.simulate(graph, 2, [1.0, 0.25, 0.25], random_seed=0)
 y = np.random.default_rng(0).normal(truth, 0.6)
 

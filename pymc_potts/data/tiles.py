@@ -119,7 +119,9 @@ def _is_plain_lattice(graph: Graph, n_axes: int) -> bool:
     grid = graph.grid
     if grid is None or graph.parts or graph.mask is not None:
         return False
-    return not any(grid.periodic) and grid.occupied.ndim == n_axes
+    return (
+        not any(grid.periodic) and grid.occupied.shape == graph.shape and len(graph.shape) == n_axes
+    )
 
 
 def _split_arguments(

@@ -17,19 +17,20 @@ from pymc_potts.containers.reading import adapter_for, is_list, read
 from pymc_potts.graph.colouring import coloured_layout
 from pymc_potts.graph.lattice import Edges, Lattice, Places, as_grid_shape, as_mask, stacked
 from pymc_potts.graph.layout import Layout, whole_groups
+from pymc_potts.graph.product import product_axes, product_source
 
 
 class Graph:
     """The sites of a Potts model, and the weighted edges between them.
 
     Build one with :meth:`lattice`, :meth:`from_adjacency`, :meth:`from_edges`,
-    :meth:`from_points` or :meth:`union`. A graph does not change once built.
+    :meth:`from_points`, :meth:`union` or :meth:`product`. A graph does not change once built.
 
     Attributes
     ----------
     shape : tuple of int
         The shape of a Potts variable on this graph. It is ``(n_sites,)`` unless the graph is a
-        lattice with no mask.
+        lattice with no mask, or a product.
     full_shape : tuple of int
         The shape of the whole lattice, masked sites included.
     n_sites : int
@@ -186,6 +187,21 @@ class Graph:
         check_limit(n_sites, MAX_SITES, "sites")
         source = stacked([part.grid for part in parts]) or _disjoint_edges(parts)
         return cls((n_sites,), source, parts=parts)
+
+    @classmethod
+    def product(cls, a: "Graph", b: "Graph") -> Self:
+        """Pair each site of one graph with each site of another, such as dates with places.
+
+        Two pairs are neighbours if they share one site and their other sites are neighbours. The
+        shape is ``a.shape + b.shape``, and the edge types are those of ``a``, then those of ``b``.
+
+        Parameters
+        ----------
+        a, b : Graph
+            A masked lattice or a union gives one axis, which lists its sites.
+        """
+        a, b = as_graph(a), as_graph(b)
+        return cls(a.shape + b.shape, product_source(a, b), axes=product_axes(a, b))
 
     def concatenate(self, values: Any, name: str = "values") -> Any:
         """Join a union's list of per-site arrays into one, with a row for each site.
@@ -408,7 +424,7 @@ class Graph:
         grid = self.grid
         if grid is None or self.parts or self.mask is not None or shape == self.shape:
             return self
-        if grid.occupied.ndim == len(self.shape) == len(shape):
+        if grid.occupied.shape == self.shape and len(self.shape) == len(shape):
             return Graph(shape, grid.resized(shape))
         return self
 

@@ -50,18 +50,27 @@ def _as_dataset(graph: Graph) -> Any:
             del arrays["occupied"]
     else:
         arrays |= {"pairs": graph.edges, "weights": graph.weights, "types": graph.edge_types}
+        arrays["n_types"] = graph.n_edge_types
     if groups:
         group_numbers = np.repeat(range(len(groups)), [len(sites) for sites in groups])
         arrays["groups"] = group_numbers[np.concatenate(groups).argsort()]
-    if len(graph.axes) == 1 and graph.axes[0].index is not None:
-        ids = np.asarray(graph.axes[0].index)
-        arrays["ids"] = ids if ids.dtype.kind in "iuf" else np.array(list(map(str, ids)), object)
+    if len(graph.axes) == len(graph.shape):
+        for name, axis in zip(_id_names(len(graph.axes)), graph.axes, strict=True):
+            arrays[name] = None if axis.index is None else _storable(np.asarray(axis.index))
     variables = {
         name: ([f"{name}_{axis}" for axis in range(np.ndim(values))], np.asarray(values))
         for name, values in arrays.items()
         if values is not None
     }
     return xr.Dataset(variables)
+
+
+def _id_names(n_axes: int) -> list[str]:
+    return [f"ids_of_axis_{axis}" if axis else "ids" for axis in range(n_axes)]
+
+
+def _storable(ids: Array) -> Array:
+    return ids if ids.dtype.kind in "iuf" else np.array(list(map(str, ids)), object)
 
 
 def _occupied(full_shape: tuple[int, ...], mask: Array | None) -> Array:
@@ -87,12 +96,15 @@ def _from_dataset(group: Any) -> Graph:
             n_types=int(arrays["n_types"]),
         )
     else:
-        source = Edges(arrays["pairs"], arrays["weights"], arrays["types"])
+        n_types = int(arrays.get("n_types", 1))
+        source = Edges(arrays["pairs"], arrays["weights"], arrays["types"], n_types)
     slides = arrays.get("groups", np.empty(0))
     places = Places(
         points=arrays.get("points"),
         groups=tuple(np.flatnonzero(slides == slide) for slide in np.unique(slides)),
         affine=arrays.get("affine"),
     )
-    axes = (Axis(None, pd.Index(arrays["ids"].tolist())),) if "ids" in arrays else ()
+    names = _id_names(len(arrays["full_shape"]))
+    indexes = [pd.Index(arrays[name].tolist()) if name in arrays else None for name in names]
+    axes = tuple(Axis(None, index) for index in indexes) if arrays.keys() & names else ()
     return Graph(tuple(arrays["full_shape"].tolist()), source, arrays.get("mask"), axes, places)

@@ -188,7 +188,7 @@ def squared_distance(whitener: Array, k: int, residuals: Array, diagonal: bool) 
 
 
 @inlined
-def _log1p_ratio(distance: Lanes, nu: float) -> Lanes:
+def log1p_ratio(distance: Lanes, nu: float | Lanes) -> Lanes:
     """Compute log(1 + d² / ν) from the squared distance, in float32."""
     return log(cast(where(distance > _HUGE, _HUGE, distance) * (1 / nu) + 1, float32))
 
@@ -229,7 +229,7 @@ def _table(
                         store(residuals, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
                     distance = squared_distance(whitener, k, residuals, diagonal)
                 if nu.size:
-                    distance = cast(_log1p_ratio(distance, nu[k]), float64) * (nu[k] + len(y))
+                    distance = cast(log1p_ratio(distance, nu[k]), float64) * (nu[k] + len(y))
                 value = (constants[k] - 0.5 * distance) * observed
                 value += cast(read(base, k, slot), float64)
                 store(logs, (k, 0), value)
@@ -276,7 +276,7 @@ def _moments(
                     for channel in range(n_channels):
                         store(raw, (channel, 0), load(y, (channel, slot)) - mu[k, channel])
                     distance = squared_distance(whitener, k, raw, diagonal)
-                    _add(totals, _LOG_KERNEL, weight * _log1p_ratio(distance, nu[k]))
+                    _add(totals, _LOG_KERNEL, weight * log1p_ratio(distance, nu[k]))
                     robust = cast((nu[k] + n_channels) / (distance + nu[k]), float32)
                     weight = weight * robust
                     _add(totals, _WEIGHT, weight)

@@ -1,6 +1,8 @@
-"""Tables and class sums for normal noise about a mean that is linear in known columns."""
+"""Tables and class sums for normal or Student-t noise about a mean linear in known columns."""
 
 import math
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numba import float64
@@ -8,31 +10,95 @@ from numba import float64
 from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.graph.layout import LANES, VOID, Layout
-from pymc_potts.jit import empty, kernel
-from pymc_potts.kernels.blocks import over_blocks
-from pymc_potts.kernels.lane_math import maximum
+from pymc_potts.jit import empty, inlined, kernel
+from pymc_potts.kernels.blocks import bind_over_blocks, over_blocks
+from pymc_potts.kernels.calls import Call, in_order
+from pymc_potts.kernels.cycle.vectors import add_up_blocks
+from pymc_potts.kernels.elliptical import log1p_ratio
+from pymc_potts.kernels.lane_math import maximum, precise_exp
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
-from pymc_potts.kernels.simd import as_bits, cast, load, store
+from pymc_potts.kernels.simd import Lanes, as_bits, cast, clear, lane_sum, load, store, where
 from pymc_potts.kernels.tables import read, store_shifted
+
+# These index a class's row of scores: its size, Σ u d² and Σ log(1 + d²/ν), in the notation of
+# ``elliptical.Moments``. The log-likelihood's slope in each weight, and then in each of the gain's
+# coefficients, follows.
+SIZE, SQUARES, LOG_KERNEL, SLOPES = range(4)
+
+
+class Gain(NamedTuple):
+    """A factor at each site, whose log is a weighted sum of (Q, n_sites) known columns."""
+
+    columns: Array
+    scales_mean: bool = False
+    scales_data: bool = False
+
+
+class Coefficients[T](NamedTuple):
+    """The parameters of a regression in each class."""
+
+    weights: T  # (K, P)
+    sigma: T  # (K,)
+    nu: T  # (K,), or empty for a normal
+    gain: T  # (Q,)
+
+
+class _Design(NamedTuple):
+    """What is known, in slot order."""
+
+    columns: Array
+    n_by_class: int
+    gain: Gain
 
 
 class Columns:
     """P known columns, of shape (P, n_sites), whose weighted sum is each site's residual.
 
-    The first column is 1 at the sites that have data. The first ``n_by_class`` columns have weights
-    that differ by class, and the others have the same weight in every class.
+    The first column is 1 at the sites that have data, and has the weight 0. The last holds the
+    data, and has the weight −1. The first ``n_by_class`` columns have weights that differ by class,
+    and the others have the same weight in every class.
     """
 
-    def __init__(self, graph: Graph, values: Array, n_by_class: int) -> None:
-        self._layout, self._n_by_class = graph.layout, n_by_class
-        self._columns = graph.layout.scatter(values, float)
-        self._rows = np.ascontiguousarray(self._columns.T)
+    def __init__(
+        self, graph: Graph, values: Array, n_by_class: int, gain: Gain | None = None
+    ) -> None:
+        self._layout = layout = graph.layout
+        columns = layout.scatter(values, float)
+        if gain is None:
+            gain = Gain(np.empty((0, columns.shape[1])))
+        else:
+            gain = gain._replace(columns=layout.scatter(gain.columns, float))
+        self._design = _Design(columns, n_by_class, gain)
+        self.n_scores = SLOPES + len(columns) + len(gain.columns)
 
-    def tabulate(self, weights: Array, sigma: Array, base: Array, table: Array) -> None:
-        """Fill a table with ``base`` plus the log-likelihood, given (K, P) weights."""
-        over_blocks(
-            _table, self._layout, self._columns, self._n_by_class, weights, sigma, base, table
+    @cached_property
+    def _rows(self) -> Array:
+        return np.ascontiguousarray(self._design.columns.T)
+
+    def tabulate(self, coefficients: Coefficients[Array], base: Array, table: Array) -> None:
+        """Fill a table with ``base`` plus the log-likelihood."""
+        over_blocks(_table, self._layout, self._design, coefficients, base, table)
+
+    def bind_table(self, coefficients: Coefficients[Array], base: Array, table: Array) -> Call:
+        """Bind :meth:`tabulate`."""
+        return bind_over_blocks(_table, self._layout, self._design, coefficients, base, table)
+
+    def scores(self, coefficients: Coefficients[Array], labels: Array) -> Array:
+        """Give each class's row of scores. Slopes that all classes share are in the first row."""
+        blocks = self._blank_scores(coefficients)
+        over_blocks(_scores, self._layout, self._design, coefficients, labels, blocks)
+        return blocks.sum(axis=0)
+
+    def bind_scores(self, coefficients: Coefficients[Array], labels: Array, result: Array) -> Call:
+        """Bind :meth:`scores`."""
+        blocks = self._blank_scores(coefficients)
+        return in_order(
+            bind_over_blocks(_scores, self._layout, self._design, coefficients, labels, blocks),
+            add_up_blocks(result.ravel(), blocks.reshape(len(blocks), -1), np.arange(result.size)),
         )
+
+    def _blank_scores(self, coefficients: Coefficients[Array]) -> Array:
+        return np.zeros((self._layout.n_blocks, len(coefficients.sigma), self.n_scores))
 
     def unsummed(self) -> Array:
         """Give the labels with which :meth:`update_products` starts: no site is in any class."""
@@ -47,38 +113,124 @@ class Columns:
         _update_products(self._layout, self._rows, labels, summed, products)
 
 
+@inlined
+def _weighted_sum(columns: Array, slot: int, weights: Array, k: int, span: range) -> Lanes:
+    total = cast(0, float64)
+    for column in span:
+        total += load(columns, (column, slot)) * weights[k, column]
+    return total
+
+
+@inlined
+def _gain_factors(gain: Gain, coefficients: Array, slot: int) -> tuple[Lanes, Lanes]:
+    """Give the factors of the mean and of the data."""
+    log_gain, one = cast(0, float64), cast(1, float64)
+    if not coefficients.size:
+        return one, one
+    for column in range(coefficients.size):
+        log_gain += load(gain.columns, (column, slot)) * coefficients[column]
+    factor = precise_exp(log_gain)
+    return factor if gain.scales_mean else one, factor if gain.scales_data else one
+
+
 @kernel
 def _table(
     layout: Layout,
     first: int,
     last: int,
-    columns: Array,
-    n_by_class: int,
-    weights: Array,
-    sigma: Array,
+    design: _Design,
+    coefficients: Coefficients[Array],
     base: Array,
     table: Array,
 ) -> None:
-    logs, constants = empty((len(table), LANES)), empty(len(table))
+    columns, n_by_class, gain = design
+    weights, sigma, nu, gain_coefficients = coefficients
+    logs, constants, data_column = empty((len(table), LANES)), empty(len(table)), len(columns) - 1
     for k in range(len(table)):
         constants[k] = -math.log(sigma[k])
+        if nu.size:
+            constants[k] += math.lgamma((nu[k] + 1) / 2) - math.lgamma(nu[k] / 2)
+            constants[k] -= math.log(nu[k]) / 2
     for block in range(first, last):
         for group in groups_of(layout, block):
-            slot = first_slot(layout, group)
-            shared, top = cast(0, float64), cast(-np.inf, float64)
-            for column in range(n_by_class, len(columns)):
-                shared += load(columns, (column, slot)) * weights[0, column]
+            slot, top = first_slot(layout, group), cast(-np.inf, float64)
+            mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
+            data = load(columns, (data_column, slot)) * data_factor
+            shared = _weighted_sum(columns, slot, weights, 0, range(n_by_class, data_column))
             for k in range(len(table)):
-                residual = shared
-                for column in range(1, n_by_class):
-                    residual += load(columns, (column, slot)) * weights[k, column]
-                half_precision = 0.5 / sigma[k] ** 2
-                observed = load(columns, (0, slot))
-                value = observed * constants[k] - residual * residual * half_precision
+                mean = shared + _weighted_sum(columns, slot, weights, k, range(1, n_by_class))
+                white = (mean * mean_factor - data) * (1 / sigma[k])
+                distance = white * white
+                if nu.size:
+                    distance = cast(log1p_ratio(distance, nu[k]), float64) * (nu[k] + 1)
+                value = load(columns, (0, slot)) * constants[k] - 0.5 * distance
                 value += cast(read(base, k, slot), float64)
                 store(logs, (k, 0), value)
                 top = maximum(value, top)
             store_shifted(layout, logs, top, table, slot)
+
+
+@inlined
+def _add(totals: Array, k: int, entry: int, value: Lanes) -> None:
+    store(totals, (k, entry, 0), load(totals, (k, entry, 0)) + value)
+
+
+@kernel
+def _scores(
+    layout: Layout,
+    first: int,
+    last: int,
+    design: _Design,
+    coefficients: Coefficients[Array],
+    labels: Array,
+    sums: Array,
+) -> None:
+    """Take each site under its own class, and add up what the density and its gradient need."""
+    columns, n_by_class, gain = design
+    weights, sigma, nu, gain_coefficients = coefficients
+    totals, data_column = empty((len(sigma), sums.shape[2], LANES)), len(columns) - 1
+    zero = cast(0, float64)
+    for block in range(first, last):
+        clear(totals)
+        for group in groups_of(layout, block):
+            slot = first_slot(layout, group)
+            has_data = is_site(layout, slot) & (load(columns, (0, slot)) > 0)
+            mean, inverse_sigma, site_nu = zero, zero, cast(1, float64)
+            for k in range(len(sigma)):
+                is_member = has_data & (load(labels, slot) == k)
+                class_mean = _weighted_sum(columns, slot, weights, k, range(1, n_by_class))
+                mean = where(is_member, class_mean, mean)
+                inverse_sigma = where(is_member, 1 / sigma[k], inverse_sigma)
+                if nu.size:
+                    site_nu = where(is_member, nu[k], site_nu)
+            mean += _weighted_sum(columns, slot, weights, 0, range(n_by_class, data_column))
+            mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
+            mean, data = mean * mean_factor, load(columns, (data_column, slot)) * data_factor
+            white = (data - mean) * inverse_sigma
+            weighted, log_kernel = white, zero
+            if nu.size:
+                weighted = white * (site_nu + 1) / (site_nu + white * white)
+                log_kernel = cast(log1p_ratio(white * white, site_nu), float64)
+            slope = weighted * inverse_sigma  # of the log-likelihood in the mean
+            linear_slope = slope * mean_factor
+            for k in range(len(sigma)):
+                is_member = has_data & (load(labels, slot) == k)
+                _add(totals, k, SIZE, where(is_member, 1, zero))
+                _add(totals, k, SQUARES, where(is_member, weighted * white, 0))
+                _add(totals, k, LOG_KERNEL, where(is_member, log_kernel, 0))
+                class_slope = where(is_member, linear_slope, 0)
+                for column in range(1, n_by_class):
+                    _add(totals, k, SLOPES + column, class_slope * load(columns, (column, slot)))
+            for column in range(n_by_class, data_column):
+                _add(totals, 0, SLOPES + column, linear_slope * load(columns, (column, slot)))
+            scaled = (mean if gain.scales_mean else zero) - (data if gain.scales_data else zero)
+            gain_slope = slope * scaled
+            for column in range(gain_coefficients.size):
+                entry = SLOPES + len(columns) + column
+                _add(totals, 0, entry, gain_slope * load(gain.columns, (column, slot)))
+        for k in range(len(sigma)):
+            for entry in range(sums.shape[2]):
+                sums[block, k, entry] = lane_sum(load(totals, (k, entry, 0)))
 
 
 @kernel

@@ -156,6 +156,17 @@ class Reader:
         return Classwise(sites, picked)
 
 
+def as_lookup(value: Tensor, z: Tensor) -> tuple[Tensor, list[Tensor]] | None:
+    """Split ``table[i, j]`` into a table that reads no label, and integers for each of its axes."""
+    if not (value.owner and isinstance(value.owner.op, AdvancedSubtensor)):
+        return None
+    table, *indices = value.owner.inputs
+    is_whole = tuple(value.owner.op.idx_list) == tuple(range(table.ndim))
+    if not is_whole or reads(table, {z}) or any(index.dtype == "bool" for index in indices):
+        return None
+    return table, indices
+
+
 def _shared(operand: Tensor, n_site_axes: int) -> Tensor:
     """Give an operand that is the same at every site a class axis of length 1."""
     if operand.ndim < n_site_axes or not all(operand.type.broadcastable[:n_site_axes]):

@@ -213,7 +213,7 @@ def _with_batch_axes(op: Any, arguments: list[Tensor]) -> list[Tensor]:
 
 def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Separate the random factors of a mean from the known ones."""
-    factors, exposure = _factors(mean), np.ones(y.shape)
+    factors, exposure = factors_of(mean), np.ones(y.shape)
     known = [factor for factor in factors if not is_random(factor)]
     for factor in reader.fixed_values(known):
         exposure = exposure * factor
@@ -222,18 +222,18 @@ def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Arra
     return reduce(pt.mul, list(filter(is_random, factors)) or [pt.ones(())]), exposure
 
 
-def _factors(rate: Tensor) -> list[Tensor]:
+def factors_of(rate: Tensor) -> list[Tensor]:
     """Split a product or a quotient, or the exponential of a sum, into its factors."""
     operation = scalar_operation(rate)
-    if isinstance(operation, ps.Mul):
-        return [factor for operand in rate.owner.inputs for factor in _factors(operand)]
+    if isinstance(operation, ps.Mul | ps.Identity):  # A Deterministic is an identity.
+        return [factor for operand in rate.owner.inputs for factor in factors_of(operand)]
     if isinstance(operation, ps.TrueDiv):
         above, below = rate.owner.inputs
-        return [*_factors(above), *(1 / factor for factor in _factors(below))]
+        return [*factors_of(above), *(1 / factor for factor in factors_of(below))]
     if isinstance(operation, ps.Exp):
         (exponent,) = rate.owner.inputs
         if isinstance(scalar_operation(exponent), ps.Add):
-            return [factor for term in exponent.owner.inputs for factor in _factors(pt.exp(term))]
+            return [factor for term in exponent.owner.inputs for factor in factors_of(pt.exp(term))]
     return [rate]
 
 

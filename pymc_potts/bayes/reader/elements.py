@@ -17,7 +17,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_potts.aliases import Array, Tensor
-from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
+from pymc_potts.bayes.reader.classwise import NotClasswise, Reader, as_lookup
 from pymc_potts.bayes.symbolic import describe, is_random, reads, value_ancestors
 
 # Each observation's position along some leading axes. On a broadcast axis it is the scalar 0.
@@ -133,6 +133,11 @@ class RowRewriter:
         if isinstance(op, Alloc) and value.ndim > n_indexed:
             rows = self._operand(pt.atleast_Nd(node.inputs[0], n=value.ndim), index)
             return rows + np.zeros(self._reader.shape_of(value)[n_indexed:], "int8")
+        lookup = as_lookup(value, self._reader.z)
+        if lookup and any(map(is_random, lookup[1])):
+            table, positions = lookup
+            padded = (pt.atleast_Nd(position, n=value.ndim) for position in positions)
+            return table[tuple(self._operand(position, index) for position in padded)]
         rearrangements = Alloc | Reshape | Subtensor | AdvancedSubtensor
         if (
             isinstance(op, rearrangements)

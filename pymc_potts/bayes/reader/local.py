@@ -32,7 +32,10 @@ class Colour(NamedTuple):
 
 def find_colours(tagger: Tagger, graph: Graph) -> list[Colour] | None:
     """Find a valid colouring, or give None if the terms reach too far."""
-    is_lattice = graph.grid is not None and not graph.parts
+    # A union, or a product with a masked lattice, has a grid whose axes are not its own.
+    is_lattice = graph.grid and (
+        graph.mask is not None or graph.grid.occupied.size == graph.n_sites
+    )
     for colours in _by_period(tagger, graph) if is_lattice else _by_distance(graph):
         if proved := _proved(tagger, graph, colours):
             return proved

@@ -11,6 +11,7 @@ from pymc_potts.aliases import Tensor
 from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, TabulatedPrior
 from pymc_potts.bayes.reader.dims import without_dims
+from pymc_potts.bayes.reader.precision import sparse_factors
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.reader.variable import PottsVariable
 from pymc_potts.bayes.symbolic import Options, Point, evaluate, name_of, reads
@@ -74,6 +75,8 @@ class Reading:
             if model.rvs_to_values.get(rv) not in self.imputed
         ]
         factors = dict(zip(rvs, model.logp(rvs, sum=False), strict=True))
+        sparse = sparse_factors(model, {prior.value for prior in priors}, self.default_point)
+        factors = {rv: sparse.get(rv, factor) for rv, factor in factors.items()}
         self.potts = [
             PottsVariable(
                 model,

@@ -12,6 +12,7 @@ from pymc_potts.bayes.reader.linear import LinearMean
 from pymc_potts.bayes.reader.recorded import RecordedFamily
 from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior, is_potts
+from pymc_potts.bayes.reader.scored import ScoredRegression
 from pymc_potts.bayes.reader.tabulated import Interpolated
 from pymc_potts.bayes.symbolic import Options, Point, name_of, reads
 
@@ -44,8 +45,9 @@ def _first_match(
     try:
         matched = match_family(model, rv, prior, point)
     except NotClasswise:
-        with suppress(NotClasswise):
-            return LinearMean(model, rv, prior, point)
+        for regression in LinearMean, ScoredRegression:
+            with suppress(NotClasswise):
+                return regression(model, rv, prior, point)
         with suppress(NotClasswise):
             return interpolated()
         raise

@@ -35,6 +35,23 @@ def by_site(logs):
     )
 
 
+ROWS, PAIRS = np.arange(3)[:, None], np.array([[0.0, 1.0], [0.3, 0.5], [-0.2, 1.4]])
+NEIGHBOURS = GRAPH.adjacency().toarray()
+DEGREES = np.diag(NEIGHBOURS.sum(axis=0))
+
+
+def correlated(precision):
+    """Give the log-likelihoods of labellings for each a, if a sets the noise's precision."""
+
+    def logs(z, a):
+        residuals, matrices = Y.ravel() - 1.5 * z, np.array([precision(value) for value in a])
+        products = (residuals[:, :, None] * residuals[:, None]).reshape(len(z), -1)
+        squares = matrices.reshape(a.size, -1) @ products.T
+        return (np.linalg.slogdet(matrices)[1][:, None] - squares) / 2
+
+    return logs
+
+
 def blurred(z, a):
     means = signal.convolve(z.reshape(-1, 3, 4), KERNEL[None], "valid", "direct")
     return np.array([stats.norm.logpdf(Y[:, 1:], each * means, 0.7).sum(axis=(1, 2)) for each in a])
@@ -65,6 +82,50 @@ CASES = {
         "linear mean",
         lambda z, a: pm.Normal("y", 1.5 * z + (a - 1) * X, 0.7, observed=Y),
         by_site(lambda k, a: stats.norm.logpdf(Y, 1.5 * k + (a - 1) * X, 0.7)),
+    ),
+    "means by group": (
+        "sums of squares",
+        lambda z, a: pm.Normal("y", (a * PAIRS)[ROWS, z] + 0.2 * X, 0.7, observed=Y),
+        by_site(lambda k, a: stats.norm.logpdf(Y, a * PAIRS[ROWS, k] + 0.2 * X, 0.7)),
+    ),
+    "rates by group": (
+        "histogram",
+        lambda z, a: pm.Poisson("y", (2 + 3 * a * PAIRS.T**2)[z, ROWS], observed=COUNTS[..., 0]),
+        by_site(lambda k, a: stats.poisson.logpmf(COUNTS[..., 0], 2 + 3 * a * PAIRS[ROWS, k] ** 2)),
+    ),
+    "robust regression": (
+        "one compiled pass",
+        lambda z, a: pm.StudentT(
+            "y", nu=1 + a + 3 * z, mu=a * z + (a - 1) * X / 3, sigma=0.5 + z / 4, observed=Y
+        ),
+        by_site(
+            lambda k, a: stats.t.logpdf(Y, 1 + a + 3 * k, a * k + (a - 1) * X / 3, 0.5 + k / 4)
+        ),
+    ),
+    "gain": (
+        "one compiled pass",
+        lambda z, a: pm.Normal(
+            "y", (0.3 + z) * pt.exp(a * X**2 / 5), 0.6 * pt.exp(a * X**2 / 5), observed=Y
+        ),
+        by_site(
+            lambda k, a: stats.norm.logpdf(
+                Y, (0.3 + k) * np.exp(a * X**2 / 5), 0.6 * np.exp(a * X**2 / 5)
+            )
+        ),
+    ),
+    "CAR": (
+        "colours",
+        lambda z, a: pm.CAR(
+            "y", 1.5 * z.ravel(), NEIGHBOURS, a / 3.1, 0.5 + a / 5, observed=Y.ravel()
+        ),
+        correlated(lambda a: (0.5 + a / 5) * (DEGREES - a / 3.1 * NEIGHBOURS)),
+    ),
+    "sparse precision": (
+        "colours",
+        lambda z, a: pm.MvNormal(
+            "y", 1.5 * z.ravel(), tau=np.eye(12) + a * (DEGREES - NEIGHBOURS), observed=Y.ravel()
+        ),
+        correlated(lambda a: np.eye(12) + a * (DEGREES - NEIGHBOURS)),
     ),
     "histogram": (
         "histogram",
@@ -131,7 +192,8 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")  # for PyTensor's convolution
 @pytest.mark.parametrize(
-    "name", oracle.cases(CASES, "offset", "linear", "histogram", "kink", "convolution")
+    "name",
+    oracle.cases(CASES, "offset", "linear", "histogram", "kink", "convolution", "gain", "CAR"),
 )
 def test_route_matches_enumeration_with_quadrature(name):
     route, build, exact = CASES[name]
