@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Variable
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -56,6 +57,12 @@ def describe(variable: Variable, depth: int = 3) -> str:
 def scalar_operation(variable: Variable) -> Any:
     """Give the scalar operation, such as ``Add``, behind an expression, or None if it has none."""
     return getattr(variable.owner.op, "scalar_op", None) if variable.owner else None
+
+
+def unnamed(variable: Tensor) -> Tensor:
+    """Give the expression that a ``pm.Deterministic`` names. Any other stays as it is."""
+    is_named = variable.owner and isinstance(variable.owner.op, ViewOp)
+    return unnamed(*variable.owner.inputs) if is_named else variable
 
 
 def inputs_of(outputs: Iterable[Variable]) -> list[Tensor]:

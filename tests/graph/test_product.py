@@ -51,7 +51,7 @@ def test_a_product_of_plain_lattices_is_the_lattice_of_all_their_axes():
 def test_simulation_matches_enumeration(space):
     graph = pp.Graph.product(pp.Graph.lattice(2), space)
     beta = np.linspace(0.9, 0.1, graph.n_edge_types)
-    draws = pp.simulate(graph, 2, beta, size=2000, random_seed=0)
+    draws = pp.simulate(graph, 2, beta, draws=2000, random_seed=0)
     assert draws.shape == (2000, *graph.shape)
     labellings, logs = oracle.log_weights(graph, 2, beta)
     expected = special.softmax(logs) @ oracle.features(graph, labellings, 2)
@@ -97,5 +97,5 @@ def test_a_potts_variable_has_the_shape_of_the_pairs(name):
 
 def test_too_many_edge_types_are_refused():
     typed = pp.Graph.from_edges([[0, 1]], types=[40])
-    with pytest.raises(NotImplementedError, match="edge types"):
+    with pytest.raises(ValueError, match="edge types"):
         pp.Graph.product(typed, typed)

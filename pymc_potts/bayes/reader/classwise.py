@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.assumptions import SpecifyAssumptions
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -118,7 +119,7 @@ class Reader:
             return Classwise(sites, op.clone(axis=axes)(by_class))
         if isinstance(op, OpFromGraph) and len(variable.owner.outputs) == 1:
             return self.read(*tensors(op.fgraph.bind(inputs)))
-        if isinstance(op, SpecifyShape | SpecifyAssumptions):
+        if isinstance(op, SpecifyShape | SpecifyAssumptions | ViewOp):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:
             shape = tuple(np.hstack(self.fixed_values(arguments)))

@@ -16,7 +16,7 @@ from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
 from pymc_potts.bayes.reader.reduced import Reduced
 from pymc_potts.bayes.reader.roles import Prior
 from pymc_potts.bayes.state import State
-from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
+from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation, unnamed
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.data.observations import MAX_CHANNELS, Data, ValueKind
 from pymc_potts.data.sparse import MOST_DENSE_CHANNELS, SparseData
@@ -224,8 +224,9 @@ def split_exposure(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Arra
 
 def factors_of(rate: Tensor) -> list[Tensor]:
     """Split a product or a quotient, or the exponential of a sum, into its factors."""
+    rate = unnamed(rate)
     operation = scalar_operation(rate)
-    if isinstance(operation, ps.Mul | ps.Identity):  # A Deterministic is an identity.
+    if isinstance(operation, ps.Mul):
         return [factor for operand in rate.owner.inputs for factor in factors_of(operand)]
     if isinstance(operation, ps.TrueDiv):
         above, below = rate.owner.inputs

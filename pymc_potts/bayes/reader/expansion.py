@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.replace import graph_replace
 from pytensor.tensor import basic, elemwise, subtensor
 from pytensor.tensor.math import Dot, Sum
@@ -21,6 +22,7 @@ from pymc_potts.bayes.symbolic import (
     describe,
     evaluate,
     is_random,
+    unnamed,
     value_ancestors,
 )
 
@@ -29,7 +31,7 @@ _MOST_CELLS = 10**8
 # These operations are linear in their first input.
 _LINEAR_OPS = (
     basic.Alloc, elemwise.DimShuffle, JoinDims, Reshape, SpecifyShape, SplitDims, Sum,
-    subtensor.AdvancedSubtensor, subtensor.Subtensor,
+    subtensor.AdvancedSubtensor, subtensor.Subtensor, ViewOp,
 )  # fmt: skip
 
 
@@ -48,10 +50,11 @@ class Expansion:
 
     def terms(self, value: Tensor) -> list[Term]:
         """Multiply out sums and products, and read what is left numerically."""
+        value = unnamed(value)
         is_elementwise = value.owner and isinstance(value.owner.op, elemwise.Elemwise)
         if is_elementwise and is_random(value) and not self._as_coefficient(value):
             operation, operands = value.owner.op.scalar_op, value.owner.inputs
-            if isinstance(operation, ps.Add | ps.Identity):
+            if isinstance(operation, ps.Add):
                 return [term for operand in operands for term in self.terms(operand)]
             if isinstance(operation, ps.Sub):
                 return [*self.terms(operands[0]), *self.terms(-1.0 * operands[1])]

@@ -14,7 +14,7 @@ from pytensor.tensor.random.basic import NormalRV
 
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise, Reader
-from pymc_potts.bayes.reader.collapsed import observations, split_exposure
+from pymc_potts.bayes.reader.collapsed import by_site, observations, split_exposure
 from pymc_potts.bayes.reader.expansion import Expansion, Term, value_by_class
 from pymc_potts.bayes.reader.factors import simplified
 from pymc_potts.bayes.reader.reduced import Reduced
@@ -26,7 +26,6 @@ from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.data.scales import thinned
 from pymc_potts.kernels.calls import Call
 from pymc_potts.kernels.regression import Coefficients, Columns
-from pymc_potts.kernels.states import by_site
 
 _INVALID_SIGMA = 1e60  # A class with this σ attracts no site.
 

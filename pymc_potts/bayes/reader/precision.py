@@ -19,7 +19,7 @@ from pytensor.tensor.random.basic import MvNormalRV
 from scipy import linalg, sparse
 
 from pymc_potts.aliases import Array, Tensor
-from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation
+from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads, scalar_operation, unnamed
 
 
 class _NotSparse(Exception):
@@ -80,6 +80,7 @@ def _parts(matrix: Tensor) -> list[_Part]:
     """Multiply out sums of fixed matrices and their products with scalars."""
     if not is_random(matrix):
         return [_Part(pt.ones(()), _fixed_matrix(matrix))]
+    matrix = unnamed(matrix)
     operation = scalar_operation(matrix)
     operands = matrix.owner.inputs if operation else []
     if isinstance(operation, ps.Add):

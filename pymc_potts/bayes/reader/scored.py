@@ -17,7 +17,7 @@ from pytensor.tensor.random.basic import NormalRV, StudentTRV
 
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.bayes.reader.classwise import NotClasswise
-from pymc_potts.bayes.reader.collapsed import factors_of, split_exposure
+from pymc_potts.bayes.reader.collapsed import by_site, factors_of, split_exposure
 from pymc_potts.bayes.reader.expansion import Term
 from pymc_potts.bayes.reader.linear import Regression, safe_sigma, total_over_classes
 from pymc_potts.bayes.reader.roles import Prior
@@ -35,7 +35,6 @@ from pymc_potts.kernels.regression import (
     Columns,
     Gain,
 )
-from pymc_potts.kernels.states import by_site
 
 
 class ScoredRegression(Regression):

@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import sparse
 
 import pymc_potts as pp
 from pymc_potts.bayes.reader.precision import sparse_factors
@@ -14,7 +15,7 @@ D, EYE = np.diag(W.sum(axis=0)), np.eye(20)
 SPARSE = {
     "CAR": lambda mu, a, b: pm.CAR("y", mu, W, a, b, observed=Y),
     "CAR with sparse weights": lambda mu, a, b: pm.CAR(
-        "y", mu, GRAPH.adjacency().tocsc(), a, b, observed=Y
+        "y", mu, sparse.csr_matrix(W), a, b, observed=Y
     ),
     "latent CAR": lambda mu, a, b: pm.CAR("y", mu, W, a, b, shape=20),
     "fixed": lambda mu, a, b: pm.MvNormal("y", a * mu, tau=D - W / 2, observed=Y),
