@@ -2,7 +2,7 @@
 
 import math
 
-from numba import float32, float64, int32, int64
+from numba import float32, int32
 
 from pymc_potts.jit import inlined
 from pymc_potts.kernels.simd import Lanes, cast, view, where
@@ -10,7 +10,6 @@ from pymc_potts.kernels.simd import Lanes, cast, view, where
 _LOG_2 = math.log(2)
 # Adding this rounds a float32 to an integer, which then sits in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
-_PRECISE_ROUNDER = 1.5 * 2**52  # the same for float64
 # A float32 has 23 bits of mantissa, below an exponent that is biased by 127.
 _MANTISSA_MASK = 0x007FFFFF
 _BITS_OF_ONE = 0x3F800000
@@ -36,18 +35,6 @@ def exp(x: Lanes) -> Lanes:
     tail = 0.0555073374 + fraction * (0.00967151264 + fraction * 0.00132647272)
     mantissa = 1.0 + fraction * (0.693146978 + fraction * (0.240222421 + fraction * tail))
     return view(view(mantissa, int32) + (view(rounded, int32) << 23), float32)
-
-
-@inlined
-def precise_exp(x: Lanes) -> Lanes:
-    """Exponentiate float64 as :func:`exp` does, within ±700 and with a relative error of 1e-13."""
-    power = maximum(where(x > 700.0, 700.0, x), -700.0) * (1 / _LOG_2)
-    rounded = power + _PRECISE_ROUNDER
-    remainder = (power - (rounded - _PRECISE_ROUNDER)) * _LOG_2
-    series = cast(1, float64)
-    for order in range(11, 0, -1):
-        series = 1.0 + series * (remainder * (1 / order))
-    return view(view(series, int64) + (view(rounded, int64) << 52), float64)
 
 
 @inlined

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numba import float64
+from numba import float32, float64
 
 from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
@@ -15,7 +15,7 @@ from pymc_potts.kernels.blocks import bind_over_blocks, over_blocks
 from pymc_potts.kernels.calls import Call, in_order
 from pymc_potts.kernels.cycle.vectors import add_up_blocks
 from pymc_potts.kernels.elliptical import log1p_ratio
-from pymc_potts.kernels.lane_math import maximum, precise_exp
+from pymc_potts.kernels.lane_math import exp, maximum
 from pymc_potts.kernels.neighbours import first_slot, groups_of, is_site
 from pymc_potts.kernels.simd import Lanes, as_bits, cast, clear, lane_sum, load, store, where
 from pymc_potts.kernels.tables import read, store_shifted
@@ -24,10 +24,15 @@ from pymc_potts.kernels.tables import read, store_shifted
 # ``elliptical.Moments``. The log-likelihood's slope in each weight, and then in each of the gain's
 # coefficients, follows.
 SIZE, SQUARES, LOG_KERNEL, SLOPES = range(4)
+_LARGEST_EXPONENT = 80.0  # keeps a gain within float32
+_FARTHEST = 1e15  # keeps the square of a standardised residual within float32
 
 
 class Gain(NamedTuple):
-    """A factor at each site, whose log is a weighted sum of (Q, n_sites) known columns."""
+    """A factor at each site, whose log is a weighted sum of (Q, n_sites) known columns.
+
+    It is computed in float32, since reading the columns takes most of the time.
+    """
 
     columns: Array
     scales_mean: bool = False
@@ -65,9 +70,9 @@ class Columns:
         self._layout = layout = graph.layout
         columns = layout.scatter(values, float)
         if gain is None:
-            gain = Gain(np.empty((0, columns.shape[1])))
+            gain = Gain(np.empty((0, columns.shape[1]), np.float32))
         else:
-            gain = gain._replace(columns=layout.scatter(gain.columns, float))
+            gain = gain._replace(columns=layout.scatter(gain.columns, np.float32))
         self._design = _Design(columns, n_by_class, gain)
         self.n_scores = SLOPES + len(columns) + len(gain.columns)
 
@@ -124,13 +129,41 @@ def _weighted_sum(columns: Array, slot: int, weights: Array, k: int, span: range
 @inlined
 def _gain_factors(gain: Gain, coefficients: Array, slot: int) -> tuple[Lanes, Lanes]:
     """Give the factors of the mean and of the data."""
-    log_gain, one = cast(0, float64), cast(1, float64)
+    log_gain, one = cast(0, float32), cast(1, float32)
     if not coefficients.size:
         return one, one
     for column in range(coefficients.size):
         log_gain += load(gain.columns, (column, slot)) * coefficients[column]
-    factor = precise_exp(log_gain)
+    factor = exp(_within(log_gain, _LARGEST_EXPONENT))
     return factor if gain.scales_mean else one, factor if gain.scales_data else one
+
+
+@inlined
+def _within(value: Lanes, limit: float) -> Lanes:
+    return maximum(where(value > limit, limit, value), -limit)
+
+
+@inlined
+def _residual(
+    design: _Design, slot: int, weights: Array, k: int, shared: Lanes, mean_factor: Lanes
+) -> Lanes:
+    """Give class k's mean less the data, given the part of that which all classes share."""
+    by_class = _weighted_sum(design.columns, slot, weights, k, range(1, design.n_by_class))
+    return shared + (by_class * cast(mean_factor, float64) if design.gain.scales_mean else by_class)
+
+
+@inlined
+def _shared_residual(
+    design: _Design, slot: int, weights: Array, mean_factor: Lanes, data_factor: Lanes
+) -> Lanes:
+    columns, n_by_class, gain = design
+    mean = _weighted_sum(columns, slot, weights, 0, range(n_by_class, len(columns) - 1))
+    data = load(columns, (len(columns) - 1, slot))
+    if gain.scales_mean:
+        mean = mean * cast(mean_factor, float64)
+    if gain.scales_data:
+        data = data * cast(data_factor, float64)
+    return mean - data
 
 
 @kernel
@@ -143,9 +176,9 @@ def _table(
     base: Array,
     table: Array,
 ) -> None:
-    columns, n_by_class, gain = design
+    columns, _, gain = design
     weights, sigma, nu, gain_coefficients = coefficients
-    logs, constants, data_column = empty((len(table), LANES)), empty(len(table)), len(columns) - 1
+    logs, constants = empty((len(table), LANES)), empty(len(table))
     for k in range(len(table)):
         constants[k] = -math.log(sigma[k])
         if nu.size:
@@ -155,14 +188,14 @@ def _table(
         for group in groups_of(layout, block):
             slot, top = first_slot(layout, group), cast(-np.inf, float64)
             mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
-            data = load(columns, (data_column, slot)) * data_factor
-            shared = _weighted_sum(columns, slot, weights, 0, range(n_by_class, data_column))
+            shared = _shared_residual(design, slot, weights, mean_factor, data_factor)
             for k in range(len(table)):
-                mean = shared + _weighted_sum(columns, slot, weights, k, range(1, n_by_class))
-                white = (mean * mean_factor - data) * (1 / sigma[k])
-                distance = white * white
+                white = _residual(design, slot, weights, k, shared, mean_factor) * (1 / sigma[k])
                 if nu.size:
-                    distance = cast(log1p_ratio(distance, nu[k]), float64) * (nu[k] + 1)
+                    rounded = cast(white, float32)
+                    distance = cast(log1p_ratio(rounded * rounded, nu[k]) * (nu[k] + 1), float64)
+                else:
+                    distance = white * white
                 value = load(columns, (0, slot)) * constants[k] - 0.5 * distance
                 value += cast(read(base, k, slot), float64)
                 store(logs, (k, 0), value)
@@ -188,49 +221,62 @@ def _scores(
     """Take each site under its own class, and add up what the density and its gradient need."""
     columns, n_by_class, gain = design
     weights, sigma, nu, gain_coefficients = coefficients
-    totals, data_column = empty((len(sigma), sums.shape[2], LANES)), len(columns) - 1
-    zero = cast(0, float64)
+    totals, data_column = empty((len(sigma), sums.shape[2], LANES), np.float32), len(columns) - 1
+    zero = cast(0, float32)
     for block in range(first, last):
         clear(totals)
         for group in groups_of(layout, block):
             slot = first_slot(layout, group)
-            has_data = is_site(layout, slot) & (load(columns, (0, slot)) > 0)
-            mean, inverse_sigma, site_nu = zero, zero, cast(1, float64)
-            for k in range(len(sigma)):
-                is_member = has_data & (load(labels, slot) == k)
-                class_mean = _weighted_sum(columns, slot, weights, k, range(1, n_by_class))
-                mean = where(is_member, class_mean, mean)
-                inverse_sigma = where(is_member, 1 / sigma[k], inverse_sigma)
-                if nu.size:
-                    site_nu = where(is_member, nu[k], site_nu)
-            mean += _weighted_sum(columns, slot, weights, 0, range(n_by_class, data_column))
+            classes = _classes_with_data(layout, columns, labels, slot)
             mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
-            mean, data = mean * mean_factor, load(columns, (data_column, slot)) * data_factor
-            white = (data - mean) * inverse_sigma
+            shared = _shared_residual(design, slot, weights, mean_factor, data_factor)
+            white, inverse_sigma, site_nu = zero, zero, cast(1, float32)
+            for k in range(len(sigma)):
+                residual = _residual(design, slot, weights, k, shared, mean_factor)
+                white = where(classes == k, cast(residual * (1 / sigma[k]), float32), white)
+                inverse_sigma = where(classes == k, 1 / sigma[k], inverse_sigma)
+                if nu.size:
+                    site_nu = where(classes == k, nu[k], site_nu)
             weighted, log_kernel = white, zero
             if nu.size:
+                white = _within(white, _FARTHEST)
                 weighted = white * (site_nu + 1) / (site_nu + white * white)
-                log_kernel = cast(log1p_ratio(white * white, site_nu), float64)
-            slope = weighted * inverse_sigma  # of the log-likelihood in the mean
-            linear_slope = slope * mean_factor
+                log_kernel = log1p_ratio(white * white, site_nu)
+            slope = zero - weighted * inverse_sigma  # of the log-likelihood in the residual
+            squares, linear_slope = weighted * white, slope * mean_factor
             for k in range(len(sigma)):
-                is_member = has_data & (load(labels, slot) == k)
-                _add(totals, k, SIZE, where(is_member, 1, zero))
-                _add(totals, k, SQUARES, where(is_member, weighted * white, 0))
-                _add(totals, k, LOG_KERNEL, where(is_member, log_kernel, 0))
-                class_slope = where(is_member, linear_slope, 0)
-                for column in range(1, n_by_class):
-                    _add(totals, k, SLOPES + column, class_slope * load(columns, (column, slot)))
-            for column in range(n_by_class, data_column):
-                _add(totals, 0, SLOPES + column, linear_slope * load(columns, (column, slot)))
-            scaled = (mean if gain.scales_mean else zero) - (data if gain.scales_data else zero)
-            gain_slope = slope * scaled
-            for column in range(gain_coefficients.size):
-                entry = SLOPES + len(columns) + column
-                _add(totals, 0, entry, gain_slope * load(gain.columns, (column, slot)))
+                _add(totals, k, SIZE, where(classes == k, 1, zero))
+                _add(totals, k, SQUARES, where(classes == k, squares, 0))
+                _add(totals, k, LOG_KERNEL, where(classes == k, log_kernel, 0))
+                class_slope = where(classes == k, linear_slope, 0)
+                _add_slopes(totals, k, SLOPES, class_slope, columns, slot, range(1, n_by_class))
+            shared_columns = range(n_by_class, data_column)
+            _add_slopes(totals, 0, SLOPES, linear_slope, columns, slot, shared_columns)
+            if gain_coefficients.size:
+                # The gain multiplies the whole residual, or just its data, or just its mean.
+                data_slope = slope * cast(load(columns, (data_column, slot)), float32) * data_factor
+                gain_slope = zero - squares if gain.scales_mean else zero - data_slope
+                gain_slope += zero if gain.scales_data else data_slope
+                first_entry, span = SLOPES + len(columns), range(gain_coefficients.size)
+                _add_slopes(totals, 0, first_entry, gain_slope, gain.columns, slot, span)
         for k in range(len(sigma)):
             for entry in range(sums.shape[2]):
-                sums[block, k, entry] = lane_sum(load(totals, (k, entry, 0)))
+                sums[block, k, entry] = lane_sum(cast(load(totals, (k, entry, 0)), float64))
+
+
+@inlined
+def _classes_with_data(layout: Layout, columns: Array, labels: Array, slot: int) -> Lanes:
+    """Read the labels as float32, with −1 in the padding and at sites that have no data."""
+    has_data = is_site(layout, slot) & (cast(load(columns, (0, slot)), float32) > 0)
+    return where(has_data, cast(load(labels, slot), float32), -1)
+
+
+@inlined
+def _add_slopes(
+    totals: Array, k: int, first_entry: int, slope: Lanes, columns: Array, slot: int, span: range
+) -> None:
+    for column in span:
+        _add(totals, k, first_entry + column, slope * cast(load(columns, (column, slot)), float32))
 
 
 @kernel
@@ -248,6 +294,8 @@ def _update_products(
                 summed[slot] = new
                 for row in range(products.shape[1]):
                     factor = rows[slot, row]
+                    if factor == 0:  # as it is in the columns of all groups but one
+                        continue
                     for column in range(rows.shape[1]):
                         products[new, row, column] += factor * rows[slot, column]
                     if old != VOID:
