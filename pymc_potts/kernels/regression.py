@@ -53,6 +53,7 @@ class _Design(NamedTuple):
 
     columns: Array
     n_by_class: int
+    spans: Array  # Parameters by image make most of the columns 0 in any one group of lanes.
     gain: Gain
 
 
@@ -73,7 +74,9 @@ class Columns:
             gain = Gain(np.empty((0, columns.shape[1]), np.float32))
         else:
             gain = gain._replace(columns=layout.scatter(gain.columns, np.float32))
-        self._design = _Design(columns, n_by_class, gain)
+        self._design = _Design(
+            columns, n_by_class, _nonzero_spans(layout, columns[:n_by_class]), gain
+        )
         self.n_scores = SLOPES + len(columns) + len(gain.columns)
 
     @cached_property
@@ -118,12 +121,14 @@ class Columns:
         _update_products(self._layout, self._rows, labels, summed, products)
 
 
-@inlined
-def _weighted_sum(columns: Array, slot: int, weights: Array, k: int, span: range) -> Lanes:
-    total = cast(0, float64)
-    for column in span:
-        total += load(columns, (column, slot)) * weights[k, column]
-    return total
+def _nonzero_spans(layout: Layout, columns: Array) -> Array:
+    """Give the range of the columns after the first that are not 0 in each group of lanes."""
+    slots = layout.groups[:, None] + np.arange(LANES)
+    spans = np.tile([len(columns), 0], (len(slots), 1))
+    for number, column in enumerate(columns[1:], 1):
+        is_used = column[slots].any(axis=1)
+        spans[is_used, 0], spans[is_used, 1] = spans[is_used, 0].clip(max=number), number + 1
+    return spans
 
 
 @inlined
@@ -145,25 +150,28 @@ def _within(value: Lanes, limit: float) -> Lanes:
 
 @inlined
 def _residual(
-    design: _Design, slot: int, weights: Array, k: int, shared: Lanes, mean_factor: Lanes
+    design: _Design, slot: int, span: range, weights: Array, k: int, shared: Lanes, factor: Lanes
 ) -> Lanes:
     """Give class k's mean less the data, given the part of that which all classes share."""
-    by_class = _weighted_sum(design.columns, slot, weights, k, range(1, design.n_by_class))
-    return shared + (by_class * cast(mean_factor, float64) if design.gain.scales_mean else by_class)
+    residual = shared
+    for column in span:
+        values = load(design.columns, (column, slot))
+        if design.gain.scales_mean:
+            values = values * cast(factor, float64)
+        residual += values * weights[k, column]
+    return residual
 
 
 @inlined
 def _shared_residual(
     design: _Design, slot: int, weights: Array, mean_factor: Lanes, data_factor: Lanes
 ) -> Lanes:
-    columns, n_by_class, gain = design
-    mean = _weighted_sum(columns, slot, weights, 0, range(n_by_class, len(columns) - 1))
-    data = load(columns, (len(columns) - 1, slot))
-    if gain.scales_mean:
-        mean = mean * cast(mean_factor, float64)
-    if gain.scales_data:
+    data_column = len(design.columns) - 1
+    data = load(design.columns, (data_column, slot))
+    if design.gain.scales_data:
         data = data * cast(data_factor, float64)
-    return mean - data
+    span = range(design.n_by_class, data_column)
+    return _residual(design, slot, span, weights, 0, 0 - data, mean_factor)
 
 
 @kernel
@@ -176,7 +184,7 @@ def _table(
     base: Array,
     table: Array,
 ) -> None:
-    columns, _, gain = design
+    columns, _, spans, gain = design
     weights, sigma, nu, gain_coefficients = coefficients
     logs, constants = empty((len(table), LANES)), empty(len(table))
     for k in range(len(table)):
@@ -186,17 +194,21 @@ def _table(
             constants[k] -= math.log(nu[k]) / 2
     for block in range(first, last):
         for group in groups_of(layout, block):
-            slot, top = first_slot(layout, group), cast(-np.inf, float64)
+            slot = first_slot(layout, group)
             mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
             shared = _shared_residual(design, slot, weights, mean_factor, data_factor)
+            span = range(spans[group, 0], spans[group, 1])
             for k in range(len(table)):
-                white = _residual(design, slot, weights, k, shared, mean_factor) * (1 / sigma[k])
-                if nu.size:
-                    rounded = cast(white, float32)
-                    distance = cast(log1p_ratio(rounded * rounded, nu[k]) * (nu[k] + 1), float64)
-                else:
-                    distance = white * white
-                value = load(columns, (0, slot)) * constants[k] - 0.5 * distance
+                residual = _residual(design, slot, span, weights, k, shared, mean_factor)
+                white = residual * (1 / sigma[k])
+                store(logs, (k, 0), white * white)
+            # A loop of its own for the logarithm keeps its values in registers.
+            for k in range(nu.size):
+                distance = cast(load(logs, (k, 0)), float32)
+                store(logs, (k, 0), log1p_ratio(distance, nu[k]) * (nu[k] + 1))
+            top = cast(-np.inf, float64)
+            for k in range(len(table)):
+                value = load(columns, (0, slot)) * constants[k] - 0.5 * load(logs, (k, 0))
                 value += cast(read(base, k, slot), float64)
                 store(logs, (k, 0), value)
                 top = maximum(value, top)
@@ -219,7 +231,7 @@ def _scores(
     sums: Array,
 ) -> None:
     """Take each site under its own class, and add up what the density and its gradient need."""
-    columns, n_by_class, gain = design
+    columns, n_by_class, spans, gain = design
     weights, sigma, nu, gain_coefficients = coefficients
     totals, data_column = empty((len(sigma), sums.shape[2], LANES), np.float32), len(columns) - 1
     zero = cast(0, float32)
@@ -230,9 +242,10 @@ def _scores(
             classes = _classes_with_data(layout, columns, labels, slot)
             mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
             shared = _shared_residual(design, slot, weights, mean_factor, data_factor)
+            span = range(spans[group, 0], spans[group, 1])
             white, inverse_sigma, site_nu = zero, zero, cast(1, float32)
             for k in range(len(sigma)):
-                residual = _residual(design, slot, weights, k, shared, mean_factor)
+                residual = _residual(design, slot, span, weights, k, shared, mean_factor)
                 white = where(classes == k, cast(residual * (1 / sigma[k]), float32), white)
                 inverse_sigma = where(classes == k, 1 / sigma[k], inverse_sigma)
                 if nu.size:
@@ -249,7 +262,7 @@ def _scores(
                 _add(totals, k, SQUARES, where(classes == k, squares, 0))
                 _add(totals, k, LOG_KERNEL, where(classes == k, log_kernel, 0))
                 class_slope = where(classes == k, linear_slope, 0)
-                _add_slopes(totals, k, SLOPES, class_slope, columns, slot, range(1, n_by_class))
+                _add_slopes(totals, k, SLOPES, class_slope, columns, slot, span)
             shared_columns = range(n_by_class, data_column)
             _add_slopes(totals, 0, SLOPES, linear_slope, columns, slot, shared_columns)
             if gain_coefficients.size:
@@ -257,8 +270,8 @@ def _scores(
                 data_slope = slope * cast(load(columns, (data_column, slot)), float32) * data_factor
                 gain_slope = zero - squares if gain.scales_mean else zero - data_slope
                 gain_slope += zero if gain.scales_data else data_slope
-                first_entry, span = SLOPES + len(columns), range(gain_coefficients.size)
-                _add_slopes(totals, 0, first_entry, gain_slope, gain.columns, slot, span)
+                first_entry, terms = SLOPES + len(columns), range(gain_coefficients.size)
+                _add_slopes(totals, 0, first_entry, gain_slope, gain.columns, slot, terms)
         for k in range(len(sigma)):
             for entry in range(sums.shape[2]):
                 sums[block, k, entry] = lane_sum(cast(load(totals, (k, entry, 0)), float64))
@@ -283,21 +296,31 @@ def _add_slopes(
 def _update_products(
     layout: Layout, rows: Array, labels: Array, summed: Array, products: Array
 ) -> None:
-    for start in layout.groups:
-        changed = as_bits((load(labels, start) != load(summed, start)) & is_site(layout, start))
-        if not changed:
-            continue
-        for lane in range(LANES):
-            if (changed >> lane) & 1:
-                slot = np.uint64(start + lane)
-                old, new = summed[slot], labels[slot]
-                summed[slot] = new
-                for row in range(products.shape[1]):
-                    factor = rows[slot, row]
-                    if factor == 0:  # as it is in the columns of all groups but one
-                        continue
-                    for column in range(rows.shape[1]):
-                        products[new, row, column] += factor * rows[slot, column]
-                    if old != VOID:
-                        for column in range(rows.shape[1]):
-                            products[old, row, column] -= factor * rows[slot, column]
+    changed = empty(summed.size + 1, np.uint32)
+    for index in range(_list_changes(layout, labels, summed, changed)):
+        slot = changed[index]
+        old, new = summed[slot], labels[slot]
+        summed[slot] = new
+        for row in range(products.shape[1]):
+            factor = rows[slot, row]
+            if factor == 0:  # as it is in the columns of all images but one
+                continue
+            for column in range(rows.shape[1]):
+                products[new, row, column] += factor * rows[slot, column]
+            if old != VOID:
+                for column in range(rows.shape[1]):
+                    products[old, row, column] -= factor * rows[slot, column]
+
+
+@inlined
+def _list_changes(layout: Layout, labels: Array, summed: Array, slots: Array) -> int:
+    """List the slots whose labels differ, and count them. A branch on each would be mispredicted."""
+    count = 0
+    for group in range(layout.groups.size):
+        start = first_slot(layout, group)
+        differs = as_bits((load(labels, start) != load(summed, start)) & is_site(layout, start))
+        if differs:
+            for lane in range(LANES):
+                slots[np.uint64(count)] = start + lane
+                count += (differs >> lane) & 1
+    return count
