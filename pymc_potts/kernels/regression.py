@@ -153,13 +153,10 @@ def _residual(
     design: _Design, slot: int, span: range, weights: Array, k: int, shared: Lanes, factor: Lanes
 ) -> Lanes:
     """Give class k's mean less the data, given the part of that which all classes share."""
-    residual = shared
+    total = cast(0, float64)
     for column in span:
-        values = load(design.columns, (column, slot))
-        if design.gain.scales_mean:
-            values = values * cast(factor, float64)
-        residual += values * weights[k, column]
-    return residual
+        total += load(design.columns, (column, slot)) * weights[k, column]
+    return shared + (total * cast(factor, float64) if design.gain.scales_mean else total)
 
 
 @inlined
@@ -198,18 +195,17 @@ def _table(
             mean_factor, data_factor = _gain_factors(gain, gain_coefficients, slot)
             shared = _shared_residual(design, slot, weights, mean_factor, data_factor)
             span = range(spans[group, 0], spans[group, 1])
+            top = cast(-np.inf, float64)
             for k in range(len(table)):
                 residual = _residual(design, slot, span, weights, k, shared, mean_factor)
                 white = residual * (1 / sigma[k])
-                store(logs, (k, 0), white * white)
-            # A loop of its own for the logarithm keeps its values in registers.
-            for k in range(nu.size):
-                distance = cast(load(logs, (k, 0)), float32)
-                store(logs, (k, 0), log1p_ratio(distance, nu[k]) * (nu[k] + 1))
-            top = cast(-np.inf, float64)
-            for k in range(len(table)):
-                value = load(columns, (0, slot)) * constants[k] - 0.5 * load(logs, (k, 0))
-                value += cast(read(base, k, slot), float64)
+                if nu.size:  # These logarithms are small, so float32 serves.
+                    rounded = cast(white, float32)
+                    tail = log1p_ratio(rounded * rounded, nu[k]) * ((nu[k] + 1) / 2)
+                    value = cast(cast(read(base, k, slot), float32) - tail, float64)
+                else:
+                    value = cast(read(base, k, slot), float64) - 0.5 * white * white
+                value += load(columns, (0, slot)) * constants[k]
                 store(logs, (k, 0), value)
                 top = maximum(value, top)
             store_shifted(layout, logs, top, table, slot)
