@@ -1,4 +1,4 @@
-"""Draw the picture of each named page, or of every page, by running the code above it."""
+"""Draw the pictures of each named page, or of every page, by running the code above them."""
 
 import io
 import re
@@ -12,14 +12,17 @@ DOCS = Path(__file__).parent
 
 
 def draw(page: Path) -> None:
-    """Save the figure of a page's lead example, if the page shows ``figures/<page>.png``."""
-    picture = f"figures/{page.stem}.png"
-    lead, is_shown, _ = page.read_text("utf-8").partition(f"]({picture})")
-    if not is_shown:
-        return
+    """Save each ``figures/<page>.png`` or ``figures/<page>-<topic>.png`` that a page shows."""
+    parts = re.split(rf"\]\((figures/{page.stem}(?:-\w+)?\.png)\)", page.read_text("utf-8"))
     namespace = {}
-    for block in re.findall(r"```python\n(.*?)```", lead, re.DOTALL):
-        exec(compile(block, page.name, "exec"), namespace)
+    for text, picture in zip(parts[::2], parts[1::2], strict=False):
+        for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+            exec(compile(block, page.name, "exec"), namespace)
+        save(picture, page)
+
+
+def save(picture: str, page: Path) -> None:
+    """Save the current figure, and close it."""
     if not plt.get_fignums():
         raise SystemExit(f"The code above {picture} in {page.name} draws nothing.")
     buffer = io.BytesIO()
