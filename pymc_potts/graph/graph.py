@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_potts.aliases import Array
-from pymc_potts.checks import MAX_EDGES, MAX_SITES, check_limit
+from pymc_potts.checks import MAX_EDGE_TYPES, MAX_EDGES, MAX_SITES, check_limit
 from pymc_potts.containers.axes import Axis
 from pymc_potts.containers.frame import Frame
 from pymc_potts.containers.labelled import Labelled
@@ -17,7 +17,7 @@ from pymc_potts.containers.reading import adapter_for, is_list, read
 from pymc_potts.graph.colouring import coloured_layout
 from pymc_potts.graph.lattice import Edges, Lattice, Places, as_grid_shape, as_mask, stacked
 from pymc_potts.graph.layout import Layout, whole_groups
-from pymc_potts.graph.product import product_axes, product_source
+from pymc_potts.graph.product import product_edges, product_lattice
 
 
 class Graph:
@@ -201,7 +201,7 @@ class Graph:
             A masked lattice or a union gives one axis, which lists its sites.
         """
         a, b = as_graph(a), as_graph(b)
-        return cls(a.shape + b.shape, product_source(a, b), axes=product_axes(a, b))
+        return cls(a.shape + b.shape, _product_source(a, b), axes=_product_axes(a, b))
 
     def concatenate(self, values: Any, name: str = "values") -> Any:
         """Join a union's list of per-site arrays into one, with a row for each site.
@@ -463,6 +463,32 @@ def _disjoint_edges(parts: tuple[Graph, ...]) -> Edges:
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.edge_types for part in parts]),
     )
+
+
+def _product_source(a: Graph, b: Graph) -> Lattice | Edges:
+    """Describe a product as a lattice where it is one, and otherwise list its edges."""
+    check_limit(a.n_sites * b.n_sites, MAX_SITES, "sites")
+    check_limit(a.n_edge_types + b.n_edge_types, MAX_EDGE_TYPES, "edge types")
+    # A union's grid holds several images, and that of a single site has an axis of length 1.
+    first, second = (None if graph.parts or graph.n_sites == 1 else graph.grid for graph in (a, b))
+    if first and second and first.occupied.ndim + second.occupied.ndim <= 3:
+        return product_lattice(first, second)
+    a_edges, b_edges = (
+        Edges(graph.edges, graph.weights, graph.edge_types, graph.n_edge_types) for graph in (a, b)
+    )
+    return product_edges(a_edges, b_edges, (a.n_sites, b.n_sites))
+
+
+def _product_axes(first: Graph, second: Graph) -> tuple[Axis, ...]:
+    """Keep the ids of either graph's sites, so that labelled data are aligned with them."""
+    indexes = []
+    for graph in first, second:
+        # The axes of a masked lattice label the whole grid, and not its sites.
+        has_ids = graph.axes and graph.mask is None
+        indexes += [axis.index for axis in graph.axes] if has_ids else [None] * len(graph.shape)
+    if all(index is None for index in indexes):
+        return ()
+    return tuple(Axis(None, index) for index in indexes)
 
 
 def as_graph(graph: Any) -> Graph:

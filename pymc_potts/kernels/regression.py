@@ -310,7 +310,7 @@ def _update_products(
 
 @inlined
 def _list_changes(layout: Layout, labels: Array, summed: Array, slots: Array) -> int:
-    """List the slots whose labels differ, and count them. A branch on each would be mispredicted."""
+    """List and count the slots whose labels differ. A branch on each would be mispredicted."""
     count = 0
     for group in range(layout.groups.size):
         start = first_slot(layout, group)

@@ -103,7 +103,7 @@ def _parts(matrix: Tensor) -> list[_Part]:
 def _log_density(
     residuals: Tensor, parts: list[_Part], conditions: list[Tensor], point: Point
 ) -> Tensor:
-    pattern = sum(abs(part.matrix) for part in parts)
+    pattern: Any = sum(abs(part.matrix) for part in parts)
     if pattern.nnz > math.prod(pattern.shape) / 2:
         raise _NotSparse
     rows, columns = (index.astype(np.int64) for index in sparse.triu(pattern).nonzero())
@@ -129,7 +129,7 @@ def _pivots(parts: list[_Part], point: Point) -> Tensor:
         precision = pt.add(*(scalar * matrix.toarray() for scalar, matrix in parts))
         return pt.diagonal(pt.linalg.cholesky(precision)) ** 2
     starts = evaluate([scalar.copy() for scalar, _ in parts], point)
-    reference = sum(start * matrix for start, (_, matrix) in zip(starts, parts, strict=True))
+    reference: Any = sum(start * matrix for start, (_, matrix) in zip(starts, parts, strict=True))
     # In that basis the reference is the identity, so one matrix's diagonal gives the other's.
     main, *others = np.argsort(-np.abs(starts))
     ratio = parts[main].scalar / starts[main]

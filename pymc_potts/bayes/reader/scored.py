@@ -121,10 +121,12 @@ class ScoredRegression(Regression):
         return gain, -theta[0] if in_sigma else theta[0]
 
     def compute(self, state: State) -> Sequence[Array]:
+        """Give the scores, and the parameters that they were taken at."""
         coefficients = self._coefficients(state)
         return [self._columns.scores(coefficients, state.chains[self._labels].state), *coefficients]
 
     def bind(self, workspace: Workspace, results: list[Array]) -> Call:
+        """Bind :meth:`compute`."""
         evaluate, parameters = self.bind_parameters(workspace)
         labels, (scores, *at_pass) = workspace.chains[self._labels].state, results
         return in_order(
