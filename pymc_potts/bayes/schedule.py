@@ -36,6 +36,7 @@ MOVES: tuple[type[Move], ...] = (
 )
 # With statistics in place of the labels, a cycle costs far less than storing the labels.
 _CYCLES_WITH_STATISTICS = 5
+_CYCLES_WITH_COSTLY_GRADIENTS = 3  # Such a cycle costs more than storing the labels does.
 # These costs are in sites of a compiled cycle with statistics, each of about 8 ns.
 _COST_OF_CYCLES = 32_000  # A small model's cycles take about twice the Python work of a draw.
 _COST_OF_CALLS = 1000  # in a cycle of any size
@@ -141,6 +142,9 @@ def _count_cycles(reading: Reading, has_slow_part: bool) -> int:
     if not alternates or n_values > LARGEST_DENSE:
         return 1
     fewest = _CYCLES_WITH_STATISTICS if reading.is_collapsed else 1
+    likelihoods = [reduced for potts in reading.sampled for reduced in potts.collapsed.values()]
+    if any(reduced.has_costly_gradient for reduced in likelihoods):
+        fewest = min(fewest, _CYCLES_WITH_COSTLY_GRADIENTS)
     if has_slow_part:
         return fewest
     cost = _COST_OF_CALLS + n_values**2

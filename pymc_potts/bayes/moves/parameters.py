@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pymc_potts.bayes.gaussian import (
     probed_variances,
     score_covariance,
 )
+from pymc_potts.bayes.hierarchy import conditional_root, lowest_level
 from pymc_potts.bayes.moves.base import Move
 from pymc_potts.bayes.reader.reading import Reading
 from pymc_potts.bayes.state import State
@@ -76,6 +78,9 @@ class _Tuning:
     reach: Array = field(default_factory=lambda: np.ones(1))  # of a reflection
     # This is the Cholesky factor of the metric, or one row of deviations if that is diagonal.
     root: Array = field(default_factory=lambda: np.empty((0, 0)))
+    # These two serve the reflection of a hierarchy's lowest level.
+    lowest_root: Array = field(default_factory=lambda: np.empty((0, 0)))
+    lowest_reach: Array = field(default_factory=lambda: np.ones(1))
     n_trajectories: int = 0  # under the current metric
     gradients: list[Array] = field(default_factory=list)
     secants: list[Array] = field(default_factory=list)
@@ -89,7 +94,7 @@ class _Updates:
         self.workspace, size = workspace, density.size
         self.density, self.gap_calls = in_gaps(density.bind(workspace), _NO_GAPS)
         self.gradients, self.n_gradients = np.zeros((1, size)), np.zeros(1, int)
-        self.secants, self.n_secants = np.zeros((1, 2, size)), np.zeros(1, int)
+        self.secants, self.n_secants = np.zeros((2, 2, size)), np.zeros(1, int)
         self.stats = np.zeros(nuts.N_STATS)
 
         def refuse() -> None:
@@ -101,7 +106,8 @@ class _Updates:
         self.evaluation = evaluate_current(
             self.density, callback(refuse), self.gradients, self.n_gradients
         )
-        self.reflection = reflect(
+        reflection = partial(
+            reflect,
             density=self.density,
             root=np.ones((1, size)),
             reach=np.ones(1),
@@ -111,6 +117,8 @@ class _Updates:
             seed=workspace.seed,
             scratch=np.zeros((5, 1 + size)),
         )
+        self.reflection, self.lowest_reflection = reflection(), reflection()
+        self.lowest_reflections = Repeated(self.lowest_reflection)
         self.trajectory = trajectory = nuts.transition(
             density=self.density,
             root=np.ones((1, size)),
@@ -124,7 +132,12 @@ class _Updates:
         if density.tables:
             trajectory = nuts.within_windows(self.density, trajectory, np.zeros(size))
         self.reflections, self.trajectories = Repeated(self.reflection), Repeated(trajectory)
-        self.cycle = in_order(self.evaluation, self.reflections.call, self.trajectories.call)
+        self.cycle = in_order(
+            self.evaluation,
+            self.reflections.call,
+            self.lowest_reflections.call,
+            self.trajectories.call,
+        )
 
     def use_gaps(self, gaps: Gaps) -> None:
         """Change the coordinates."""
@@ -137,9 +150,11 @@ class _Updates:
         self.stats.fill(0)
         n_cycles, size = self.workspace.n_cycles, self.density.position.size
         if len(self.gradients) < n_cycles:
-            self.gradients, self.secants = np.zeros((n_cycles, size)), np.zeros((n_cycles, 2, size))
+            self.gradients = np.zeros((n_cycles, size))
+            self.secants = np.zeros((2 * n_cycles, 2, size))
             self.evaluation.update(gradients=self.gradients)
             self.reflection.update(secants=self.secants)
+            self.lowest_reflection.update(secants=self.secants)
 
     def position_at(self, state: State) -> Array:
         """Hold everything else at a state for :meth:`evaluate`, and give that state's position."""
@@ -167,6 +182,7 @@ class Parameters(Move):
         self._density = reading.smooth_density
         self._is_dense = self._density.size <= LARGEST_DENSE
         self._log_gaps = log_gaps(reading) if self._is_dense else []
+        self._lowest = lowest_level(reading) if self._is_dense else []
         self._options = NutsOptions(**reading.nuts_options)
 
     @staticmethod
@@ -189,6 +205,11 @@ class Parameters(Move):
         updates.use_gaps(memory.gaps)
         updates.reflections.spread(reflects)
         updates.reflection.update(root=memory.root, reach=memory.reach, is_tuning=clock.tuning)
+        if self._lowest:
+            updates.lowest_reflections.spread(memory.reach[0] <= _SUFFICIENT_REACH)
+            updates.lowest_reflection.update(
+                root=memory.lowest_root, reach=memory.lowest_reach, is_tuning=clock.tuning
+            )
         updates.trajectories.spread(has_trajectory * _trajectories_in(n_cycles), n_cycles)
         if has_trajectory:
             is_early = clock.tuning and memory.n_trajectories < _EARLY_TRAJECTORIES
@@ -207,6 +228,8 @@ class Parameters(Move):
         covariance = self._metric(state, memory, from_curvature=not state.clock.ends_window)
         root = np.linalg.cholesky(covariance) if self._is_dense else np.sqrt(covariance)[None]
         memory.root, memory.step_size = np.ascontiguousarray(root), step_size
+        if self._lowest:
+            memory.lowest_root = conditional_root(covariance, self._lowest)
         memory.n_trajectories, memory.gradients, memory.secants = 0, [], []
 
     def _choose_gaps(self, state: State, memory: _Tuning) -> None:

@@ -24,6 +24,7 @@ class Reduced(Statistics):
     route: str  # what ``print(step)`` calls it
     logp: Tensor  # a function of the statistics, up to a constant
     canonical: tuple[Tensor, ...] = ()
+    has_costly_gradient = False  # whether the gradients are most of a cycle's work
     n_terms = 0  # the terms of the model's own density that a table evaluates
 
     def attach(self, function: Packed, outputs: slice) -> None:

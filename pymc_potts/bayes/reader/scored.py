@@ -46,6 +46,7 @@ class ScoredRegression(Regression):
 
     route = "one compiled pass over a linear mean"
     is_sufficient = False
+    has_costly_gradient = True
 
     def __init__(self, model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> None:
         if type(rv.owner.op) not in (NormalRV, StudentTRV):
