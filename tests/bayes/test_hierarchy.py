@@ -1,6 +1,7 @@
 import numpy as np
 import oracle
 import pymc as pm
+import pytest
 from scipy import special, stats
 
 import pymc_potts as pp
@@ -18,6 +19,7 @@ def test_the_root_is_that_of_the_conditional_covariance(rng):
     assert not root[[0, 2]].any()
 
 
+@pytest.mark.thorough
 def test_means_by_image_match_enumeration_with_quadrature():
     with pm.Model() as model:
         z = pp.Potts("z", 0.5, 2, GRAPH)

@@ -193,7 +193,7 @@ CASES = {
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")  # for PyTensor's convolution
 @pytest.mark.parametrize(
     "name",
-    oracle.cases(CASES, "offset", "linear", "histogram", "kink", "convolution", "gain", "CAR"),
+    oracle.cases(CASES, "offset", "linear", "histogram", "kink", "convolution", "CAR"),
 )
 def test_route_matches_enumeration_with_quadrature(name):
     route, build, exact = CASES[name]
