@@ -96,10 +96,10 @@ CASES = {
     "robust regression": (
         "one compiled pass",
         lambda z, a: pm.StudentT(
-            "y", nu=1 + a + 3 * z, mu=a * z + (a - 1) * X / 3, sigma=0.5 + z / 4, observed=Y
+            "y", nu=0.5 + a + z, mu=a * z + (a - 1) * X / 3, sigma=0.2 + z / 4, observed=Y
         ),
         by_site(
-            lambda k, a: stats.t.logpdf(Y, 1 + a + 3 * k, a * k + (a - 1) * X / 3, 0.5 + k / 4)
+            lambda k, a: stats.t.logpdf(Y, 0.5 + a + k, a * k + (a - 1) * X / 3, 0.2 + k / 4)
         ),
     ),
     "gain": (
