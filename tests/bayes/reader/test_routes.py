@@ -98,9 +98,7 @@ CASES = {
         lambda z, a: pm.StudentT(
             "y", nu=0.5 + a + z, mu=a * z + (a - 1) * X / 3, sigma=0.2 + z / 4, observed=Y
         ),
-        by_site(
-            lambda k, a: stats.t.logpdf(Y, 0.5 + a + k, a * k + (a - 1) * X / 3, 0.2 + k / 4)
-        ),
+        by_site(lambda k, a: stats.t.logpdf(Y, 0.5 + a + k, a * k + (a - 1) * X / 3, 0.2 + k / 4)),
     ),
     "gain": (
         "one compiled pass",
