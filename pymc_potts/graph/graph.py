@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_potts.aliases import Array
-from pymc_potts.checks import MAX_EDGES, MAX_SITES, check_limit
+from pymc_potts.checks import MAX_EDGE_TYPES, MAX_EDGES, MAX_SITES, check_limit
 from pymc_potts.containers.axes import Axis
 from pymc_potts.containers.frame import Frame
 from pymc_potts.containers.labelled import Labelled
@@ -17,19 +17,20 @@ from pymc_potts.containers.reading import adapter_for, is_list, read
 from pymc_potts.graph.colouring import coloured_layout
 from pymc_potts.graph.lattice import Edges, Lattice, Places, as_grid_shape, as_mask, stacked
 from pymc_potts.graph.layout import Layout, whole_groups
+from pymc_potts.graph.product import product_edges, product_lattice
 
 
 class Graph:
     """The sites of a Potts model, and the weighted edges between them.
 
     Build one with :meth:`lattice`, :meth:`from_adjacency`, :meth:`from_edges`,
-    :meth:`from_points` or :meth:`union`. A graph does not change once built.
+    :meth:`from_points`, :meth:`union` or :meth:`product`. A graph does not change once built.
 
     Attributes
     ----------
     shape : tuple of int
         The shape of a Potts variable on this graph. It is ``(n_sites,)`` unless the graph is a
-        lattice with no mask.
+        lattice with no mask, or a product.
     full_shape : tuple of int
         The shape of the whole lattice, masked sites included.
     n_sites : int
@@ -186,6 +187,21 @@ class Graph:
         check_limit(n_sites, MAX_SITES, "sites")
         source = stacked([part.grid for part in parts]) or _disjoint_edges(parts)
         return cls((n_sites,), source, parts=parts)
+
+    @classmethod
+    def product(cls, a: "Graph", b: "Graph") -> Self:
+        """Pair each site of one graph with each site of another, such as dates with places.
+
+        Two pairs are neighbours if they share one site and their other sites are neighbours. The
+        shape is ``a.shape + b.shape``, and the edge types are those of ``a``, then those of ``b``.
+
+        Parameters
+        ----------
+        a, b : Graph
+            A masked lattice or a union gives one axis, which lists its sites.
+        """
+        a, b = as_graph(a), as_graph(b)
+        return cls(a.shape + b.shape, _product_source(a, b), axes=_product_axes(a, b))
 
     def concatenate(self, values: Any, name: str = "values") -> Any:
         """Join a union's list of per-site arrays into one, with a row for each site.
@@ -408,7 +424,7 @@ class Graph:
         grid = self.grid
         if grid is None or self.parts or self.mask is not None or shape == self.shape:
             return self
-        if grid.occupied.ndim == len(self.shape) == len(shape):
+        if grid.occupied.shape == self.shape and len(self.shape) == len(shape):
             return Graph(shape, grid.resized(shape))
         return self
 
@@ -447,6 +463,32 @@ def _disjoint_edges(parts: tuple[Graph, ...]) -> Edges:
         np.concatenate([part.weights for part in parts]),
         np.concatenate([part.edge_types for part in parts]),
     )
+
+
+def _product_source(a: Graph, b: Graph) -> Lattice | Edges:
+    """Describe a product as a lattice where it is one, and otherwise list its edges."""
+    check_limit(a.n_sites * b.n_sites, MAX_SITES, "sites")
+    check_limit(a.n_edge_types + b.n_edge_types, MAX_EDGE_TYPES, "edge types")
+    # A union's grid holds several images, and that of a single site has an axis of length 1.
+    first, second = (None if graph.parts or graph.n_sites == 1 else graph.grid for graph in (a, b))
+    if first and second and first.occupied.ndim + second.occupied.ndim <= 3:
+        return product_lattice(first, second)
+    a_edges, b_edges = (
+        Edges(graph.edges, graph.weights, graph.edge_types, graph.n_edge_types) for graph in (a, b)
+    )
+    return product_edges(a_edges, b_edges, (a.n_sites, b.n_sites))
+
+
+def _product_axes(first: Graph, second: Graph) -> tuple[Axis, ...]:
+    """Keep the ids of either graph's sites, so that labelled data are aligned with them."""
+    indexes = []
+    for graph in first, second:
+        # The axes of a masked lattice label the whole grid, and not its sites.
+        has_ids = graph.axes and graph.mask is None
+        indexes += [axis.index for axis in graph.axes] if has_ids else [None] * len(graph.shape)
+    if all(index is None for index in indexes):
+        return ()
+    return tuple(Axis(None, index) for index in indexes)
 
 
 def as_graph(graph: Any) -> Graph:

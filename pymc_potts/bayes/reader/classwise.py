@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.assumptions import SpecifyAssumptions
 from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.ops import ViewOp
 from pytensor.tensor.basic import Alloc, Join
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
@@ -118,7 +119,7 @@ class Reader:
             return Classwise(sites, op.clone(axis=axes)(by_class))
         if isinstance(op, OpFromGraph) and len(variable.owner.outputs) == 1:
             return self.read(*tensors(op.fgraph.bind(inputs)))
-        if isinstance(op, SpecifyShape | SpecifyAssumptions):
+        if isinstance(op, SpecifyShape | SpecifyAssumptions | ViewOp):
             return Classwise(sites, by_class)
         if isinstance(op, Alloc | Reshape) and by_class.ndim == 1:
             shape = tuple(np.hstack(self.fixed_values(arguments)))
@@ -154,6 +155,17 @@ class Reader:
         picked = table[(classes, *columns)]
         evaluate([picked], self._point)  # This raises if the table is too short.
         return Classwise(sites, picked)
+
+
+def as_lookup(value: Tensor, z: Tensor) -> tuple[Tensor, list[Tensor]] | None:
+    """Split ``table[i, j]`` into a table that reads no label, and integers for each of its axes."""
+    if not (value.owner and isinstance(value.owner.op, AdvancedSubtensor)):
+        return None
+    table, *indices = value.owner.inputs
+    is_whole = tuple(value.owner.op.idx_list) == tuple(range(table.ndim))
+    if not is_whole or reads(table, {z}) or any(index.dtype == "bool" for index in indices):
+        return None
+    return table, indices
 
 
 def _shared(operand: Tensor, n_site_axes: int) -> Tensor:

@@ -12,6 +12,7 @@ from pymc_potts.bayes.compat import stock_choices
 from pymc_potts.bayes.density import Density, Statistics, TabulatedPrior
 from pymc_potts.bayes.reader.dims import without_dims
 from pymc_potts.bayes.reader.effects import SiteEffect, first_site_effect, normals_by_site
+from pymc_potts.bayes.reader.precision import sparse_factors
 from pymc_potts.bayes.reader.roles import exchange_variables, is_imputed, is_potts, read_priors
 from pymc_potts.bayes.reader.series import reduce_series
 from pymc_potts.bayes.reader.variable import PottsVariable
@@ -83,6 +84,8 @@ class Reading:
         normals = {prior: normals_by_site(model, prior, self.point) for prior in priors}
         self.series = reduce_series(model, set().union(*normals.values()), self.point)
         factors |= {rv: series.logp for rv, series in self.series.items()}
+        sparse = sparse_factors(model, {prior.value for prior in priors}, self.default_point)
+        factors = {rv: sparse.get(rv, factor) for rv, factor in factors.items()}
         self.potts = [
             PottsVariable(
                 model,

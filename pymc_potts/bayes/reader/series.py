@@ -16,7 +16,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor.math import Dot
 
 from pymc_potts.aliases import Array, Tensor
-from pymc_potts.bayes.reader.collapsed import _factors, _summands, observations
+from pymc_potts.bayes.reader.collapsed import _summands, observations
 from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads
 
 
