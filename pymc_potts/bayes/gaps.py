@@ -35,15 +35,15 @@ def in_gaps(density: BoundDensity, gaps: Gaps) -> tuple[BoundDensity, list[Call]
 
 def log_gaps(reading: Reading) -> list[int]:
     """List the positions in the smooth density's vector that are logs of gaps."""
-    model, found = reading.model, []
+    model, positions = reading.model, []
     for value in reading.smooth:
         transform = model.rvs_to_transforms[model.values_to_rvs[value]]
         last = getattr(transform, "transform_list", [transform])[-1]
         if isinstance(last, Ordered):
-            own = reading.smooth_density.slices[str(value.name)]
-            numbers = np.arange(own.start, own.stop).reshape(reading.point[str(value.name)].shape)
-            found += numbers[..., 1:].ravel().tolist()
-    return found
+            span = reading.smooth_density.slices[str(value.name)]
+            numbers = np.arange(span.start, span.stop).reshape(reading.point[str(value.name)].shape)
+            positions += numbers[..., 1:].ravel().tolist()
+    return positions
 
 
 def narrow_gaps(density: LogDensity, q: Array, candidates: list[int]) -> Gaps:

@@ -13,7 +13,7 @@ from pymc_potts.families.parameters import Params
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.prior.coordinates import Strength
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.prior.rough import rough_strength
+from pymc_potts.prior.quick_estimates import rough_strength
 from pymc_potts.search.noise_range import noise_range
 from pymc_potts.search.paired import is_clearly_better
 

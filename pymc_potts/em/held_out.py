@@ -11,7 +11,7 @@ from pymc_potts.graph import Graph
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.states import as_state
 from pymc_potts.kernels.sweeps import KEEP
-from pymc_potts.kernels.tables import blank_table, flat_table, log_mixtures, table_of_some
+from pymc_potts.kernels.tables import blank_table, flat_table, log_mixtures, tabulate_visible
 from pymc_potts.prior.interaction import Interaction
 
 _FOLDS = 4
@@ -76,7 +76,7 @@ class HeldOut:
         tabulate()
         scores = []
         for sites, visible in zip(self._scored, self._visible, strict=True):
-            table_of_some(graph, logs, visible, model.prior_table(weights), table)
+            tabulate_visible(graph, logs, visible, model.prior_table(weights), table)
             target = interaction.target(graph, table)
             chain.gibbs(target, 2 * self._n_draws)
             if not family.reads_neighbours:

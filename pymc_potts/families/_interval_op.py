@@ -11,7 +11,7 @@ from scipy.special import digamma
 from pymc_potts.aliases import Array, Tensor
 from pymc_potts.data.observations import Data, Group
 from pymc_potts.families.symbolic import Tensors
-from pymc_potts.kernels.elliptical import Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions
 from pymc_potts.kernels.intervals import integrate
 from pymc_potts.prior.ops import PythonOp
 
@@ -42,7 +42,7 @@ class IntervalLogProbability(PythonOp):
         """Take the gradients of the true values' density, in expectation (Fisher's identity)."""
         low, high, mu, cov, nu = map(np.array, inputs)
         rows, is_normal = np.arange(len(mu)), np.isinf(nu).all()
-        shapes = Shapes(mu, cov, np.empty(0) if is_normal else nu)
+        shapes = ClassDistributions(mu, cov, np.empty(0) if is_normal else nu)
         logs, moments, precision = integrate(low, high, shapes, rows, rows, np.ones(rows.size))
         by_mu = (precision @ moments.first[..., None])[..., 0]
         by_cov = (precision @ moments.second @ precision - precision) / 2

@@ -10,7 +10,7 @@ from pymc_potts.families.base import Family, OutlierScale
 from pymc_potts.families.blended import Blended
 from pymc_potts.families.parameters import Parameter, Parameters, Params
 from pymc_potts.families.student_t import StudentT
-from pymc_potts.kernels.elliptical import Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions
 from pymc_potts.kernels.states import as_state, by_site
 from pymc_potts.kernels.tables import flat_table
 
@@ -72,7 +72,7 @@ class Contaminated(Blended):
             return
         self._filled_at = np.array([centre, width])
         cov = width[:, :, None] ** 2 * np.eye(width.shape[1])
-        shapes = Shapes(centre, cov, np.ones(self.n_classes))
+        shapes = ClassDistributions(centre, cov, np.ones(self.n_classes))
         self._cauchy.tabulate(shapes, flat_table(self.n_classes), self.blend.logs)
         self.blend.alternative[:] = self.blend.logs
         if self._offset is not None:

@@ -16,7 +16,7 @@ from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.families.effects import Link
 from pymc_potts.families.parameters import POSITIVE, Condition, Parameter, Parameters, Params
 from pymc_potts.families.symbolic import PriorContext, Tensors
-from pymc_potts.kernels.elliptical import CompleteSites, Moments, Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions, CompleteSites, Moments
 from pymc_potts.kernels.intervals import IntervalSites
 from pymc_potts.kernels.states import memberships
 from pymc_potts.kernels.tables import add_to_table
@@ -99,7 +99,9 @@ class Elliptical(BuiltIn):
         """Give starting values of any parameters beyond the mean and the spread."""
 
     @abstractmethod
-    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+    def next_tails(
+        self, shapes: ClassDistributions, parts: list[tuple[int, Moments[Array]]]
+    ) -> Params:
         """Update those, from the moments of the sites with each number of channels."""
 
     @cached_property
@@ -117,12 +119,14 @@ class Elliptical(BuiltIn):
         """The products of each two channels' least deviations."""
         return np.outer(self._least_sigma, self._least_sigma)
 
-    def canonical(self, params: Params) -> Shapes:
+    def canonical(self, params: Params) -> ClassDistributions:
         """Describe the recorded values, whose variance includes that of any fine rounding."""
         mu, nu = params["mu"], params.get("nu", _NORMAL_TAILS)
         if self.data.has_channels:
-            return Shapes(mu, params["cov"] + self._rounding, nu)
-        return Shapes(mu[..., None], params["sigma"][..., None, None] ** 2 + self._rounding, nu)
+            return ClassDistributions(mu, params["cov"] + self._rounding, nu)
+        return ClassDistributions(
+            mu[..., None], params["sigma"][..., None, None] ** 2 + self._rounding, nu
+        )
 
     def for_one_class(self, data: Data) -> BuiltIn:
         """Keep the scale of the noise, which is slow to find."""
@@ -175,7 +179,7 @@ class Elliptical(BuiltIn):
 
     def tabulate(self, canonical: tuple[Array, ...], base: Array, table: Array) -> float:
         """Use the marginal of the channels that each site has."""
-        shapes = Shapes(*canonical)
+        shapes = ClassDistributions(*canonical)
         shift = self.complete.tabulate(shapes, base, table)
         if self._intervals:
             shift += self._intervals.add_to_table(shapes, table)
@@ -186,7 +190,7 @@ class Elliptical(BuiltIn):
 
     def moments(self, state: Array, canonical: tuple[Array, ...]) -> Moments[Array]:
         """Sum the moments of the sites that have every channel, or any interval."""
-        shapes = Shapes(*canonical)
+        shapes = ClassDistributions(*canonical)
         exact = self.complete.moments(state, shapes)
         if not self._intervals:
             return exact
@@ -249,7 +253,9 @@ class Elliptical(BuiltIn):
             params = self.update(state, params, tails)
         return params
 
-    def _completed(self, state: Array, shapes: Shapes, pattern: _Pattern) -> Moments[Array]:
+    def _completed(
+        self, state: Array, shapes: ClassDistributions, pattern: _Pattern
+    ) -> Moments[Array]:
         """Add the expected moments of the missing channels, by regression on the others."""
         weights = memberships(self.data.graph, state, pattern.sites, self.n_classes)
         marginal, cov = shapes.of(pattern.channels), shapes.cov

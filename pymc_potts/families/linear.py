@@ -14,7 +14,7 @@ from pymc_potts.families.built_in import BuiltIn
 from pymc_potts.families.parameters import Condition, Params
 from pymc_potts.families.symbolic import NEVER, Tensors
 from pymc_potts.kernels.cycle.sums import LinearKernels
-from pymc_potts.kernels.linear import Terms
+from pymc_potts.kernels.linear import LinearTerms
 
 
 class Functions(NamedTuple):
@@ -37,7 +37,7 @@ class Linear(BuiltIn):
         self.check_data(data.values)
         missing = np.isnan(data.values)
         terms = np.stack([np.where(missing, 0, term) for term in self.terms()])
-        return Terms(data.graph, terms.reshape(-1, data.graph.n_sites)), terms.sum(axis=2)
+        return LinearTerms(data.graph, terms.reshape(-1, data.graph.n_sites)), terms.sum(axis=2)
 
     @abstractmethod
     def check_data(self, values: Array) -> None:
@@ -109,7 +109,7 @@ class Linear(BuiltIn):
 
     def kernels(self) -> LinearKernels | None:
         """Leave sparse counts to Python."""
-        return LinearKernels(self._terms) if isinstance(self._terms, Terms) else None
+        return LinearKernels(self._terms) if isinstance(self._terms, LinearTerms) else None
 
     def log_density(self, statistics: list[Tensor], canonical: tuple[Tensor]) -> Tensor:
         """Multiply the sums by the coefficients."""

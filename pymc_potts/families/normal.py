@@ -8,7 +8,7 @@ from pymc_potts.families.elliptical import Elliptical
 from pymc_potts.families.parameters import Params
 from pymc_potts.families.symbolic import Tensors
 from pymc_potts.kernels.cycle.sums import NormalKernels
-from pymc_potts.kernels.elliptical import Moments, Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions, Moments
 
 
 class Normal(Elliptical, name="normal"):
@@ -20,7 +20,9 @@ class Normal(Elliptical, name="normal"):
     def first_tails(self) -> Params:
         return {}
 
-    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+    def next_tails(
+        self, shapes: ClassDistributions, parts: list[tuple[int, Moments[Array]]]
+    ) -> Params:
         return {}
 
     def statistics(self, state: Array, canonical: tuple[Array, ...]) -> tuple[Array, ...]:

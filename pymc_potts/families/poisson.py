@@ -78,7 +78,7 @@ class Poisson(Counted, Linear, name="poisson"):
 
 
 class _SparseTerms:
-    """Does what ``Terms`` does, in time that grows only with the nonzero counts."""
+    """Does what ``LinearTerms`` does, in time that grows only with the nonzero counts."""
 
     def __init__(self, graph: Graph, counts: Counts) -> None:
         self._graph, self._counts, self._sites = graph, counts, np.arange(graph.n_sites)

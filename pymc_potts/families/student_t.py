@@ -8,7 +8,7 @@ from pymc_potts.aliases import Array, Tensor
 from pymc_potts.families.elliptical import Elliptical
 from pymc_potts.families.parameters import POSITIVE, Parameter, Parameters, Params
 from pymc_potts.families.symbolic import PriorContext, Tensors
-from pymc_potts.kernels.elliptical import Moments, Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions, Moments
 
 NU_RANGE = (1.0, 100.0)
 
@@ -24,7 +24,9 @@ class StudentT(Elliptical, name="student-t"):
     def first_tails(self) -> Params:
         return {"nu": np.full(self.n_classes, 5.0)}
 
-    def next_tails(self, shapes: Shapes, parts: list[tuple[int, Moments[Array]]]) -> Params:
+    def next_tails(
+        self, shapes: ClassDistributions, parts: list[tuple[int, Moments[Array]]]
+    ) -> Params:
         """Take a bounded Newton step in 1/ν. The EM step for ν crawls when the tails are light."""
         from scipy.special import digamma, polygamma
 

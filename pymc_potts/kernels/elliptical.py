@@ -26,16 +26,18 @@ _HUGE = 1e30  # keeps a squared distance within float32
 _SIZE, _WEIGHT, _WEIGHT_SQUARES, _LOG_KERNEL, _FIRST = range(5)
 
 
-class Shapes(NamedTuple):
+class ClassDistributions(NamedTuple):
     """The location, covariance (or scale matrix) and degrees of freedom of each class."""
 
     mu: Array  # (K, C)
     cov: Array  # (K, C, C)
     nu: Array = np.empty(0)  # empty for a normal
 
-    def of(self, channels: Array) -> "Shapes":
+    def of(self, channels: Array) -> "ClassDistributions":
         """Take the marginal of some channels."""
-        return Shapes(self.mu[:, channels], self.cov[:, channels[:, None], channels], self.nu)
+        return ClassDistributions(
+            self.mu[:, channels], self.cov[:, channels[:, None], channels], self.nu
+        )
 
 
 class Moments[T](NamedTuple):
@@ -79,23 +81,23 @@ class CompleteSites:
         sum_columns = np.arange(_FIRST + n_channels, self._n_sums)
         self._second[rows, columns] = self._second[columns, rows] = sum_columns
 
-    def _model(self, shapes: Shapes) -> tuple[object, ...]:
+    def _model(self, shapes: ClassDistributions) -> tuple[object, ...]:
         return *map(np.ascontiguousarray, shapes), self.diagonal
 
-    def tabulate(self, shapes: Shapes, base: Array, table: Array) -> float:
+    def tabulate(self, shapes: ClassDistributions, base: Array, table: Array) -> float:
         """Fill a table with ``base`` plus the log-likelihood, and give the shift taken out."""
         shifts = np.empty(self.layout.n_blocks)
         data = self.values, self.present
         over_blocks(_table, self.layout, *data, *self._model(shapes), base, table, shifts)
         return math.fsum(shifts.tolist())
 
-    def log_likelihoods(self, shapes: Shapes) -> tuple[Array, float]:
+    def log_likelihoods(self, shapes: ClassDistributions) -> tuple[Array, float]:
         """Give (K, n) log-likelihoods in site order, and the shift taken out."""
         logs = self.layout.zeros(len(shapes.mu), dtype=float)
         shift = self.tabulate(shapes, flat_table(len(logs)), logs)
         return self.layout.gather(logs), shift
 
-    def moments(self, state: Array, shapes: Shapes) -> Moments[Array]:
+    def moments(self, state: Array, shapes: ClassDistributions) -> Moments[Array]:
         """Sum the moments, given labels or class probabilities in slot order."""
         blocks = np.zeros((self.layout.n_blocks, len(shapes.mu), self._n_sums + 1))
         over_blocks(
@@ -112,7 +114,7 @@ class CompleteSites:
             centre=shapes.mu,
         )
 
-    def weighted_moments(self, weights: Array, shapes: Shapes) -> Moments[Array]:
+    def weighted_moments(self, weights: Array, shapes: ClassDistributions) -> Moments[Array]:
         """Sum the moments, given (K, n) memberships in site order."""
         return self.moments(self.layout.scatter(weights, np.float32), shapes)
 

@@ -13,7 +13,7 @@ import numpy as np
 from pymc_potts.aliases import Array
 from pymc_potts.graph import Graph
 from pymc_potts.jit import inlined, kernel, unrolled_kernel
-from pymc_potts.kernels.elliptical import Moments, Shapes, whiteners
+from pymc_potts.kernels.elliptical import ClassDistributions, Moments, whiteners
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 # A term this many nats below the largest of a sum is dropped, since float32 cannot resolve it.
@@ -39,25 +39,25 @@ class IntervalSites:
         self._low, self._high = low.T[distinct], high.T[distinct]
         self._slots = graph.layout.slots[sites]
 
-    def add_to_table(self, shapes: Shapes, table: Array) -> float:
+    def add_to_table(self, shapes: ClassDistributions, table: Array) -> float:
         """Add the log-probabilities to a full table, and give the shift taken out."""
         shape = len(self._low), len(shapes.mu)
         rows, classes = np.indices(shape).reshape(2, -1)
         logs, _, _ = integrate(self._low, self._high, shapes, rows, classes)
         return _add_rows(logs.reshape(shape), self._rows, self._slots, table)
 
-    def moments(self, state: Array, shapes: Shapes) -> Moments[Array]:
+    def moments(self, state: Array, shapes: ClassDistributions) -> Moments[Array]:
         """Sum the expected moments of the true values, for a state of the graph."""
         weights = np.zeros((len(self._low), len(shapes.mu)))
         _sum_rows(state, self._rows, self._slots, weights)
         rows, classes = np.nonzero(weights > math.exp(-_NEGLIGIBLE))
         return integrate(self._low, self._high, shapes, rows, classes, weights[rows, classes])[1]
 
-    def scores(self, shapes: Shapes) -> tuple[Array, Array]:
+    def scores(self, shapes: ClassDistributions) -> tuple[Array, Array]:
         """Give each site's (C, n) E[u (y − mu)] and its E[u], for a model with one class."""
         rows = np.arange(len(self._low))
         # Moments are summed by class, so each row of limits is given a copy of the class.
-        by_row = Shapes(*(parameter.repeat(rows.size, axis=0) for parameter in shapes))
+        by_row = ClassDistributions(*(parameter.repeat(rows.size, axis=0) for parameter in shapes))
         _, moments, _ = integrate(self._low, self._high, by_row, rows, rows, np.ones(rows.size))
         return moments.first[self._rows].T, moments.weight[self._rows]
 
@@ -65,7 +65,7 @@ class IntervalSites:
 def integrate(
     low: Array,
     high: Array,
-    shapes: Shapes,
+    shapes: ClassDistributions,
     rows: Array,
     classes: Array,
     weights: Array | None = None,

@@ -14,7 +14,7 @@ from pymc_potts.kernels.simd import cast, lane_sum, load, store
 from pymc_potts.kernels.tables import read, store_shifted
 
 
-class Terms:
+class LinearTerms:
     """The features of the data, given with shape (F, n_sites) and arranged for the kernels."""
 
     def __init__(self, graph: Graph, values: Array) -> None:

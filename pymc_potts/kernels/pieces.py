@@ -21,7 +21,7 @@ from pymc_potts.kernels.tables import read, store_shifted
 TERMS = 5
 
 
-def arranged(graph: Graph, values: Array, dtype: type, fill: int) -> Array:
+def in_slot_order(graph: Graph, values: Array, dtype: type, fill: int) -> Array:
     """Put the observations' pieces or positions, of shape (per site, n_sites), in slot order."""
     return graph.layout.scatter(values, dtype, fill)
 

@@ -57,7 +57,7 @@ class _Design(NamedTuple):
     gain: Gain
 
 
-class Columns:
+class RegressionColumns:
     """P known columns, of shape (P, n_sites), whose weighted sum is each site's residual.
 
     The first column is 1 at the sites that have data, and has the weight 0. The last holds the

@@ -78,13 +78,13 @@ def add_tables(graph: Graph, logs: Array, base: Array, table: Array) -> float:
     return float(graph.layout.gather(top).sum())
 
 
-def table_of_some(graph: Graph, logs: Array, visible: Array, base: Array, table: Array) -> None:
+def tabulate_visible(graph: Graph, logs: Array, visible: Array, base: Array, table: Array) -> None:
     """Fill a table with ``base``, plus a float64 table at the slots where ``visible`` is 1."""
-    over_blocks(_table_of_some, graph.layout, logs, visible, base, table)
+    over_blocks(_tabulate_visible, graph.layout, logs, visible, base, table)
 
 
 @kernel
-def _table_of_some(
+def _tabulate_visible(
     layout: Layout, first: int, last: int, logs: Array, visible: Array, base: Array, table: Array
 ) -> None:
     totals = empty((len(logs), LANES))

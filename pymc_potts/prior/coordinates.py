@@ -168,19 +168,3 @@ COORDINATES: dict[str, type[Coordinates]] = {
     "directions": Directions,
     "pairs": Pairs,
 }
-
-
-def maximise(coordinates: Coordinates, labels: Array, field: Array, highest: float) -> float:
-    """Find the maximum pseudo-likelihood estimate of one β, to about 0.01%.
-
-    It is limited to ``highest`` in size. ``labels`` is a state, and ``field`` is a table.
-    """
-    theta = np.array([highest])
-    for _ in range(30):
-        prior = coordinates.interaction(theta).target(coordinates.graph, field)
-        _, score, information, _ = coordinates.pseudo_likelihood(prior, labels, labels)
-        previous = theta
-        theta = coordinates.newton_step(theta, score, information).clip(-highest, highest)
-        if abs(theta - previous) <= 0.01 * abs(theta):  # Newton's error is about its step squared
-            break
-    return float(theta[0])

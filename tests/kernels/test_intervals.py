@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pymc_potts.kernels import intervals
-from pymc_potts.kernels.elliptical import Shapes
+from pymc_potts.kernels.elliptical import ClassDistributions
 
 ONE = np.zeros(1, int)
 
 
 def one_site(low, high, mu, cov, nu=()):
-    shapes = Shapes(np.array([mu], float), np.array([cov], float), np.array(nu, float))
+    shapes = ClassDistributions(np.array([mu], float), np.array([cov], float), np.array(nu, float))
     limits = (np.array([each], float) for each in (low, high))
     logs, moments, _ = intervals.integrate(*limits, shapes, ONE, ONE, np.ones(1))
     return logs[0], moments

@@ -15,8 +15,8 @@ from pymc_potts.bayes.symbolic import inputs_of, name_of
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.kernels.calls import Call, Repeated, callback
 from pymc_potts.kernels.tables import flat_table, make_table
-from pymc_potts.prior.coordinates import Strength, maximise
-from pymc_potts.prior.rough import rough_strength
+from pymc_potts.prior.coordinates import Strength
+from pymc_potts.prior.quick_estimates import pseudo_likelihood_strength, rough_strength
 from pymc_potts.prior.window import Parabola, Window
 from pymc_potts.progress import log
 
@@ -33,7 +33,7 @@ def with_stand_ins(reading: Reading, state: State, highest: float) -> State:
         chain, scale = state.chains[name], normalizer.scale
         coordinates = Strength(chain.graph, normalizer.n_classes, normalizer.interaction)
         table = potts[name].fixed_table
-        beta = maximise(coordinates, chain.state, table, highest * scale)
+        beta = pseudo_likelihood_strength(coordinates, chain.state, table, highest * scale)
         statistic = chain.statistic(normalizer.interaction.target(chain.graph, table))
         windows[name] = Parabola(beta, statistic, 0.5 * chain.graph.n_sites / scale**2)
     return state._replace(windows=windows)

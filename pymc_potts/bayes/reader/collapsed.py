@@ -185,7 +185,7 @@ def _as_data(
 
 def _split_offset(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array]:
     """Move the known terms of a mean over to the data."""
-    terms = _summands(mean)
+    terms = summands_of(mean)
     random = [term for term in terms if is_random(term)]
     known = [term for term in terms if not is_random(term)]
     if not (random and known):
@@ -193,14 +193,14 @@ def _split_offset(mean: Tensor, reader: Reader, y: Array) -> tuple[Tensor, Array
     return reduce(pt.add, random), y - sum(reader.fixed_values(known))
 
 
-def _summands(total: Tensor) -> list[Tensor]:
+def summands_of(total: Tensor) -> list[Tensor]:
     """Split a sum or a difference into its terms."""
     operation = scalar_operation(total)
     if isinstance(operation, ps.Add):
-        return [term for operand in total.owner.inputs for term in _summands(operand)]
+        return [term for operand in total.owner.inputs for term in summands_of(operand)]
     if isinstance(operation, ps.Sub):
         first, second = total.owner.inputs
-        return [*_summands(first), *(-1.0 * term for term in _summands(second))]
+        return [*summands_of(first), *(-1.0 * term for term in summands_of(second))]
     return [total]
 
 

@@ -25,15 +25,15 @@ from pymc_potts.bayes.symbolic import Point, value_ancestors
 from pymc_potts.bayes.workspace import Workspace
 from pymc_potts.data.scales import thinned
 from pymc_potts.kernels.calls import Call
-from pymc_potts.kernels.regression import Coefficients, Columns
+from pymc_potts.kernels.regression import Coefficients, RegressionColumns
 
 _INVALID_SIGMA = 1e60  # A class with this σ attracts no site.
 
 
 class Regression(Reduced):
-    """What the routes share whose residuals are weighted sums of :class:`Columns`."""
+    """What the routes share whose residuals are weighted sums of :class:`RegressionColumns`."""
 
-    _columns: Columns
+    _columns: RegressionColumns
     _features: Array
 
     def __init__(self, model: pm.Model, rv: Tensor, prior: Prior, point: Point) -> None:
@@ -55,7 +55,7 @@ class Regression(Reduced):
     def _design(self, terms: list[Term]) -> tuple[Array, Tensor, int]:
         """Stack the columns of some terms and their (K, P) coefficients.
 
-        Those that differ by class come first. Also give the ``n_by_class`` of :class:`Columns`.
+        Those that differ by class come first. Also give the ``n_by_class`` of :class:`RegressionColumns`.
         """
         blocks = [(columns, theta) for columns, theta in terms if theta is not None]
         if not blocks:
@@ -122,7 +122,7 @@ class LinearMean(Regression):
         design, y = design / scale.ravel(), y / scale.ravel()
         centre = np.linalg.lstsq(thinned(design).T, thinned(y), rcond=1e-6)[0]
         rows = self._by_site(np.vstack([np.ones(y.size), design, y - centre @ design]))
-        self._columns = Columns(self._graph, rows, n_by_class)
+        self._columns = RegressionColumns(self._graph, rows, n_by_class)
         # With one σ, products of the shared columns count the same in whichever class they are.
         self._n_summed = n_by_class if has_one_sigma else len(rows)
         self._unsummed = np.zeros((self._n_classes, len(rows), len(rows)))

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_potts.aliases import Array
 from pymc_potts.data.scales import thinned
 from pymc_potts.graph import Graph
-from pymc_potts.kernels.pieces import TERMS, arranged
+from pymc_potts.kernels.pieces import TERMS, in_slot_order
 
 NODES = -np.cos(np.linspace(0, np.pi, TERMS))  # Chebyshev nodes, which include both ends
 FROM_NODES = np.linalg.inv(np.vander(NODES, increasing=True))  # maps values to coefficients
@@ -123,8 +123,8 @@ class Pieces(NamedTuple):
             rows=for_every_class(keys, listed.size, n_classes),
             curve_of=piece,
             place_of=place,
-            pieces=arranged(graph, piece[values.by_site], np.uint32, piece[-1]),
-            places=arranged(graph, place[values.by_site], np.float32, 0),
+            pieces=in_slot_order(graph, piece[values.by_site], np.uint32, piece[-1]),
+            places=in_slot_order(graph, place[values.by_site], np.float32, 0),
         )
 
     def halved(self, curves: Array) -> Array:

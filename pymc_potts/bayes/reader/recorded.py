@@ -38,9 +38,9 @@ class RecordedFamily(Reduced):
         if not np.array_equal(evaluate([classes])[0], np.arange(k)):
             raise NotClasswise("its labels are not the Potts variable's own")
         y = observations(model, rv)
-        own = recorded.class_distribution(parts)
+        distribution = recorded.class_distribution(parts)
         self._family, self.canonical = match_distribution(
-            model, own, y, prior, point, recorded.margins
+            model, distribution, y, prior, point, recorded.margins
         )
         self._labels, self._graph = prior.name, graph
         self.route = f"the {self._family.name} family, with its intervals, mixed sites and outliers"
@@ -63,7 +63,7 @@ class RecordedFamily(Reduced):
             drawn = self._family.drawn(blank, first, np.random.default_rng(0))
             shapes = [
                 (),
-                *(each.shape for each in (*self._family.statistics(drawn, first), *first)),
+                *(array.shape for array in (*self._family.statistics(drawn, first), *first)),
             ]
         self.inputs = [pt.tensor(dtype="float64", shape=shape) for shape in shapes]
         n = len(self.canonical)
@@ -86,13 +86,13 @@ class RecordedFamily(Reduced):
         value = table_total(self._graph, self._logs, labels)
         pure, _, _ = self._blend.split(labels)
         sums = self._family.expected_statistics(pure, canonical)
-        return [np.asarray(each, float) for each in (value, *sums, *canonical)]
+        return [np.asarray(array, float) for array in (value, *sums, *canonical)]
 
     def compute(self, state: State) -> Sequence[Array]:
         try:
             return self._statistics(state.chains[self._labels].state, self.parameters(state))
         except ValueError:  # a trajectory or a probe has reached parameters that overflow
-            return [np.full(each.type.shape, np.nan) for each in self.inputs]
+            return [np.full(array.type.shape, np.nan) for array in self.inputs]
 
     def features(self) -> list[Array]:
         return [self._family.features()]

@@ -32,8 +32,8 @@ from pymc_potts.kernels.regression import (
     SLOPES,
     SQUARES,
     Coefficients,
-    Columns,
     Gain,
+    RegressionColumns,
 )
 
 
@@ -62,7 +62,7 @@ class ScoredRegression(Regression):
         y = self._y.ravel()
         self._features = by_site(y, self._sites, self._graph.n_sites)
         rows = np.vstack([np.ones(y.size), design / scale.ravel(), y / scale.ravel()])
-        self._columns = Columns(self._graph, self._by_site(rows), n_by_class, gain)
+        self._columns = RegressionColumns(self._graph, self._by_site(rows), n_by_class, gain)
 
         is_valid = reduce(pt.and_, [parameter > 0 for parameter in (sigma, *tails)])
         self.canonical = coefficients = Coefficients(

@@ -16,7 +16,7 @@ from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor.math import Dot
 
 from pymc_potts.aliases import Array, Tensor
-from pymc_potts.bayes.reader.collapsed import _summands, observations
+from pymc_potts.bayes.reader.collapsed import factors_of, observations, summands_of
 from pymc_potts.bayes.symbolic import Point, evaluate, is_random, reads
 
 
@@ -52,7 +52,7 @@ def _as_series(y: Array, mean: Tensor, sigma: Tensor, point: Point) -> Series | 
     """Sum the log-likelihood along the axis of the series, or give None if there is none."""
     mean, sigma = (pt.atleast_Nd(parameter, n=y.ndim) for parameter in (mean, sigma))
     products = []
-    for term in _summands(mean):
+    for term in summands_of(mean):
         if is_random(term):
             products += _as_products(term, point)
         else:
@@ -92,7 +92,7 @@ def _as_products(term: Tensor, point: Point) -> list[_Product]:
             _Product(coefficients[..., row, None], design[..., row, None, :].astype(float))
             for row in range(design.shape[-2])
         ]
-    factors = _factors(term)
+    factors = factors_of(term)
     known = [factor for factor in factors if not is_random(factor)]
     regressor = math.prod(evaluate(known, point), start=np.ones([1] * term.ndim))
     return [_Product(math.prod(filter(is_random, factors), start=pt.ones(())), regressor)]

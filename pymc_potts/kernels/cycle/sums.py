@@ -143,7 +143,7 @@ class NormalKernels:
         self._sites = sites
 
     def _model(self, parameters: list[Array]) -> tuple[object, ...]:
-        return *elliptical.Shapes(*parameters), self._sites.diagonal
+        return *elliptical.ClassDistributions(*parameters), self._sites.diagonal
 
     def table(self, parameters: list[Array], base: Array, table: Array) -> Call:
         """Bind ``tabulate``."""
@@ -175,7 +175,7 @@ class NormalKernels:
 class LinearKernels:
     """The table and the statistics of a log-likelihood whose one parameter is its coefficients."""
 
-    def __init__(self, terms: linear.Terms) -> None:
+    def __init__(self, terms: linear.LinearTerms) -> None:
         self._terms = terms
 
     def table(self, parameters: list[Array], base: Array, table: Array) -> Call:

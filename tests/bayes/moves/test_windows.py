@@ -6,7 +6,7 @@ from benchmarks.common import plain_model
 from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import flat_table
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.prior.rough import rough_strength
+from pymc_potts.prior.quick_estimates import rough_strength
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 QUICK = {

@@ -1,9 +1,10 @@
-"""A maximum-likelihood estimate of β to within a few percent, which needs no table of log Z."""
+"""Estimates of β from one labelling, which need no table of log Z."""
 
 import numpy as np
 
 from pymc_potts.aliases import Array
 from pymc_potts.kernels.chain import Chain
+from pymc_potts.prior.coordinates import Coordinates
 from pymc_potts.prior.equilibrium import ordered_chain
 from pymc_potts.prior.interaction import Interaction, critical_scale
 
@@ -29,3 +30,21 @@ def rough_strength(
         run.gibbs(target.with_beta(middle), _SWEEPS)
         low, high = (middle, high) if run.statistic(target) < observed else (low, middle)
     return (low + high) / 2
+
+
+def pseudo_likelihood_strength(
+    coordinates: Coordinates, labels: Array, field: Array, highest: float
+) -> float:
+    """Find the maximum pseudo-likelihood estimate of one β, to about 0.01%.
+
+    It is limited to ``highest`` in size. ``labels`` is a state, and ``field`` is a table.
+    """
+    theta = np.array([highest])
+    for _ in range(30):
+        prior = coordinates.interaction(theta).target(coordinates.graph, field)
+        _, score, information, _ = coordinates.pseudo_likelihood(prior, labels, labels)
+        previous = theta
+        theta = coordinates.newton_step(theta, score, information).clip(-highest, highest)
+        if abs(theta - previous) <= 0.01 * abs(theta):  # Newton's error is about its step squared
+            break
+    return float(theta[0])
