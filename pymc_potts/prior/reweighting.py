@@ -16,7 +16,7 @@ _LOWEST_LOG_WEIGHT = -30  # lower ones are raised to this, which is negligible b
 
 
 @dataclass(frozen=True)
-class PooledDraws:
+class LabelPool:
     """Draws of T from a mixture of anchors, centred so that float32 suffices.
 
     ``kernels/cycle/exchange.py`` estimates log Z from them.
@@ -29,8 +29,8 @@ class PooledDraws:
     covariance: Array  # the covariance of the estimates of the anchors' log Z
 
     @classmethod
-    def of(cls, etas: Array, draws: Array) -> "PooledDraws":
-        """PooledDraws (anchors, n, len(η)) draws at (anchors, len(η)) parameters."""
+    def of(cls, etas: Array, draws: Array) -> "LabelPool":
+        """LabelPool (anchors, n, len(η)) draws at (anchors, len(η)) parameters."""
         origin, centre, n = etas.mean(axis=0), draws.mean(axis=(0, 1)), draws.shape[1]
         etas, draws = etas - origin, draws - centre
         statistics = np.ascontiguousarray(draws.reshape(-1, centre.size).T, np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pymc_potts.aliases import Array
 from pymc_potts.kernels.cycle.exchange import PooledDraws, StackedAnchors
-from pymc_potts.prior.reweighting import PooledDraws
+from pymc_potts.prior.reweighting import LabelPool
 
 SPACING = 2.2  # between anchors, in standard deviations of the parameters given the labels
 NO_DRAWS = PooledDraws.padded(
@@ -68,7 +68,5 @@ class Anchors:
     def build_pool(self) -> None:
         """Pool the draws of all the anchors so far."""
         if len(self.pool.covariance) < len(self.items):
-            pool = PooledDraws.of(
-                self.stacked.natural, np.array([item.draws for item in self.items])
-            )
+            pool = LabelPool.of(self.stacked.natural, np.array([item.draws for item in self.items]))
             self.pool = PooledDraws.padded(**vars(pool))

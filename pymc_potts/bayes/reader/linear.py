@@ -55,7 +55,7 @@ class Regression(Reduced):
     def _design(self, terms: list[Term]) -> tuple[Array, Tensor, int]:
         """Stack the columns of some terms and their (K, P) coefficients.
 
-        Those that differ by class come first. Also give the ``n_by_class`` of :class:`RegressionColumns`.
+        Those that differ by class come first. Also give the columns' ``n_by_class``.
         """
         blocks = [(columns, theta) for columns, theta in terms if theta is not None]
         if not blocks:
