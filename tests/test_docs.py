@@ -118,7 +118,9 @@ FINDINGS = {
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example(path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
-    monkeypatch.setattr(sys, "argv", [str(path), "--small"])
+    # Every eighth voxel of a scan is no longer a scan, and the whole takes only seconds.
+    size = [] if path.stem == "nifti" else ["--small"]
+    monkeypatch.setattr(sys, "argv", [str(path), *size])
     assert FINDINGS[path.stem](runpy.run_path(str(path), run_name="__main__"))
 
 
