@@ -66,6 +66,7 @@ def test_constant_terms_have_no_tail():
         assert (pp.loo(pp.sample(100, tune=10, **QUIET)).pareto_k == -np.inf).all()
 
 
+@pytest.mark.thorough
 def test_loo_is_quiet_on_the_readmes_model_and_loud_with_an_effect_for_each_site():
     y = noisy_image((20, 20))[1]
     with plain_model(y):

@@ -61,6 +61,7 @@ def test_predictive_draws_log_likelihood_and_new_data():
     assert "Potts" in model.str_repr()
 
 
+@pytest.mark.thorough
 def test_do_observe_and_arithmetic():
     model = design_model()
     for changed in pm.do(model, {"z": STRIPES}), pm.observe(model, {"z": STRIPES}):

@@ -18,6 +18,7 @@ ORDERED = pm.distributions.transforms.ordered
 HALVES = np.indices((30, 30))[1] // 15
 
 
+@pytest.mark.thorough
 def test_two_regions_with_one_mean_take_either_order_without_divergences(rng):
     z = HALVES.repeat(2, axis=0)
     y = rng.normal(0, 1 + 2 * z)

@@ -69,6 +69,7 @@ def test_a_ready_made_posterior_labels_an_image_that_lacks_a_class(rng):
 
 
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_a_new_image_has_a_bias_level_of_its_own(rng):
     model = pp.hidden_potts_model(rng.normal(TRUTH + 0.9, 0.2), 2, bias="additive")
     old = as_posterior(beta=0.8, mu=[0.0, 1.0], sigma=[0.2, 0.2])

@@ -61,6 +61,7 @@ def test_the_ready_made_priors_reach_a_rare_far_class(rng):
 
 
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_the_ready_made_model_holds_only_a_beta_that_predicts_poorly(rng, caplog):
     truth = np.pad(noisy_image((50, 60))[0] + 1, 25)
     y = rng.normal(np.array([0, 6, 7, 8])[truth], 0.5)

@@ -123,6 +123,7 @@ def test_a_large_plain_run_names_pp_sample(caplog, monkeypatch):
         assert caplog.text.count("pp.sample") == lines
 
 
+@pytest.mark.thorough
 def test_forked_chains_repeat_no_compiling_or_searching(table_folder, monkeypatch):
     parent = os.getpid()
 

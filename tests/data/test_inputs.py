@@ -127,6 +127,7 @@ def containers(values, folder):
         yield from (pd.DataFrame(values), pd.DataFrame(values).astype("Int64"))
 
 
+@pytest.mark.thorough
 def test_every_container_gives_the_same_fit_and_model(tmp_path):
     expected = fit(WHOLE).probabilities
     for y in containers(WHOLE, tmp_path):

@@ -123,6 +123,7 @@ def test_each_images_field_absorbs_its_level(bias, emission, levels, rng):
     assert np.mean(result.predict(images(levels)[2]) == truths[2]) > 0.98
 
 
+@pytest.mark.thorough
 def test_a_posterior_absorbs_them_too(rng):
     images = [gain * rng.normal(50 + 50 * Z[::2], 10) for gain in (1, 100)]
     graph = pp.Graph.union([pp.Graph.lattice((20, 42))] * 2)

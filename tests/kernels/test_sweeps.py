@@ -18,7 +18,7 @@ from pymc_potts.kernels.chain import Chain
 from pymc_potts.kernels.tables import make_table
 from pymc_potts.kernels.target import Target
 from pymc_potts.prior.interaction import Interaction
-from pymc_potts.progress import progress
+from pymc_potts.progress import progress, silenced
 
 HOLE = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 0]])
 GRAPHS = {
@@ -286,7 +286,7 @@ def test_progress_says_when_the_wait_is_for_the_compiler(show, uncompiled, monke
     monkeypatch.setattr(
         "rich.progress.Progress.update", lambda *_, description: shown.append(description)
     )
-    with progress("Fitting", show) as report:
+    with silenced(not show), progress("Fitting") as report:
         report("step 1")
         uncompiled(2)
     if show:

@@ -56,6 +56,7 @@ def test_monte_carlo_with_a_field(per_site, rng):
         assert abs(f(beta) - exact(beta)) <= 4 * f.error(beta) + 1e-9
 
 
+@pytest.mark.thorough
 def test_a_first_order_transition_is_in_the_right_place():
     """By duality it lies at log(1 + √K), where the two phases' S add up to (1 + 1/√K) × edges."""
     k, graph = 24, Graph.lattice((32, 32), periodic=True)

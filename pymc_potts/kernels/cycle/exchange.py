@@ -44,7 +44,7 @@ class StackedAnchors(NamedTuple):
 
 
 class PooledDraws(NamedTuple):
-    """The arrays of a ``LabelPool``, with its draws padded to whole groups, and room for weights."""
+    """A ``LabelPool``'s arrays, with its draws padded to whole groups, and room for weights."""
 
     origin: Array
     centre: Array

@@ -71,6 +71,7 @@ def test_starting_values_beside_a_random_field_and_a_discrete_variable():
 
 @pytest.mark.parametrize("interaction", ["directions", "pairs"])
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_the_ready_made_model_learns_what_em_does(interaction, rng):
     costs = np.array([[0, 0.5, 2.0], [0.5, 0, 1.0], [2.0, 1.0, 0]])
     options = {"beta": [0.8, 0.2]} if interaction == "directions" else {"beta": 0.5, "costs": costs}

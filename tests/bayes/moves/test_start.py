@@ -35,6 +35,7 @@ def test_chains_of_one_mode_start_apart():
 
 
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_chains_start_from_the_data_under_an_off_centre_prior():
     idata = pm.sample(
         model=design_model(12 + 2 * STRIPED), **SHORT | {"chains": 4, "cores": 1}, target_accept=0.9

@@ -24,6 +24,7 @@ def test_the_rough_strength_is_near_the_truth(beta, rng):
     )
 
 
+@pytest.mark.thorough
 def test_beta_stays_near_its_posterior_while_uneven_classes_settle():
     truth = pp.simulate(
         pp.Graph.lattice((100, 100)), 3, 0.9, field=np.log([0.35, 0.32, 0.33]), random_seed=3

@@ -301,6 +301,7 @@ TYPES = np.where(RNG.random(DOMAINS.shape) < 0.7, DOMAINS, 2)
     ids=["negative-binomial", "categorical", "covariates", "bias", "partial-volume", "components"],
 )
 @pytest.mark.usefixtures("interpreted")
+@pytest.mark.thorough
 def test_the_ready_made_model_recovers_each_kind_of_truth(y, options, name, truth):
     y = y.astype(float)
     y[3, 4] = np.nan
