@@ -29,7 +29,9 @@ def test_summary_flags_swapped_labels_and_relabel_undoes_them(idata):
     with pytest.warns(pp.ConvergenceWarning, match="Label switching"):
         assert pp.summary(swapped(idata))["r_hat"].max() > 1.5
     restored = pp.relabel(swapped(idata))
-    assert pp.summary(restored)["r_hat"].max() < 1.01
+    # Every draw comes back, so R-hat is exactly what it was, whatever its own Monte Carlo error.
+    np.testing.assert_allclose(pp.summary(restored)["r_hat"], clean["r_hat"], rtol=1e-9)
+    assert clean["r_hat"].filter(regex="^(beta|mu|sigma|z_)").max() < 1.01
     for name in "z", "mu", "sigma", "unrelated":
         np.testing.assert_array_equal(restored.posterior[name], idata.posterior[name])
 
